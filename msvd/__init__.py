@@ -1,0 +1,1 @@
+"""Multiscale SVD of point clouds."""
