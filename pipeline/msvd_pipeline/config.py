@@ -1,0 +1,261 @@
+"""The settings of a run. Each field is at once a flag, a job-file key and a keyword argument."""
+
+from __future__ import annotations
+
+import datetime
+import difflib
+import os
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+
+from msvd.errors import InputError
+
+if TYPE_CHECKING:
+    from pydantic_core import ErrorDetails
+
+    from msvd.method import Method
+    from msvd_pipeline.readers import ReadOptions
+
+T = TypeVar("T")
+
+
+def _listed(value: Any) -> Any:
+    """Take `0.5,1,2`, a lone value or a NumPy array where a list is expected."""
+    if isinstance(value, str):
+        return [item.strip() for item in value.split(",")]
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    return [value] if isinstance(value, int | float) else value
+
+
+def _not_boolean(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("should be a number")
+    return value
+
+
+def _location(value: Any) -> str:
+    if not isinstance(value, str | os.PathLike) or not os.fspath(value):
+        raise ValueError("should be a path or URL")
+    return os.path.expanduser(value)
+
+
+def _one_or_more(value: Any) -> Any:
+    return [value] if isinstance(value, str | os.PathLike) else value
+
+
+def _clouds(value: Any) -> Any:
+    """Paths become a list of strings; arrays and datasets pass untouched."""
+    if value is None or hasattr(value, "shape") or hasattr(value, "dims"):
+        return value
+    value = _one_or_more(value)
+    if not isinstance(value, list | tuple) or not value:
+        raise ValueError("should be one or more paths or URLs, or an array")
+    return [_location(item) for item in value]
+
+
+def _bytes(value: Any) -> Any:
+    from dask.utils import parse_bytes
+
+    try:
+        size = parse_bytes(value)
+    except (ValueError, AttributeError, OverflowError):
+        size = 0
+    if size < 1_000_000:
+        raise ValueError("should be a size with its unit, such as 4GB")
+    return size
+
+
+Listed = Annotated[tuple[T, ...], BeforeValidator(_listed), Field(min_length=1)]
+Number = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_not_boolean)]
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False), BeforeValidator(_not_boolean)]
+Count = Annotated[int, Field(gt=0), BeforeValidator(_not_boolean)]
+Bytes = Annotated[int, BeforeValidator(_bytes)]
+Location = Annotated[str, BeforeValidator(_location)]
+Locations = Annotated[tuple[Location, ...], BeforeValidator(_one_or_more)]
+Lines = Annotated[tuple[str, ...], BeforeValidator(_one_or_more)]
+Clouds = Annotated[Any, BeforeValidator(_clouds)]
+
+
+def _about(description: str, metavar: str = "", default: Any = None) -> Any:
+    """A field with its help text, and the placeholder that stands for its value there."""
+    return Field(default, description=description, json_schema_extra={"metavar": metavar})
+
+
+class Table(BaseModel):
+    """A group of settings that refuses unknown keys."""
+
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, coerce_numbers_to_str=True, defer_build=True
+    )
+
+
+class Slurm(Table):
+    """What to ask of Slurm for each worker."""
+
+    cores: Count = _about("Cores of each worker.", default=8)
+    memory: Bytes = _about("Memory of each worker.", default=16 * 10**9)
+    walltime: str = _about("Time limit of each worker.", default="04:00:00")
+    queue: str | None = _about("Partition.")
+    account: str | None = _about("Account to charge.")
+    interface: str | None = _about("Network interface for Dask's traffic, such as ib0.")
+    host: str | None = _about("Address at which workers reach this machine.")
+    directives: Lines = _about("Further sbatch options, such as --qos=long.", default=())
+    prologue: Lines = _about("Shell lines to run before each worker starts.", default=())
+    wait: Positive = _about("Seconds to wait for the first worker.", default=3600)
+
+
+class Kubernetes(Table):
+    """What to ask of the Dask operator for each worker."""
+
+    image: str = _about("Container image with this version of msvd.", default=...)
+    namespace: str | None = _about("Namespace; by default that of the current context.")
+    cores: Count = _about("Cores of each worker.", default=4)
+    memory: Bytes = _about("Memory of each worker.", default=8 * 10**9)
+    secret: str | None = _about("Secret whose keys become the workers' environment.")
+    wait: Positive = _about("Seconds to wait for the first worker.", default=600)
+
+
+class ReadSettings(Table):
+    """Which points to read."""
+
+    input: Clouds = _about("Files, folders, globs or URLs.", "PATH")
+    columns: Listed[str] | None = _about(
+        "Coordinate columns, by name or range. Default: found by name.", "A,B,C"
+    )
+    variable: str | None = _about("Array of coordinates in an HDF5, NetCDF or Zarr input.", "NAME")
+    where: str | None = _about("Use only rows that pass, such as 'classification == 2'.", "TEST")
+    crs: str | None = _about("Coordinate system of the input, if wrong or missing there.", "CRS")
+    to_crs: str | None = _about("Reproject to this coordinate system.", "CRS")
+    accept_missing_chunks: bool = _about(
+        "Read chunks that a Zarr input lacks as its fill value.", default=False
+    )
+
+    def read_options(self) -> ReadOptions:
+        from msvd_pipeline.readers import ReadOptions
+
+        return ReadOptions(**self.model_dump(include=set(ReadSettings.model_fields) - {"input"}))
+
+
+class MethodSettings(Table):
+    """What to compute at each point."""
+
+    radii: Listed[Positive] | None = _about(
+        "Ball radii, in the cloud's unit. Default: eight, chosen from the data.", "R,R,..."
+    )
+    neighbors: Listed[Count] | None = _about("Neighbour counts, in place of radii.", "K,K,...")
+    kernel: Literal["uniform", "epanechnikov", "biweight"] = _about(
+        "Weight of a neighbour by its distance.", default="uniform"
+    )
+    center: Literal["mean", "point"] = _about(
+        "Take moments about the ball's mean, or about the point.", default="mean"
+    )
+    n_components: Count | None = _about("Keep only this many leading eigenvalues.", "N")
+    vectors: bool = _about("Store the eigenvectors.", default=False)
+    normals: bool = _about("Store the normals of a 3-D cloud.", default=False)
+    viewpoint: Listed[Number] | None = _about("Turn normals to this place, not up.", "X,Y,Z")
+    estimate: bool = _about("Estimate dimension, noise and tangent spaces.", default=False)
+    dtype: Literal["float32", "float64"] = _about("Type of stored values.", default="float32")
+
+    def method(self) -> Method:
+        from msvd.method import Method
+
+        return Method(**self.model_dump(include=set(MethodSettings.model_fields)))
+
+
+class ResultSettings(Table):
+    """Where the result goes, and which rows it has."""
+
+    output: Location | None = _about("The Zarr store to write.", "PATH")
+    overwrite: bool = _about("Replace a result of other input or settings.", default=False)
+    at: Clouds = _about("Compute at these core points, not at every point.", "PATH")
+    sample: Count | None = _about("Compute at a random sample of this many points.", "N")
+    seed: Annotated[int, Field(ge=0, lt=2**63)] = _about("Seed of the sample.", "N", default=0)
+    order: Literal["input", "spatial"] = _about("Order of the result's rows.", default="input")
+
+
+class ResourceSettings(Table):
+    """Where the work runs."""
+
+    workers: Count | None = _about(
+        "Local threads (default: all cores), or workers to ask of Slurm or Kubernetes.", "N"
+    )
+    memory: Bytes | None = _about("Memory budget of the whole local run, such as 4GB.", "SIZE")
+    tile_points: Count | None = _about("Points in a tile. Default: follows from memory.", "N")
+    work_dir: Location | None = _about("Folder or URL for temporary data.", "PATH")
+    scheduler: str | None = _about("Address of a running Dask scheduler.", "ADDRESS")
+    tls_ca_file: Location | None = _about("Certificate authority of a TLS scheduler.", "FILE")
+    tls_cert: Location | None = _about("This client's TLS certificate.", "FILE")
+    tls_key: Location | None = _about("The key of that certificate.", "FILE")
+    slurm: Slurm | None = _about("Start workers as Slurm jobs.", "KEY=VALUE")
+    kubernetes: Kubernetes | None = _about("Start workers on Kubernetes.", "KEY=VALUE")
+
+
+class ExportSettings(Table):
+    """What an export holds."""
+
+    features: Listed[str] | None = _about("Features to export.", "A,B,...")
+    scales: Listed[Positive] | None = _about("Scales to export. Default: all.", "S,S,...")
+    convention: str = _about("Whose formulas the features follow.", "NAME", default="default")
+
+
+class JobSettings(Table):
+    """Unattended runs."""
+
+    each: bool = _about(
+        "Take each file by itself, not all as one cloud. The output needs {stem}.", default=False
+    )
+    date: datetime.date | None = _about("Stands for {date} in names. Default: today.", "YYYY-MM-DD")
+    exports: Locations = _about("Files to export the result to.", "PATH", default=())
+    report: Location | None = _about("HTML report to write.", "PATH")
+    log_format: Literal["auto", "plain", "json"] = _about(
+        "Form of the log; auto draws progress bars on a terminal.", default="auto"
+    )
+
+
+class Settings(
+    JobSettings, ExportSettings, ResourceSettings, ResultSettings, MethodSettings, ReadSettings
+):
+    """Every setting of a run."""
+
+    @model_validator(mode="after")
+    def _check_combinations(self) -> Self:
+        for rivals in [
+            ("radii", "neighbors"),
+            ("at", "sample"),
+            ("scheduler", "slurm", "kubernetes"),
+        ]:
+            given = [name for name in rivals if getattr(self, name) is not None]
+            if len(given) > 1:
+                raise ValueError(f"give only one of {' and '.join(given)}")
+        return self
+
+    def replace(self, **changes: Any) -> Settings:
+        """These settings with some values changed."""
+        return make_settings(**{**dict(self), **changes})
+
+
+def make_settings(**values: Any) -> Settings:
+    """Validate settings; an InputError names every unknown key and wrong value."""
+    try:
+        return Settings(**values)
+    except ValidationError as error:
+        raise InputError("; ".join(map(_explain, error.errors()))) from None
+
+
+_TABLES: Mapping[Any, type[Table]] = {"slurm": Slurm, "kubernetes": Kubernetes}
+
+
+def _explain(error: ErrorDetails) -> str:
+    keys = [part for part in error["loc"] if isinstance(part, str)]
+    name = ".".join(keys)
+    if error["type"] == "extra_forbidden":
+        known = _TABLES[keys[0]] if len(keys) > 1 else Settings
+        nearest = difflib.get_close_matches(keys[-1].lower(), known.model_fields, 1, cutoff=0)
+        return f"unknown setting '{name}': the nearest valid one is '{nearest[0]}'"
+    if error["type"] == "missing":
+        return f"{name} must be given"
+    problem = error["msg"].removeprefix("Value error, ").removeprefix("Input ")
+    return f"{name} {problem}, not {error['input']!r:.60}" if name else problem
