@@ -1,0 +1,112 @@
+"""Multiscale spectra of a cloud that fits in memory."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from numpy.typing import ArrayLike, DTypeLike
+
+from msvd.errors import InputError
+from msvd.index import Index
+from msvd.measure import measure, measure_whole
+from msvd.method import Method
+from msvd.points import as_points
+from msvd.result import build_dataset, with_point_index
+from msvd.scales import choose_radii, probe_points, warn_if_sparse
+
+
+def spectra(
+    points: ArrayLike | xr.Dataset,
+    radii: ArrayLike | None = None,
+    neighbors: ArrayLike | None = None,
+    *,
+    at: ArrayLike | xr.Dataset | None = None,
+    kernel: str = "uniform",
+    center: str = "mean",
+    n_components: int | None = None,
+    vectors: bool = False,
+    normals: bool = False,
+    viewpoint: ArrayLike | None = None,
+    estimate: bool = False,
+    dtype: DTypeLike = "float32",
+    threads: int | None = None,
+) -> xr.Dataset:
+    """Compute the eigenvalues of the local covariance at every point and scale.
+
+    Parameters
+    ----------
+    points
+        An array of shape (n, D), or a dataset from `msvd.read`. It is never changed. A row with
+        a non-finite coordinate is no one's neighbour, and its results are NaN.
+    radii, neighbors
+        The scales: closed balls of these radii, or the smallest balls that hold this many
+        points. With neither, eight radii are chosen from the data.
+    at
+        Centres other than the cloud's own points, of shape (m, D).
+    kernel
+        Weights of u = distance / radius: "uniform" 1, "epanechnikov" 1 − u², or "biweight"
+        (1 − u²)².
+    center
+        "mean" for the covariance, "point" for the second moment about the centre.
+    n_components
+        Keep only this many leading eigenvalues, and their total as `total_variance`.
+    vectors, normals
+        Also return all `eigenvectors`, or in 3-D only the `normal`.
+    viewpoint
+        Turn normals towards this position instead of up.
+    estimate
+        Also estimate intrinsic dimension, noise, the good range of scales and tangent spaces.
+    dtype
+        "float32" or "float64", for the results. The arithmetic is always float64.
+    threads
+        How many cores to use. The default is all of them.
+
+    Returns
+    -------
+    A dataset indexed by point and scale, in which row i belongs to row i of `points` or `at`.
+    """
+    settings: dict[str, Any] = {"radii": radii, "neighbors": neighbors, "viewpoint": viewpoint}
+    settings |= {"kernel": kernel, "center": center, "n_components": n_components, "dtype": dtype}
+    method = Method(vectors=vectors, normals=normals, estimate=estimate, **settings)
+    coordinates = as_points(points)
+    centres = coordinates if at is None else as_points(at, "at")
+    if centres.shape[1] != coordinates.shape[1]:
+        raise InputError(
+            f"at has {centres.shape[1]} axes and the cloud has {coordinates.shape[1]}. "
+            "Give centres in the cloud's own coordinates."
+        )
+    cloud = Index(coordinates, threads)
+    method.check_cloud(cloud.n_points, cloud.n_axes)
+    if not method.scales:
+        method = replace(method, radii=choose_radii(cloud, probe_points(coordinates)))
+
+    arrays = measure(cloud, centres, method)
+    if estimate:
+        arrays |= measure_whole(cloud, probe_points(coordinates), method)
+    # The spacing costs a search, so look only when many balls are lonely.
+    if method.radii and np.mean(arrays["n_neighbors"][:, 0] <= 1) > 0.4:
+        warn_if_sparse(cloud, probe_points(coordinates), method)
+
+    labels = _labels(points, points if at is None else at)
+    ds = build_dataset(arrays, centres, np.arange(len(centres)), method, **labels)
+    ds.attrs["n_non_finite"] = len(coordinates) - cloud.n_points
+    if isinstance(points, xr.Dataset) and "spatial_ref" in points.variables:
+        ds.coords["spatial_ref"] = points["spatial_ref"].variable
+    return with_point_index(ds)
+
+
+def _labels(points: Any, centres: Any) -> dict[str, Any]:
+    """What a dataset from `msvd.read` hands on to the result."""
+    labels: dict[str, Any] = {}
+    if isinstance(points, xr.Dataset):
+        labels = {"axes": points.attrs.get("axes"), "units": points.attrs.get("units")}
+    if isinstance(centres, xr.Dataset):
+        labels["columns"] = {
+            str(name): column.values
+            for name, column in centres.data_vars.items()
+            if name != "position" and column.dims[:1] == ("point",)
+        }
+    return labels

@@ -1,0 +1,48 @@
+"""All that the mathematics asks of a cloud, whether it lies in memory or in tiles."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from msvd.method import Method
+
+Floats = NDArray[np.float64]
+Arrays = dict[str, NDArray[Any]]
+
+# A distance this many roundings past the radius still counts as a tie.
+TIE_ULPS = 8
+
+
+class Nearest(NamedTuple):
+    """The k nearest points of each centre, nearest first. Ties go by coordinates."""
+
+    points: Floats  # (m, D)
+    indices: NDArray[np.int64]  # (centres, k), into `points`
+    distances: Floats  # (centres, k)
+
+
+class Cloud(Protocol):
+    """A set of points that can be asked about the balls around any centres."""
+
+    @property
+    def n_points(self) -> int:
+        """The number of points with finite coordinates."""
+
+    @property
+    def n_axes(self) -> int:
+        """The number of coordinates of a point."""
+
+    def spectra(self, centres: Floats, method: Method) -> Arrays:
+        """Return the variables that are indexed by point and scale, one row per centre."""
+
+    def nearest(self, centres: Floats, k: int) -> Nearest:
+        """Return the `k` nearest points of each centre. Centres must be finite."""
+
+
+def reach(centres: Floats, radii: ArrayLike) -> Floats:
+    """Return the largest distance inside each ball, (n, S), for radii (S,) or (n, S)."""
+    magnitude = np.abs(centres).max(axis=1, keepdims=True)
+    return np.asarray(radii + TIE_ULPS * np.spacing(magnitude + radii))

@@ -1,0 +1,35 @@
+"""Hash points by their coordinates, to sample them and to find copies whatever their order."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from msvd.kernels.jit import kernel
+
+_ODD = np.uint64(0x9E3779B97F4A7C15)
+_HALF = np.uint64(32)
+
+
+def hash_rows(points: NDArray[np.float64]) -> tuple[NDArray[np.uint64], NDArray[np.bool_]]:
+    """Return each row's hash, and whether the row is finite."""
+    hashes, finite = np.empty(len(points), np.uint64), np.empty(len(points), np.bool_)
+    _hash_rows(np.ascontiguousarray(points, np.float64), hashes, finite)
+    return hashes, finite
+
+
+@kernel
+def _hash_rows(points: Any, hashes: Any, finite: Any) -> None:
+    for i in range(len(points)):
+        state = _ODD
+        all_finite = True
+        for axis in range(points.shape[1]):
+            value = np.float64(points[i, axis] + 0.0)  # −0 and 0 are one position
+            all_finite &= bool(np.isfinite(value))
+            state ^= value.view(np.uint64)
+            state = (state ^ (state >> _HALF)) * _ODD
+            state = (state ^ (state >> _HALF)) * _ODD
+        hashes[i] = state
+        finite[i] = all_finite

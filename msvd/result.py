@@ -1,0 +1,71 @@
+"""Label computed arrays as the dataset that users get, in memory and on disk alike."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from msvd.method import Method
+from msvd.variables import VARIABLES, input_name
+
+FORMAT_VERSION = 1
+
+
+def build_dataset(
+    arrays: Mapping[str, Any],
+    position: Any,
+    row: Any,
+    method: Method,
+    *,
+    columns: Mapping[str, Any] | None = None,
+    axes: Sequence[str] | None = None,
+    units: str | None = None,
+) -> xr.Dataset:
+    """Return the result, without an index on `point`. Arrays may be NumPy or Dask."""
+
+    def label(name: str, values: Any) -> xr.Variable:
+        return xr.Variable(VARIABLES[name].dims, values, _attributes(name, method, units))
+
+    data = {name: label(name, values) for name, values in arrays.items()}
+    for column, values in (columns or {}).items():
+        name = input_name(column)
+        while name != column and name in (columns or {}):
+            name = f"input_{name}"
+        extra = [f"{name}_{i}" for i in range(1, values.ndim)]
+        data[name] = xr.Variable(("point", *extra), values, {"input_column": column})
+    coordinates = {"position": position, "row": row, "scale": np.array(method.scales)}
+    attrs = {"msvd_format_version": FORMAT_VERSION, **_parameters(method)}
+    if axes is not None:
+        attrs["axes"] = list(axes)
+    if units:
+        attrs["units"] = units
+    return xr.Dataset(data, {name: label(name, x) for name, x in coordinates.items()}, attrs)
+
+
+def with_point_index(ds: xr.Dataset) -> xr.Dataset:
+    """Number the points, so that `.sel(point=...)` survives subsetting. It takes no memory."""
+    return ds.assign_coords(point=pd.RangeIndex(ds.sizes["point"], name="point"))
+
+
+def _parameters(method: Method) -> dict[str, Any]:
+    """The settings in force, as values that Zarr and NetCDF can both hold."""
+    plain: dict[type, Any] = {tuple: list, bool: int}
+    return {
+        name: plain.get(type(value), type(value))(value)
+        for name, value in asdict(method).items()
+        # xarray reads an attribute called dtype as an encoding.
+        if value and name != "dtype"
+    }
+
+
+def _attributes(name: str, method: Method, length: str | None) -> dict[str, str]:
+    variable = VARIABLES[name]
+    units = variable.units.replace("{scale}", "1" if method.neighbors else "{length}")
+    if "{length}" in units and not length:
+        return {"long_name": variable.long_name}
+    return {"long_name": variable.long_name, "units": units.format(length=length)}

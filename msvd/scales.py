@@ -1,0 +1,92 @@
+"""Choose radii from the data, and notice radii that do not suit it."""
+
+from __future__ import annotations
+
+import warnings
+from decimal import ROUND_CEILING, Decimal
+
+import numpy as np
+
+from msvd.cloud import Cloud, Floats
+from msvd.errors import MsvdWarning
+from msvd.index import Index
+from msvd.kernels.hashing import hash_rows
+from msvd.method import Method
+
+N_PROBES = 1024
+LADDER_PROBES = 256
+LADDER_STEPS = 8
+LADDER_COUNTS = (8, 512)
+
+
+def probe_points(points: Floats) -> Floats:
+    """Return a sample of distinct finite points that does not depend on row order.
+
+    They are the points of least hash, so the probes of several parts' probes are those of the
+    whole cloud, and any leading slice is a fair sample too.
+    """
+    hashes, finite = hash_rows(points)
+    rows = np.flatnonzero(finite)
+    if len(rows) > 4 * N_PROBES:
+        few = rows[hashes[rows] <= np.uint64(2**64 * 4 * N_PROBES // len(rows))]
+        if len(np.unique(hashes[few])) >= N_PROBES:
+            rows = few
+    first = np.unique(hashes[rows], return_index=True)[1][:N_PROBES]
+    return np.asarray(points[rows[first]], dtype=np.float64) + 0.0
+
+
+def choose_radii(cloud: Cloud, probes: Floats) -> tuple[float, ...]:
+    """Return eight short radii whose balls hold a median of about 8 to about 512 points."""
+    radii = _median_distances(cloud, probes)
+    if not len(radii):
+        # Heaps of duplicates fill every ball, so go by the distinct positions.
+        radii = _median_distances(Index(probes), probes)
+    if not len(radii):
+        radii = np.ones(1)
+    if len(radii) < LADDER_STEPS:
+        widest = radii[-1] if len(radii) > 1 else 2 * radii[0]
+        radii = np.geomspace(radii[0], widest, LADDER_STEPS)
+    gaps = np.diff(radii)
+    slack = np.minimum(np.r_[gaps[0], gaps], np.r_[gaps, gaps[-1]]) / 3
+    return tuple(_round_up(radius, room) for radius, room in zip(radii, slack, strict=True))
+
+
+def spacing(cloud: Cloud, probes: Floats) -> float:
+    """Return the median distance from a point to its nearest neighbour."""
+    nearest = cloud.nearest(probes[:LADDER_PROBES], min(2, cloud.n_points))
+    return float(np.median(nearest.distances[:, -1]))
+
+
+def warn_if_sparse(cloud: Cloud, probes: Floats, method: Method) -> None:
+    """Warn about radii far below the point spacing, which are often in the wrong unit."""
+    if not method.radii:
+        return
+    distance = spacing(cloud, probes)
+    if small := [f"{radius:g}" for radius in method.radii if radius < distance / 2]:
+        warnings.warn(
+            f"The point spacing is about {distance:.3g}, so at radius {', '.join(small)} most "
+            "points have no neighbour. Radii are in the unit of the coordinates: use larger "
+            "ones, or leave them out to have them chosen.",
+            MsvdWarning,
+            stacklevel=3,
+        )
+
+
+def _median_distances(cloud: Cloud, probes: Floats) -> Floats:
+    """The clearly distinct, positive, median distances to each step's k-th neighbour."""
+    most = min(LADDER_COUNTS[1], max(cloud.n_points // 2, min(cloud.n_points, 4)))
+    fewest = min(LADDER_COUNTS[0], max(most // 2, 1))
+    counts = np.geomspace(fewest, most, LADDER_STEPS).round().astype(int)
+    distances = cloud.nearest(probes[:LADDER_PROBES], most).distances[:, counts - 1]
+    medians = np.median(distances, axis=0)
+    medians = medians[np.isfinite(medians)]
+    return medians[np.diff(medians, prepend=0) > 1e-6 * medians]
+
+
+def _round_up(radius: float, slack: float) -> float:
+    """The shortest decimal within `slack` above. Rounding down would cut a grid's ties off."""
+    lowest = Decimal(radius - slack / 1000)
+    step = Decimal(1).scaleb(lowest.adjusted())
+    while (rounded := float(lowest.quantize(step, ROUND_CEILING))) > radius + slack:
+        step = step.scaleb(-1)
+    return rounded
