@@ -55,7 +55,7 @@ class Index:
         return arrays | {"radius": radii.astype(method.dtype)}
 
 
-def spectra_from_moments(moments: Floats, method: Method) -> Arrays:
+def spectra_from_moments(moments: Floats, method: Method, centres: Floats | None = None) -> Arrays:
     weight = moments[..., 0, 0]
     scaled = moments / np.where(weight > 0, weight, 1)[..., None, None]
     mean = scaled[..., 1:, :1] * (method.center == "mean")
