@@ -4,6 +4,7 @@ from importlib import import_module
 from importlib.metadata import version
 from typing import Any
 
+from msvd import accessor  # noqa: F401  (registers `ds.msvd`)
 from msvd.api import spectra
 from msvd.errors import InputError, MsvdWarning
 

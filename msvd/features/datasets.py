@@ -1,0 +1,148 @@
+"""Features as labelled data: per scale, at each point's optimal scale, and as a table."""
+
+from collections.abc import Callable, Hashable, Iterable
+
+import numpy as np
+import xarray as xr
+from numpy.typing import DTypeLike
+
+from msvd.errors import InputError
+from msvd.features.balls import Balls
+from msvd.features.conventions import find_convention
+from msvd.features.formulas import Feature, catalogue
+
+Names = str | Iterable[str] | None
+
+_SPECTRA = ("eigenvalues", "n_neighbors", "total_variance", "normal", "eigenvectors", "radius")
+
+
+def available(ds: xr.Dataset, convention: str = "default") -> list[str]:
+    """The names of the features that `features(ds)` gives."""
+    return list(_choose(Balls(ds, find_convention(convention)), None))
+
+
+def features(ds: xr.Dataset, names: Names = None, convention: str = "default") -> xr.Dataset:
+    """One variable (point, scale) per feature: those named, or all that the result allows.
+
+    `convention` is "default", or "cloudcompare", "jakteristics" or "pdal" for those tools' values.
+    """
+    balls = Balls(ds, find_convention(convention))
+    dims = ds["n_neighbors"].dims
+    variables = {}
+    for name, feature in _choose(balls, names).items():
+        attrs = {"long_name": feature.long_name}
+        attrs |= _units(ds["position"].attrs.get("units"), feature.length_power(balls))
+        values = feature.formula(balls).transpose(*dims)
+        variables[name] = xr.Variable(dims, values.data, attrs | georeference(ds))
+    rest = ds.drop_dims("component").drop_vars(ds.data_vars, errors="ignore")
+    return rest.assign(variables).assign_attrs(convention=convention.lower())
+
+
+def optimal(
+    ds: xr.Dataset, names: Names = None, convention: str = "default", min_neighbors: int = 8
+) -> xr.Dataset:
+    """Each point's `optimal_scale`, where eigenentropy is least, and the features there.
+
+    A handful of points always looks ordered, so balls with fewer than `min_neighbors` do not
+    compete. A point with no other ball gets NaN. Ties go to the smaller scale.
+    """
+    if "scale" not in ds.dims:
+        raise InputError("The optimal scale is chosen among several: do not select one first.")
+    ds = ds if ds.indexes["scale"].is_monotonic_increasing else ds.sortby("scale")
+    entropy = features(ds, "eigenentropy").variables["eigenentropy"]
+    entropy = entropy.where(ds.variables["n_neighbors"] >= min_neighbors)
+    best = _along_scale(_least, [entropy], np.int64)
+    known = best >= 0
+
+    scale = ds.variables["scale"].to_base_variable().astype(float)
+    spectra = {"radius": scale} | {name: ds.variables[name] for name in _SPECTRA if name in ds}
+    there = {name: _pick(values, best) for name, values in spectra.items()}
+    there["n_neighbors"] = there["n_neighbors"].where(known, 0)
+    chosen = _pick(scale, best).where(known)
+    chosen.attrs = ds["scale"].attrs | {"long_name": "scale of least eigenentropy"}
+    result = features(ds.drop_dims("scale").assign(there), names, convention)
+    return result.assign(optimal_scale=chosen)
+
+
+def table(ds: xr.Dataset, names: Names = None, convention: str = "default") -> xr.DataArray:
+    """The features as an array (point, feature), with a column for each feature and scale."""
+    found = features(ds, names, convention)
+    if "scale" not in found.dims:
+        found = found.expand_dims("scale")
+    if "point" not in found.dims:
+        raise InputError("A table needs the point dimension: select with a list, as in [17].")
+    labels = [f"{name}_{scale:.12g}" for name in found.data_vars for scale in found["scale"].values]
+    blocks = [found.variables[name] for name in found.data_vars]
+    values = _along_scale(_side_by_side, blocks, blocks[0].dtype, feature=len(labels))
+    coords = found.drop_dims(["scale", "axis"]).coords
+    return xr.DataArray(values.data, coords, ("point", "feature"), "features").assign_coords(
+        feature=labels
+    )
+
+
+def georeference(ds: xr.Dataset) -> dict[Hashable, str]:
+    """The attribute that ties a variable to the result's coordinate system, if it has one."""
+    return {"grid_mapping": "spatial_ref"} if "spatial_ref" in ds.variables else {}
+
+
+def _choose(balls: Balls, names: Names) -> dict[str, Feature]:
+    known = catalogue(balls.convention)
+    if names is None:
+        usual = {name: feature for name, feature in known.items() if not feature.by_name_only}
+        return {name: feature for name, feature in usual.items() if balls.meets(feature.need)}
+    chosen = {}
+    for given in [names] if isinstance(names, str) else names:
+        name = str(given).strip().lower().replace(" ", "_")
+        if name not in known:
+            raise InputError(f"There is no feature {given!r}. Choose from {', '.join(known)}.")
+        need = known[name].need
+        if not balls.meets(need):
+            raise InputError(f"The feature {name} needs {need.value}.")
+        chosen[name] = known[name]
+    if not chosen:
+        raise InputError("Name at least one feature, or leave the names out to get them all.")
+    return chosen
+
+
+def _units(length: str | None, power: int | None) -> dict[str, str]:
+    if power == 0:
+        return {"units": "1"}
+    if power is None or not length:
+        return {}
+    return {"units": length if power == 1 else f"{length}^{power}"}
+
+
+def _least(values: np.ndarray) -> np.ndarray:
+    """The index of the least value along the last axis, or -1 where all are NaN."""
+    unknown = np.isnan(values)
+    return np.where(unknown.all(axis=-1), -1, np.where(unknown, np.inf, values).argmin(axis=-1))
+
+
+def _side_by_side(*blocks: np.ndarray) -> np.ndarray:
+    return np.concatenate(blocks, axis=-1)
+
+
+def _take(values: np.ndarray, index: np.ndarray) -> np.ndarray:
+    values, index = np.broadcast_arrays(values, np.asarray(index)[..., None])
+    return np.take_along_axis(values, index[..., :1], -1)[..., 0]
+
+
+def _pick(values: xr.Variable, choice: xr.Variable) -> xr.Variable:
+    """For each point, the entry along `scale` that `choice` gives."""
+    return _along_scale(_take, [values, choice], values.dtype)
+
+
+def _along_scale(
+    function: Callable[..., np.ndarray], inputs: list[xr.Variable], dtype: DTypeLike, **sizes: int
+) -> xr.Variable:
+    """Apply a function to whole ladders, chunk by chunk. `sizes` names the dimensions it adds."""
+    return xr.apply_ufunc(
+        function,
+        *inputs,
+        input_core_dims=[["scale"] if "scale" in values.dims else [] for values in inputs],
+        output_core_dims=[list(sizes)],
+        dask="parallelized",
+        output_dtypes=[dtype],
+        dask_gufunc_kwargs={"allow_rechunk": True, "output_sizes": sizes},
+        keep_attrs=False,
+    )

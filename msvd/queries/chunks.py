@@ -1,0 +1,106 @@
+"""Walking the rows of a result chunk by chunk, whether it is lazy or in memory."""
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+import xarray as xr
+
+from msvd.errors import InputError
+
+T = TypeVar("T")
+
+_ROWS_IN_MEMORY = 1 << 18
+# Answers are gathered for about this many rows at a time, which bounds their memory.
+_ROWS_AT_ONCE = 1 << 22
+
+
+class _Bounds(NamedTuple):
+    array: str  # the name of the Dask array that they describe
+    lower: np.ndarray
+    upper: np.ndarray
+
+
+def with_chunk_bounds(ds: xr.Dataset, lower: np.ndarray, upper: np.ndarray) -> xr.Dataset:
+    """Tell queries the box (chunk, axis) around the finite positions of each Dask chunk.
+
+    Encodings outlive selecting and sorting. A Dask array's name does not, so it marks the
+    bounds as stale as soon as they are.
+    """
+    ds = ds.copy()
+    position = ds.variables["position"]
+    position.encoding["chunk_bounds"] = _Bounds(position.data.name, lower, upper)
+    return ds
+
+
+class Chunks:
+    """The positions of a result, cut into runs of rows, with a box around each."""
+
+    def __init__(self, ds: xr.Dataset) -> None:
+        position = ds.variables.get("position")
+        if position is None or set(position.dims) != {"point", "axis"}:
+            raise InputError(
+                "Spatial queries need the coordinate position(point, axis) of a result. "
+                "Select points with a list or a slice, which keeps it."
+            )
+        self._position = position.transpose("point", "axis")
+        n_points, self.n_axes = self._position.shape
+        if self._position.chunks is None:
+            self._edges = np.append(np.arange(0, n_points, _ROWS_IN_MEMORY), n_points)
+        else:
+            self._edges = np.cumsum((0, *self._position.chunks[0]))
+        self.lower, self.upper = self._boxes(position)
+
+    def _boxes(self, position: xr.Variable) -> tuple[np.ndarray, np.ndarray]:
+        shape = (len(self._edges) - 1, self.n_axes)
+        bounds = position.encoding.get("chunk_bounds")
+        lazy = position.chunks is not None
+        if bounds and lazy and bounds.array == position.data.name and bounds.lower.shape == shape:
+            return bounds.lower, bounds.upper
+        return np.broadcast_to(-np.inf, shape), np.broadcast_to(np.inf, shape)
+
+    def map(
+        self, task: Callable[..., T], wanted: Sequence[int] | np.ndarray, *others: xr.Variable
+    ) -> Iterator[tuple[int, T]]:
+        """For each wanted chunk, its first row and `task(positions, *others' rows)`."""
+        variables = [self._position, *(other.transpose("point", ...) for other in others)]
+        if all(variable.chunks is None for variable in variables):
+            for chunk in wanted:
+                start, stop = self._edges[chunk : chunk + 2]
+                yield int(start), task(*(variable[start:stop].values for variable in variables))
+        elif len(wanted):
+            yield from self._map_lazily(task, np.asarray(wanted), variables)
+
+    def _map_lazily(
+        self, task: Callable[..., T], wanted: np.ndarray, variables: list[xr.Variable]
+    ) -> Iterator[tuple[int, T]]:
+        import dask.array as da
+
+        sizes = np.diff(self._edges)
+        rows: dict[Any, Any] = {"point": tuple(sizes.tolist())}
+        arrays = [v.chunk(dict.fromkeys(v.dims, -1) | rows).data for v in variables]
+        batch = np.cumsum(sizes[wanted]) // _ROWS_AT_ONCE
+        cuts = [0, *(np.flatnonzero(np.diff(batch)) + 1), len(wanted)]
+        # One answer per chunk, boxed so that Dask can treat the answers as an array.
+        indexed = [(a, (0, *range(10 * i + 1, 10 * i + a.ndim))) for i, a in enumerate(arrays)]
+        answers = da.blockwise(
+            _boxed,
+            (0,),
+            *(task, None),
+            *(item for pair in indexed for item in pair),
+            concatenate=True,
+            adjust_chunks={0: 1},
+            meta=np.empty(0, object),
+        )
+        for first, last in pairwise(cuts):
+            chunks = wanted[first:last]
+            yield from zip(
+                self._edges[chunks].tolist(), answers.blocks[chunks].compute(), strict=True
+            )
+
+
+def _boxed(task: Callable[..., Any], *blocks: np.ndarray) -> np.ndarray:
+    box = np.empty(1, object)
+    box[0] = task(*blocks)
+    return box
