@@ -1,0 +1,178 @@
+"""Paths and URLs: the one place that turns them into filesystems, files and Zarr stores."""
+
+from __future__ import annotations
+
+import errno
+import io
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, BinaryIO, cast
+
+from msvd.errors import InputError
+
+if TYPE_CHECKING:
+    from fsspec import AbstractFileSystem
+    from zarr.abc.store import Store
+
+Location = str | os.PathLike[str]
+
+_EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs", "az": "azure", "abfs": "azure"}
+_URL = re.compile(r"(?P<scheme>[a-z][a-z0-9+.-]*://)(?P<rest>[^\s'\"]*)", re.IGNORECASE)
+_USER = re.compile(r"^[^/?]*@|^[^/:?]*:(?!\d+(/|$))[^?]*@")
+_READ_AHEAD = 4 << 20
+
+
+def is_url(location: Location) -> bool:
+    """Whether the location is somewhere other than the local filesystem."""
+    text = os.fspath(location)
+    return "://" in text and not text.startswith("file://")
+
+
+def absolute(location: Location) -> str:
+    """The location in a form that means the same in any working directory."""
+    text = os.fspath(location)
+    if is_url(text):
+        return text.rstrip("/")
+    return os.path.abspath(os.path.expanduser(text.removeprefix("file://")))
+
+
+def join(location: Location, *names: str) -> str:
+    """A location below another. The query of a signed URL stays at the end."""
+    text = os.fspath(location)
+    base, mark, query = text.partition("?") if is_url(text) else (text, "", "")
+    return "/".join([base.rstrip("/"), *names]) + mark + query
+
+
+def base_name(location: Location) -> str:
+    """The last component of a path or URL."""
+    text = absolute(location)
+    return os.path.basename(text.partition("?")[0] if is_url(text) else text)
+
+
+def redact(text: Location) -> str:
+    """The text with user names, passwords and query strings cut from every URL in it."""
+    return _URL.sub(
+        lambda url: url["scheme"] + _USER.sub("", url["rest"]).partition("?")[0], os.fspath(text)
+    )
+
+
+def contains(outer: Location, inner: Location) -> bool:
+    """Whether `inner` is `outer` or lies below it, through links too."""
+    first, second = (
+        redact(absolute(place)) if is_url(place) else os.path.realpath(absolute(place))
+        for place in (outer, inner)
+    )
+    if os.path.exists(first) and os.path.exists(second) and os.path.samefile(first, second):
+        return True
+    return (second + "/").startswith(first.rstrip("/") + "/")
+
+
+def filesystem(location: Location) -> tuple[AbstractFileSystem, str]:
+    """The fsspec filesystem of a location, and the path within it."""
+    import fsspec
+
+    text = absolute(location)
+    if not is_url(text):
+        return fsspec.filesystem("file"), text
+    scheme = text.partition("://")[0]
+    try:
+        # Other processes write to the same places, so a remembered listing would be wrong.
+        return fsspec.core.url_to_fs(text, use_listings_cache=False)
+    except ImportError as error:
+        remedy = f"pip install 'msvd[{_EXTRAS[scheme]}]'" if scheme in _EXTRAS else error
+        raise InputError(f"{redact(text)} needs a package that is missing: {remedy}") from None
+    except ValueError as error:
+        raise InputError(redact(f"{text} is not a usable URL: {error}")) from None
+
+
+def zarr_store(location: Location, *, read_only: bool = True) -> Store:
+    """A Zarr store. Send workers the location instead: a pickled store carries its secrets."""
+    from zarr.storage import FsspecStore, LocalStore
+
+    if not is_url(location):
+        return LocalStore(absolute(location), read_only=read_only)
+    filesystem(location)  # names a missing extra
+    return FsspecStore.from_url(
+        absolute(location), storage_options={"use_listings_cache": False}, read_only=read_only
+    )
+
+
+class _RemoteFile(io.RawIOBase):
+    """Remembers a failure of the storage, which parsers would report as a damaged file."""
+
+    def __init__(self, file: Any) -> None:
+        self.file = file
+        self.failure: Exception | None = None
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        return self.file.seek(offset, whence)
+
+    def tell(self) -> int:
+        return self.file.tell()
+
+    def readinto(self, buffer: Any) -> int:
+        try:
+            return self.file.readinto(buffer)
+        except Exception as error:
+            self.failure = error
+            raise
+
+    def close(self) -> None:
+        self.file.close()
+        super().close()
+
+
+def _open(location: str) -> BinaryIO:
+    try:
+        if not is_url(location):
+            return open(location, "rb")
+        fs, path = filesystem(location)
+        remote = _RemoteFile(fs.open(path, "rb", block_size=_READ_AHEAD))
+        return cast(BinaryIO, io.BufferedReader(remote))
+    except FileNotFoundError:
+        raise InputError(f"{redact(location)} does not exist. Check the path.") from None
+    except PermissionError:
+        raise InputError(f"{redact(location)} may not be read. Check its permissions.") from None
+
+
+def damaged(location: str, kind: str, cause: object) -> InputError:
+    """The error for a file that is not what its name says."""
+    return InputError(
+        redact(f"{location} is truncated, damaged or not {kind}: {cause}. Copy or export it again.")
+    )
+
+
+@contextmanager
+def parsing(location: str, kind: str) -> Iterator[None]:
+    """Turn whatever a library raises on a bad file into an InputError that names the file."""
+    try:
+        yield
+    except (InputError, MemoryError, ImportError, Warning):
+        raise
+    except Exception as error:
+        if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
+            raise
+        cause = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
+        raise damaged(location, kind, cause) from error
+
+
+@contextmanager
+def open_file(location: str, kind: str) -> Iterator[BinaryIO]:
+    """Open a file to parse it. Failures of the storage pass unchanged, so that they are retried."""
+    with _open(location) as file:
+        raw = cast(io.BufferedReader, file).raw
+        try:
+            with parsing(location, kind):
+                yield file
+        except InputError:
+            if isinstance(raw, _RemoteFile) and raw.failure:
+                raise raw.failure from None
+            raise

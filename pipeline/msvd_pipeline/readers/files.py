@@ -1,0 +1,163 @@
+"""Finding input files, telling their formats, and noticing when they change."""
+
+from __future__ import annotations
+
+import contextlib
+import glob
+import hashlib
+import os
+import re
+from typing import Any
+
+from msvd.errors import InputError
+from msvd_pipeline.locations import absolute, base_name, filesystem, is_url, join, redact
+
+COMPRESSIONS = (".gz", ".bz2", ".xz", ".zst", ".zip")
+#: The module that reads each suffix.
+FORMATS = {
+    suffix: module
+    for module, suffixes in {
+        "las": ".las .laz",
+        "ply": ".ply",
+        "pcd": ".pcd",
+        "e57": ".e57",
+        "text": ".xyz .xyzi .xyzn .xyzrgb .pts .asc .csv .tsv .txt .dat",
+        "parquet": ".parquet .pq",
+        "npy": ".npy",
+        "hdf": ".h5 .hdf5 .hdf .he5 .nc .nc4 .cdf",
+        "zarr_input": ".zarr",
+    }.items()
+    for suffix in suffixes.split()
+}
+_ZARR_MARKERS = ("zarr.json", ".zgroup", ".zarray")
+_NOT_DATA = re.compile(r"[._~]|(readme|licen[cs]e|copying)\b", re.IGNORECASE)
+_VERSION_KEYS = ("size", "mtime", "ETag", "etag", "generation", "LastModified", "last_modified")
+
+
+def is_location(value: object) -> bool:
+    return isinstance(value, str | os.PathLike)
+
+
+def suffixes(location: str) -> tuple[str, str]:
+    """The suffix that names the format, and the one that names the compression, if any."""
+    stem, last = os.path.splitext(base_name(location).lower())
+    return (os.path.splitext(stem)[1], last) if last in COMPRESSIONS else (last, "")
+
+
+def is_zarr(location: str) -> bool:
+    if FORMATS.get(suffixes(location)[0], "zarr_input") != "zarr_input" and is_url(location):
+        return False
+    fs, _ = filesystem(location)
+    return any(fs.isfile(filesystem(join(location, marker))[1]) for marker in _ZARR_MARKERS)
+
+
+def format_of(location: str) -> str:
+    """The name of the module that reads the location."""
+    suffix, compression = suffixes(location)
+    if is_zarr(location):
+        return "zarr_input"
+    if suffix not in FORMATS:
+        raise InputError(
+            f"{redact(location)} has no suffix that names a known format. "
+            f"Rename or convert it to one of: {' '.join(FORMATS)}."
+        )
+    if compression and FORMATS[suffix] != "text":
+        raise InputError(f"{redact(location)}: only text is read compressed. Unpack it first.")
+    return FORMATS[suffix]
+
+
+def expand(inputs: Any) -> list[str]:
+    """The files and stores that paths, URLs, globs and folders stand for, in row order."""
+    patterns = [inputs] if is_location(inputs) else list(inputs)
+    if not patterns or not all(map(os.fspath, patterns)):
+        raise InputError("No input is given. Name a file, a folder or a glob.")
+    found: dict[str, str] = {}
+    for pattern in patterns:
+        try:
+            locations = _expand_one(absolute(pattern))
+        except PermissionError:
+            raise InputError(
+                f"{redact(pattern)} may not be read. Check its permissions and your credentials."
+            ) from None
+        for location in locations:
+            key = location if is_url(location) else os.path.realpath(location)
+            if key in found:
+                raise InputError(
+                    f"{redact(location)} is given twice, which would double its points. "
+                    "Name each input once."
+                )
+            found[key] = location
+    return list(found.values())
+
+
+def _expand_one(location: str) -> list[str]:
+    fs, path = filesystem(location)
+    is_web = location.startswith(("http://", "https://"))
+    if is_web or is_zarr(location) or fs.isfile(path):
+        return [location]
+    if fs.isdir(path):
+        if suffixes(location)[0] == ".zarr":
+            return [location]
+        members = [
+            member
+            for member in _as_locations(location, fs.ls(path, detail=False))
+            if suffixes(member)[0] in FORMATS and not _NOT_DATA.match(base_name(member))
+        ]
+        if members := [member for member in members if not _is_result(member)]:
+            return members
+        raise InputError(
+            f"The folder {redact(location)} holds no point cloud files. To search its "
+            f"subfolders, give a glob such as '{redact(location)}/**/*.laz'."
+        )
+    if not glob.has_magic(path):
+        # The tests above answer "no" to any failure; this one lets an outage or a refusal out.
+        with contextlib.suppress(FileNotFoundError):
+            fs.info(path)
+        raise InputError(f"{redact(location)} does not exist. Check the path.")
+    matches = fs.glob(path) if is_url(location) else glob.glob(_escape_folder(path), recursive=True)
+    if members := [each for each in _as_locations(location, matches) if not _is_result(each)]:
+        return members
+    raise InputError(f"No file matches {redact(location)}. Check the pattern.")
+
+
+def _escape_folder(pattern: str) -> str:
+    """Take brackets in the name of an existing folder literally."""
+    folder = os.path.dirname(pattern)
+    while not os.path.isdir(folder):
+        folder = os.path.dirname(folder)
+    return glob.escape(folder) + pattern[len(folder) :]
+
+
+def _as_locations(parent: str, paths: list[str]) -> list[str]:
+    """Paths within the filesystem of `parent` as locations like it, sorted."""
+    _, own = filesystem(parent)
+    prefix = parent.removesuffix(own) if parent.endswith(own) else parent.split("://")[0] + "://"
+    return sorted(prefix + path.rstrip("/") for path in paths)
+
+
+def _is_result(location: str) -> bool:
+    """Results, finished or not, often lie beside their inputs and are not picked up with them."""
+    if FORMATS.get(suffixes(location)[0], "zarr_input") != "zarr_input":
+        return False
+    fs, path = filesystem(location)
+    return (fs.isdir(path) and not is_zarr(location)) or fs.exists(f"{path}/eigenvalues")
+
+
+def identity(source: Any) -> dict[str, Any]:
+    """A cheap JSON fingerprint that changes when a file, a Zarr store or an array does."""
+    if not is_location(source):
+        from dask.base import tokenize
+
+        return {"token": tokenize(source)}
+    fs, path = filesystem(source)
+    try:
+        entry = fs.info(path)
+    except FileNotFoundError:
+        raise InputError(f"{redact(source)} does not exist. Check the path.") from None
+    entries = fs.find(path, detail=True) if entry["type"] == "directory" else {path: entry}
+    digest, size = hashlib.sha256(), 0
+    for name, info in sorted(entries.items()):
+        version = [str(info[key]) for key in _VERSION_KEYS if key in info]
+        digest.update(repr((name.removeprefix(path), version)).encode())
+        size += info.get("size") or 0
+    return {"bytes": size, "version": digest.hexdigest()[:32]}

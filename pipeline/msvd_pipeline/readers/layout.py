@@ -1,0 +1,288 @@
+"""Deciding which columns of a table are the coordinates. When in doubt, ask."""
+
+from __future__ import annotations
+
+import fnmatch
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from msvd.errors import InputError
+from msvd_pipeline.crs import Unit, unit_named
+from msvd_pipeline.readers import names
+from msvd_pipeline.readers.table import Column, Fields, ReadOptions, Table, distinct
+
+_AUTOMATIC_PREFIXES = ("", "v", "col", "column", "field", "var")
+
+
+class Slot(NamedTuple):
+    """A column as the user sees it: a whole field, or one element of a 2-D field."""
+
+    name: str
+    field: str
+    element: int | None = None
+
+    def take(self, fields: Fields) -> np.ndarray:
+        values = fields[self.field]
+        return values if self.element is None else values[:, self.element]
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where a table's coordinates and other columns are."""
+
+    axes: tuple[str, ...]
+    coordinates: tuple[Slot, ...]
+    others: dict[str, tuple[Slot, Column]]
+    units: tuple[Unit | None, ...]
+    geographic: bool
+
+    def position(self, fields: Fields) -> np.ndarray:
+        first = fields[self.coordinates[0].field]
+        if len({slot.field for slot in self.coordinates}) == 1 and first.ndim == 2:
+            elements = [slot.element for slot in self.coordinates]
+            whole = elements == list(range(first.shape[1]))
+            return np.ascontiguousarray(first if whole else first[:, elements], np.float64)
+        position = np.empty((len(first), len(self.coordinates)))
+        for axis, slot in enumerate(self.coordinates):
+            position[:, axis] = slot.take(fields)
+        return position
+
+
+def choose_layout(table: Table, options: ReadOptions) -> Layout:
+    matrix = _matrix(table, options)
+    slots = _slots(table, matrix)
+    if options.columns is not None:
+        chosen = _select(table, slots, options.columns)
+    elif table.fixed_axes and not matrix:
+        chosen = [Slot(name, name) for name in table.fixed_axes]
+    elif matrix:
+        chosen = _from_matrix(table, [slot for slot in slots if slot.field == matrix], slots)
+    else:
+        chosen = _by_name(table, slots) or _by_place(table, slots)
+    for slot in chosen:
+        _check_numeric(table, slot)
+    table.require({slot.field for slot in chosen})
+    taken = set(chosen)
+    rest = [slot for slot in slots if slot not in taken]
+    axes = _axis_names(chosen)
+    kept = distinct(names.storable(slot.name) for slot in rest)
+    return Layout(
+        axes=axes,
+        coordinates=tuple(chosen),
+        others={name: (slot, _column(table, slot)) for name, slot in zip(kept, rest, strict=True)},
+        units=tuple(
+            unit_named(table.units.get(slot.field, "")) or names.unit_in(slot.name)
+            for slot in chosen
+        ),
+        geographic={names.role(slot.name) for slot in chosen[:2]} == set(names.GEOGRAPHIC),
+    )
+
+
+def _column(table: Table, slot: Slot) -> Column:
+    column = table.fields[slot.field]
+    return column if slot.element is None else Column(column.dtype)
+
+
+def _is_numeric(table: Table, slot: Slot) -> bool:
+    """True also of a column spoiled by a stray word, which must not shift the axes to others."""
+    column = _column(table, slot)
+    return not column.shape and (column.dtype.kind in "iuf" or slot.field in table.faults)
+
+
+def _check_numeric(table: Table, slot: Slot) -> None:
+    if slot.field in table.faults:
+        raise InputError(
+            f"{table.label}, {table.faults[slot.field]} in the coordinate {slot.name!r} is not a "
+            "plain number. Correct it, or leave it empty if it is unknown."
+        )
+    column = _column(table, slot)
+    if column.shape or column.dtype.kind not in "biuf":
+        raise InputError(
+            f"{table.label}: the column {slot.name!r} does not hold one plain number a row, so it "
+            "cannot be a coordinate. Correct it, or choose others with --columns."
+        )
+
+
+def _axis_names(chosen: list[Slot]) -> tuple[str, ...]:
+    unnamed = all(re.fullmatch(r"column_\d+", slot.name) for slot in chosen)
+    roles = [names.role(slot.name) for slot in chosen]
+    spatial = tuple(roles[:2]) in names.HORIZONTAL and set(roles[2:]) <= set(names.VERTICAL)
+    if len(chosen) <= 3 and (unnamed or spatial):
+        return ("x", "y", "z")[: len(chosen)]
+    return tuple(distinct(slot.name for slot in chosen))
+
+
+def _matrix(table: Table, options: ReadOptions) -> str | None:
+    """The 2-D field that holds the coordinates, if they are not separate fields."""
+    if table.matrix:
+        return table.matrix
+    matrices = [
+        name
+        for name, column in table.fields.items()
+        if len(column.shape) == 1 and column.dtype.kind in "biuf"
+    ]
+    wanted = _items(options.columns) if options.columns is not None else []
+    if options.variable in matrices:
+        return options.variable
+    if options.variable is not None and matrices:
+        raise InputError(
+            f"{table.label} has no 2-D variable {options.variable!r}. "
+            f"Give --variable one of: {', '.join(matrices)}."
+        )
+    if len(wanted) == 1 and wanted[0] in matrices:
+        return wanted[0]
+    scalars = [name for name in table.fields if name not in matrices]
+    if set(wanted) & set(scalars) or names.names_axes(scalars):
+        return None
+    likely = [name for name in matrices if name.lower() in names.MATRIX_NAMES] or [
+        name for name in matrices if not names.is_attribute(name)
+    ]
+    if len(likely) > 1:
+        raise InputError(
+            f"{table.label} has several variables that could be the points: {', '.join(likely)}. "
+            "Choose one with --variable."
+        )
+    return likely[0] if likely else None
+
+
+def _slots(table: Table, matrix: str | None) -> list[Slot]:
+    slots = [Slot(name, name) for name in table.fields if name != matrix]
+    if matrix is None:
+        return slots
+    width = table.fields[matrix].shape[0]
+    labels = table.element_names.get(matrix) or [f"column_{i}" for i in range(width)]
+    return [Slot(label, matrix, i) for i, label in enumerate(labels)] + slots
+
+
+def _ambiguous(table: Table, slots: list[Slot], cause: str) -> InputError:
+    listed = [f"{i} {slot.name}" for i, slot in enumerate(slots)]
+    if len(listed) > 30:
+        listed[20:-5] = ["..."]
+    last = max(len(slots) - 2, 1)
+    return InputError(
+        f"{table.label}: {cause}. Choose the coordinates with --columns, by name or by number "
+        f"from 0, such as --columns 0,1,2 or --columns 0-{last}. "
+        f"The columns are: {', '.join(listed)}."
+    )
+
+
+def _items(columns: str | Sequence[str | int]) -> list[str]:
+    items = columns.split(",") if isinstance(columns, str) else columns
+    return [str(item).strip() for item in items]
+
+
+def _select(table: Table, slots: list[Slot], columns: str | Sequence[str | int]) -> list[Slot]:
+    labels = [slot.name for slot in slots]
+    chosen = []
+    for item in _items(columns):
+        elements = [i for i, s in enumerate(slots) if s.field == item and s.element is not None]
+        indices = elements or _resolve(item, labels)
+        if not indices:
+            raise _ambiguous(table, slots, f"there is no column or range {item!r}")
+        chosen += [slots[index] for index in indices]
+    if not chosen or len(set(chosen)) < len(chosen):
+        raise _ambiguous(table, slots, "--columns must name each coordinate once")
+    return chosen
+
+
+def _resolve(item: str, labels: list[str]) -> Sequence[int]:
+    """The columns meant by a name, a number, `first-last`, `start:stop` or a pattern."""
+    if (index := _index(item, labels)) is not None:
+        return [index]
+    if match := re.fullmatch(r"(\d*):(-?\d*)", item):
+        start, stop = int(match[1] or 0), int(match[2] or len(labels))
+        return range(len(labels))[start:stop] if stop <= len(labels) else []
+    for dash in re.finditer(r"-|:|\.\.", item):
+        first, last = _index(item[: dash.start()], labels), _index(item[dash.end() :], labels)
+        if first is not None and last is not None:
+            return range(first, last + 1)
+    return [i for i, label in enumerate(labels) if fnmatch.fnmatch(label.lower(), item.lower())]
+
+
+def _index(item: str, labels: list[str]) -> int | None:
+    if item in labels:
+        return labels.index(item)
+    if item.isdecimal():
+        return int(item) if int(item) < len(labels) else None
+    matches = [i for i, label in enumerate(labels) if label.lower() == item.lower()]
+    return matches[0] if len(matches) == 1 else None
+
+
+def _by_name(table: Table, slots: list[Slot]) -> list[Slot] | None:
+    found: dict[str | None, list[Slot]] = {}
+    for slot in slots:
+        found.setdefault(names.role(slot.name), []).append(slot)
+    pairs = [pair for pair in names.HORIZONTAL if all(role in found for role in pair)]
+    if not pairs:
+        return None
+    roles = [*pairs[0], *[role for role in names.VERTICAL if role in found][:1]]
+    repeated = any(f"{found[role][0].name}_2" in table.fields for role in roles)
+    rivals = names.HORIZONTAL[1] in pairs[1:]
+    if repeated or rivals or any(len(found[role]) > 1 for role in roles):
+        raise _ambiguous(table, slots, "several columns are named like the same coordinate")
+    chosen = [found[role][0] for role in roles]
+    if len(chosen) == 2 and (unknown := _unexplained(table, slots, chosen)):
+        raise _ambiguous(table, slots, f"it is unclear whether {unknown[0].name!r} is a third axis")
+    return chosen
+
+
+def _unexplained(table: Table, slots: list[Slot], chosen: list[Slot]) -> list[Slot]:
+    taken = set(chosen)
+    return [
+        slot
+        for slot in slots
+        if slot not in taken and _is_numeric(table, slot) and not names.is_attribute(slot.name)
+    ]
+
+
+def _from_matrix(table: Table, elements: list[Slot], slots: list[Slot]) -> list[Slot]:
+    if elements[0].field in table.element_names:
+        if len(elements) > 3 and any(names.is_attribute(s.name) for s in elements[1:]):
+            return _by_name(table, elements) or _by_place(table, elements)
+        return elements
+    if table.n_rows <= 3 and len(elements) > 30:
+        raise _ambiguous(table, slots, "points must be rows, but this array looks transposed")
+    if len(elements) > 3 and table.format != "array":
+        _refuse_labels(table, elements, slots)
+    return elements
+
+
+def _by_place(table: Table, slots: list[Slot]) -> list[Slot]:
+    """Columns whose names do not say x and y: a numbered series, or those of a bare table."""
+    numeric = [slot for slot in slots if _is_numeric(table, slot)]
+    if table.named:
+        numeric = _unexplained(table, slots, [])
+        stems = {re.sub(r"[\W_]*\d+$", "", slot.name.lower()) for slot in numeric}
+        numbered = len(numeric) > 1 and all(slot.name[-1].isdigit() for slot in numeric)
+        if not numbered or len(stems) > 1 or names.is_attribute(stem := stems.pop()):
+            raise _ambiguous(table, slots, "no columns are named x, y and z")
+        if stem not in _AUTOMATIC_PREFIXES:
+            return numeric
+    if len(numeric) < 2 or (len(numeric) > 3 and not table.leads_with_xyz):
+        raise _ambiguous(table, slots, "no header says which columns are the coordinates")
+    if len(numeric) > 3 or not table.leads_with_xyz:
+        _refuse_labels(table, numeric[:3], slots)
+    return numeric[:3]
+
+
+def _refuse_labels(table: Table, chosen: list[Slot], slots: list[Slot]) -> None:
+    """Refuse whole numbers that count or repeat, where the other columns are measurements."""
+    if any(slot.field in table.faults for slot in chosen):
+        return
+    sample = table.sample()
+    columns = [slot.take(sample).astype(np.float64) for slot in chosen]
+    columns = [values[np.isfinite(values)] for values in columns]
+    whole = [bool(np.all(values == np.round(values))) for values in columns]
+    if whole.count(False) < 2:
+        return
+    # Among very many columns one is whole by chance; labels there stand first or last.
+    for i in range(len(chosen)) if len(chosen) <= 16 else (0, len(chosen) - 1):
+        values, n_distinct = columns[i], len(np.unique(columns[i]))
+        counts = len(values) > 2 and bool(np.all(np.diff(values) > 0)) and i == 0
+        repeats = 1 < n_distinct <= len(values) / 2 or (len(chosen) > 3 and n_distinct > 1)
+        if whole[i] and (counts or (repeats and not table.leads_with_xyz)):
+            raise _ambiguous(table, slots, f"{chosen[i].name} looks like an id, colour or label")

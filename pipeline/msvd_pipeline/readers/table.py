@@ -1,0 +1,148 @@
+"""What every format provides: named fields of equal length, readable in independent spans."""
+
+from __future__ import annotations
+
+import importlib
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from msvd.errors import InputError, MsvdWarning
+
+TEXT = np.dtypes.StringDType()
+SAMPLE_ROWS = 1000
+
+Fields = dict[str, np.ndarray]
+#: Yields a span's fields, about the given number of rows at a time. Small, and picklable.
+Reader = Callable[[int], Iterator[Fields]]
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """How to read inputs. The names are those of the command's flags."""
+
+    columns: str | Sequence[str | int] | None = None
+    variable: str | None = None
+    where: str | None = None
+    crs: str | int | None = None
+    to_crs: str | int | None = None
+    accept_missing_chunks: bool = False
+
+
+class Column(NamedTuple):
+    """The type of a column, and the shape of its value in one row."""
+
+    dtype: np.dtype
+    shape: tuple[int, ...] = ()
+
+
+@dataclass(kw_only=True)
+class Table(ABC):
+    """One input's metadata."""
+
+    label: str
+    format: str
+    n_rows: int
+    fields: dict[str, Column]
+    crs: str | None = None
+    #: False where the names of the fields are ours, as in text without a header.
+    named: bool = True
+    #: Whether the format puts the coordinates first, as XYZ does.
+    leads_with_xyz: bool = False
+    #: The fields that the format itself defines as the coordinates.
+    fixed_axes: tuple[str, ...] = ()
+    #: The 2-D field that the format or the user has singled out as the coordinates.
+    matrix: str | None = None
+    #: Names for the elements of 2-D fields.
+    element_names: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    units: dict[str, str] = field(default_factory=dict)
+    #: For a column of mostly numbers that had to be read as text, where it first holds another.
+    faults: dict[str, str] = field(default_factory=dict)
+    #: What an export needs to write the same kind of file.
+    origin: dict[str, Any] = field(default_factory=dict)
+    #: The only rows at which reading can start or, as an int, the stride at which it best does.
+    starts: Sequence[int] | int = 1
+
+    @abstractmethod
+    def reader(self, start: int, stop: int) -> Reader:
+        """A reader of the rows between two of the `cuts`."""
+
+    def require(self, names: Iterable[str]) -> None:  # noqa: B027
+        """Be told the fields that hold coordinates, whose data must not be made up."""
+
+    def cuts(self, max_rows: int) -> list[int]:
+        """Edges of spans of at most `max_rows` rows, or as few more as the format allows."""
+        if isinstance(self.starts, int):
+            stride = max(max_rows // self.starts, 1) * self.starts
+            return [*range(0, self.n_rows, stride), self.n_rows]
+        cuts, previous = [0], 0
+        for start in [*self.starts, self.n_rows]:
+            if start - cuts[-1] > max_rows and previous > cuts[-1]:
+                cuts.append(previous)
+            previous = start
+        return [*cuts, self.n_rows] if self.n_rows > cuts[-1] else cuts
+
+    def sample(self) -> Fields:
+        """The first few rows."""
+        fields = next(self.reader(0, self.cuts(SAMPLE_ROWS)[1])(SAMPLE_ROWS))
+        return {name: values[:SAMPLE_ROWS] for name, values in fields.items()}
+
+
+def spans(start: int, stop: int, rows: int) -> Iterator[tuple[int, int]]:
+    return ((first, min(first + rows, stop)) for first in range(start, stop, rows))
+
+
+def carried_dtype(dtype: np.dtype) -> np.dtype | None:
+    """The type in which values travel to the result, or None if they cannot."""
+    if dtype.kind in "OSUT":
+        return TEXT
+    if dtype.kind in "Mm":
+        return np.dtype(f"{dtype.kind}8[ns]")
+    if dtype.kind == "f":
+        return np.dtype(np.float32 if dtype.itemsize <= 4 else np.float64)
+    return dtype.newbyteorder("=") if dtype.kind in "biu" else None
+
+
+def carried_fields(label: str, fields: Mapping[str, Column]) -> dict[str, Column]:
+    """The fields in the types that they travel in. Those that cannot travel are reported."""
+    dtypes = {name: carried_dtype(column.dtype) for name, column in fields.items()}
+    warn_left_out(label, [name for name, dtype in dtypes.items() if dtype is None])
+    return {
+        name: Column(dtype, fields[name].shape)
+        for name, dtype in dtypes.items()
+        if dtype is not None
+    }
+
+
+def warn_left_out(label: str, names: Sequence[str]) -> None:
+    if names:
+        warnings.warn(
+            f"{label}: left out {', '.join(names)}, whose values are not numbers, text or times "
+            "of one shape.",
+            MsvdWarning,
+            stacklevel=2,
+        )
+
+
+def distinct(names: Iterable[str]) -> list[str]:
+    """The names, with _2, _3, ... added to repeats."""
+    taken: dict[str, None] = {}
+    for name in names:
+        candidate, count = name, 1
+        while candidate in taken:
+            count += 1
+            candidate = f"{name}_{count}"
+        taken[candidate] = None
+    return list(taken)
+
+
+def import_extra(module: str, extra: str, label: str) -> ModuleType:
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        raise InputError(f"Reading {label} needs {module}: pip install 'msvd[{extra}]'") from None
