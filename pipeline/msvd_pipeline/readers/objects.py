@@ -80,12 +80,12 @@ def open_object(source: Any, options: ReadOptions) -> Table:
     label = f"<{type(source).__module__.partition('.')[0]} {type(source).__name__}>"
     if isinstance(source, pd.DataFrame):
         columns = {str(name): ("row_", column.to_numpy()) for name, column in source.items()}
-        return dataset_table(xr.Dataset(columns), label, "array", options)
+        return _dataset_table(xr.Dataset(columns), label, options)
     if not isinstance(source, xr.Dataset):
         source = _as_dataset(source, label)
         matrix = _MATRIX if source[_MATRIX].ndim == 2 else None
         options = dataclasses.replace(options, variable=matrix)
-    return dataset_table(source, label, "array", options)
+    return _dataset_table(source, label, options)
 
 
 def _as_dataset(source: Any, label: str) -> xr.Dataset:
@@ -106,7 +106,7 @@ def _as_dataset(source: Any, label: str) -> xr.Dataset:
     return array.to_dataset(name=_MATRIX, promote_attrs=True)
 
 
-def dataset_table(dataset: xr.Dataset, label: str, format: str, options: ReadOptions) -> Table:
+def _dataset_table(dataset: xr.Dataset, label: str, options: ReadOptions) -> Table:
     if "point" in dataset.dims:
         dataset = dataset.transpose("point", ...)
     # An index that only counts the rows says nothing, and loading it would take 8 bytes a row.
@@ -132,7 +132,7 @@ def dataset_table(dataset: xr.Dataset, label: str, format: str, options: ReadOpt
     ).chunks
     return _ObjectTable(
         **arrays.table_metadata(label, described, paths, dataset.attrs, options),
-        format=format,
+        format="array",
         element_names={
             name: arrays.as_names(variables[path])
             for name, path in arrays.element_dims(described, paths).items()

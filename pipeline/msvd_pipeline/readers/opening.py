@@ -87,15 +87,15 @@ def read(path: Any, **options: Any) -> xr.Dataset:
 
     from msvd.variables import input_name
 
-    known = [option.name for option in dataclasses.fields(ReadOptions)]
+    known = [option.name for option in dataclasses.fields(ReadOptions)[:-1]]
     if unknown := sorted(set(options) - set(known)):
         raise InputError(f"read() has no option {unknown[0]!r}. It takes: {', '.join(known)}.")
-    chosen = ReadOptions(**options)
+    chosen = ReadOptions(**options, in_memory=True)
     tables = _open_tables(path, chosen)
     inputs = Inputs(tables, chosen)
     position, columns, keep = _load(inputs, min(map(_batch_rows, tables)))
     variables = {
-        input_name(name): (("point", *(f"{name}_{i}" for i in range(values.ndim - 1))), values)
+        input_name(name): (("point", *(f"{name}_{i}" for i in range(1, values.ndim))), values)
         for name, values in columns.items()
     }
     units = {"units": inputs.units} if inputs.units else {}

@@ -32,6 +32,8 @@ class ReadOptions:
     crs: str | int | None = None
     to_crs: str | int | None = None
     accept_missing_chunks: bool = False
+    #: Set by `read`, which loads everything anyway: text is then parsed once instead of twice.
+    in_memory: bool = False
 
 
 class Column(NamedTuple):

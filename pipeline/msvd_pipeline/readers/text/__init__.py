@@ -1,0 +1,99 @@
+"""Delimited text as people save it: XYZ, PTS, CSV, TSV."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from typing import Any
+
+from msvd.errors import InputError
+from msvd_pipeline.locations import parsing, redact
+from msvd_pipeline.readers.files import suffixes
+from msvd_pipeline.readers.names import role
+from msvd_pipeline.readers.table import ReadOptions, Table, distinct
+from msvd_pipeline.readers.text import cells
+from msvd_pipeline.readers.text.scanning import Scan, TextTable
+from msvd_pipeline.readers.text.sniffing import Preamble, sniff
+from msvd_pipeline.readers.text.stream import Stream, decode, skip_mark
+
+_HEAD_BYTES, _HEAD_RECORDS = 1 << 20, 2000
+_XYZ_FIRST = (".xyz", ".xyzi", ".xyzn", ".xyzrgb", ".pts", ".asc")
+_TOTAL = re.compile(r"((grand |sub)?totals?|sum|summe|gesamt|average|mean):?", re.IGNORECASE)
+
+
+def open_table(location: str, options: ReadOptions) -> Table:
+    label = redact(location)
+    suffix, compression = suffixes(location)
+    stream = Stream.of(location, compression)
+    with parsing(location, "text"):
+        preamble, offset, line = _read_preamble(label, stream)
+        dialect, held = preamble.dialect, _holder(options)
+        scan = Scan(stream, dialect, _first_kinds(preamble), [offset], [line], held=held).run()
+    _check_complete(label, scan)
+    header = dialect.header or [""] * len(dialect.numeric)
+    names = distinct(name or f"column_{i}" for i, name in enumerate(header))
+    # A separator at the end of each row makes a column without a name or a value.
+    places = {n: i for i, n in enumerate(names) if header[i] or scan.gaps.get(i) != scan.n_rows}
+    return TextTable(
+        label=label,
+        format="text",
+        n_rows=scan.n_rows,
+        fields={name: scan.column(i) for name, i in places.items()},
+        named=bool(dialect.header),
+        leads_with_xyz=suffix in _XYZ_FIRST or dialect.counted,
+        units=dict(zip(names, preamble.units, strict=False)),
+        faults={names[i]: at for i, at in scan.faults.items() if dialect.numeric[i] or role(names[i])},
+        scan=scan,
+        places=dict(places),
+    )
+
+
+def _holder(options: ReadOptions) -> list[Any] | None:
+    return [] if options.in_memory else None
+
+
+def _read_preamble(label: str, stream: Stream) -> tuple[Preamble, int, int]:
+    """The preamble, and the offset and line at which the rows begin."""
+    block = next(stream.blocks(), b"")
+    mark = skip_mark(block)
+    head = block[mark : block.find(b"\n", _HEAD_BYTES) + 1 or len(block)]
+    if b"\0" in head:
+        raise ValueError("it holds zero bytes")
+    matches = itertools.islice(cells.RECORD.finditer(decode(head)), _HEAD_RECORDS)
+    records = [match[0] for match in matches]
+    preamble = sniff(label, records)
+    n_lines = len("".join(records[: preamble.n_records]).encode().splitlines())
+    skipped = b"".join(head.splitlines(keepends=True)[:n_lines])
+    return preamble, mark + len(skipped), n_lines + 1
+
+
+def _first_kinds(preamble: Preamble) -> list[cells.Kind]:
+    """A guess from the sample, which the scan widens. Ids such as 007 keep their zeros."""
+    dialect, kinds = preamble.dialect, []
+    for i, column in enumerate(zip(*preamble.sample, strict=True)):
+        name = dialect.header[i] if dialect.header else None
+        kind: cells.Kind = "int64"
+        if any(cells.is_number(c, dialect.decimal) and not cells.INTEGER.fullmatch(c) for c in column):
+            kind = "float64"
+        elif name is not None and role(name):
+            pass
+        elif not dialect.numeric[i] and not cells.MISSING.issuperset(column):
+            kind = "string"
+        elif name and any(re.fullmatch(r"0\d+", cell) for cell in column):
+            kind = "string"
+        kinds.append(kind)
+    return kinds
+
+
+def _check_complete(label: str, scan: Scan) -> None:
+    if scan.dialect.counted and scan.announced != scan.n_rows:
+        raise InputError(
+            f"{label}, line {scan.lines[0]}: the file announces {scan.announced} points, but "
+            f"holds {scan.n_rows}. If it is not truncated, correct or remove the count."
+        )
+    words = [cell for cell in scan.last_row if isinstance(cell, str) and cell]
+    if words and _TOTAL.fullmatch(words[0]):
+        raise InputError(
+            f"{label}: the last row is named {words[0]!r}, so it seems to be a summary and not a "
+            "point. Remove or rename it."
+        )

@@ -1,0 +1,72 @@
+"""The grammar of a line: its cells, and which of them are numbers, gaps or comments."""
+
+from __future__ import annotations
+
+import csv
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+WHITESPACE = " "
+COMMENT = re.compile(r"\s*(#+|//|%)")
+MISSING = frozenset(
+    ["", "NA", "N/A", "n/a", "na", "#N/A", "<NA>", "NULL", "null", "None", "-nan(ind)", "1.#QNAN"]
+)
+INTEGER = re.compile(r"[-+]?\d+")
+#: Anything that a person could have meant as a number.
+NUMBER_LIKE = re.compile(r"[-+−(]?[\d.,'\s]*\d[\d.,]*([eE][-+]?\d+)?[-)]?|(?i:[-+]?(nan|inf(inity)?))")
+_NUMBERS = {
+    mark: re.compile(rf"[-+−]?(\d+[{mark}]?\d*|[{mark}]\d+)(e[-+]?\d+)?|[-+]?(nan|inf(inity)?)", re.I)
+    for mark in ".,"
+}
+
+Kind = Literal["int64", "float64", "string"]
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """How a table is written, as far as its first lines tell."""
+
+    delimiter: str
+    decimal: str
+    #: For each column, whether it holds numbers.
+    numeric: tuple[bool, ...]
+    header: tuple[str, ...] = ()
+    #: Whether a line with one integer announces the rows that follow, as in PTS.
+    counted: bool = False
+
+
+def split(line: str, delimiter: str) -> list[str]:
+    if '"' in line:
+        line = line.strip().replace("\t", " ") if delimiter == WHITESPACE else line
+        cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+    else:
+        cells = line.split(None if delimiter == WHITESPACE else delimiter)
+    return [cell.strip() for cell in cells]
+
+
+def is_number(cell: str, decimal: str) -> bool:
+    return _NUMBERS[decimal].fullmatch(cell) is not None
+
+
+def is_comment(line: str, cells: list[str], dialect: Dialect) -> bool:
+    """A line that starts like a comment is still a row if that is its name, as in #12 or #f00."""
+    mark = COMMENT.match(line)
+    if mark is None or (cells and cells[0] in MISSING):
+        return False
+    if dialect.numeric[0] or len(cells) != len(dialect.numeric) or line[mark.end() :][:1] == " ":
+        return True
+    return not all(
+        cell in MISSING or is_number(cell, dialect.decimal)
+        for cell, numeric in zip(cells, dialect.numeric, strict=True)
+        if numeric
+    )
+
+
+def without_remark(line: str) -> str:
+    """The line without a comment that follows its last number."""
+    return re.sub(r"(?<=[\d.])\s+(#|//)(\s.*|[^\s,;]*\s*)$", "", line) if '"' not in line else line
+
+
+#: A line with its end. Line ends inside a quoted cell do not count.
+RECORD = re.compile(r'(?:(?<![^\s,;|])"(?:[^"]|"")*+"(?![^\s,;|])|[^\r\n])*+(?:\r\n|\r|\n|$)')
