@@ -157,7 +157,7 @@ def choose_frame(inputs: Sequence[Declared], to_crs: str | None) -> Frame:
     first = inputs[0]
     for declared in inputs:
         _check(declared, to_crs)
-    others = [declared for declared in inputs if not _same(declared.crs, first.crs)]
+    others = [declared for declared in inputs if not same_crs(declared.crs, first.crs)]
     if others and to_crs is None:
         raise InputError(
             f"{first.label} has {crs_name(first.crs)}, but {others[0].label} has "
@@ -206,7 +206,8 @@ def _check(declared: Declared, to_crs: str | None) -> None:
         )
 
 
-def _same(first: str | None, second: str | None) -> bool:
+def same_crs(first: str | None, second: str | None) -> bool:
+    """Whether two descriptions mean one system."""
     if first is None or second is None or first == second:
         return first == second
     return parse_crs(first).equals(parse_crs(second), ignore_axis_order=True)
@@ -226,7 +227,7 @@ def _conversion(declared: Declared, to_crs: str) -> Conversion:
     assert declared.crs is not None
     source, target = parse_crs(declared.crs), parse_crs(to_crs)
     source_unit, unit = axis_units(source)[0], axis_units(target)[0]
-    if _same(declared.crs, to_crs):
+    if same_crs(declared.crs, to_crs):
         return Conversion(declared.label, _factors(declared, unit, unit))
     geocentric = source.is_geocentric or target.is_geocentric
     has_heights = len(declared.units) == len(source.axis_info) == len(target.axis_info) == 3

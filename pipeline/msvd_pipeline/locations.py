@@ -6,8 +6,10 @@ import errno
 import io
 import os
 import re
+import secrets
+import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any, BinaryIO, cast
 
 from msvd.errors import InputError
@@ -176,3 +178,30 @@ def open_file(location: str, kind: str) -> Iterator[BinaryIO]:
             if isinstance(raw, _RemoteFile) and raw.failure:
                 raise raw.failure from None
             raise
+
+
+@contextmanager
+def creating(location: Location) -> Iterator[str]:
+    """A local path to write to. The file appears at `location` only if the block completes."""
+    target = absolute(location)
+    folder = tempfile.gettempdir() if is_url(target) else os.path.dirname(target)
+    draft = os.path.join(folder, f".{base_name(target)[:100]}.{secrets.token_hex(4)}.part")
+    try:
+        os.makedirs(folder, exist_ok=True)
+        open(draft, "xb").close()
+    except OSError as error:
+        raise InputError(
+            f"{redact(target)} cannot be written: {error.strerror}. Choose another place."
+        ) from error
+    try:
+        yield draft
+        if is_url(target):
+            fs, path = filesystem(target)
+            fs.put_file(draft, path)
+        else:
+            with open(draft, "rb+") as written:
+                os.fsync(written.fileno())
+            os.replace(draft, target)
+    finally:
+        with suppress(FileNotFoundError):
+            os.remove(draft)

@@ -85,7 +85,11 @@ def _attributes(scan: Any) -> dict[str, np.dtype]:
         if name in (*_CARTESIAN, *_SPHERICAL, *_STATES):
             continue
         if isinstance(node, libe57.IntegerNode):
-            fits = (t for t in "BHi" if np.iinfo(t).min <= node.minimum() <= node.maximum() <= np.iinfo(t).max)
+            fits = (
+                t
+                for t in "BHi"
+                if np.iinfo(t).min <= node.minimum() <= node.maximum() <= np.iinfo(t).max
+            )
             found[name] = np.dtype(next(fits, "q"))
         elif isinstance(node, libe57.FloatNode):
             found[name] = np.dtype("f" if node.precision() == libe57.E57_SINGLE else "d")

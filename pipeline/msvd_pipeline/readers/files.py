@@ -34,6 +34,10 @@ _NOT_DATA = re.compile(r"[._~]|(readme|licen[cs]e|copying)\b", re.IGNORECASE)
 _VERSION_KEYS = ("size", "mtime", "ETag", "etag", "generation", "LastModified", "last_modified")
 
 
+class NoMatchError(InputError):
+    """A folder or glob finds no input, though the place where it looks exists."""
+
+
 def is_location(value: object) -> bool:
     return isinstance(value, str | os.PathLike)
 
@@ -105,7 +109,7 @@ def _expand_one(location: str) -> list[str]:
         ]
         if members := [member for member in members if not _is_result(member)]:
             return members
-        raise InputError(
+        raise NoMatchError(
             f"The folder {redact(location)} holds no point cloud files. To search its "
             f"subfolders, give a glob such as '{redact(location)}/**/*.laz'."
         )
@@ -117,7 +121,11 @@ def _expand_one(location: str) -> list[str]:
     matches = fs.glob(path) if is_url(location) else glob.glob(_escape_folder(path), recursive=True)
     if members := [each for each in _as_locations(location, matches) if not _is_result(each)]:
         return members
-    raise InputError(f"No file matches {redact(location)}. Check the pattern.")
+    folder = re.split(r"[*?[]", path)[0].rpartition("/")[0] or "/"
+    # Object stores have no empty folders, so there only the bucket can be expected.
+    exists = fs.exists(folder.partition("/")[0] if is_url(location) else folder)
+    error = NoMatchError if exists else InputError
+    raise error(f"No file matches {redact(location)}. Check the pattern.")
 
 
 def _escape_folder(pattern: str) -> str:

@@ -102,6 +102,7 @@ def pack_header(header: laspy.LasHeader) -> dict[str, Any]:
         "n_extended": len(extended),
         "grid": {
             "point_format": header.point_format.id,
+            "extra": [str(dimension) for dimension in header.point_format.extra_dimensions],
             "scales": header.scales.tolist(),
             "offsets": header.offsets.tolist(),
         },

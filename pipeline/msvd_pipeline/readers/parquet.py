@@ -111,7 +111,10 @@ def _values(location: str, name: str, values: pa.ChunkedArray, column: Column) -
     if pa.types.is_dictionary(values.type):
         values = values.cast(values.type.value_type)
     if column.shape:
-        if pc.unique(pc.list_value_length(values)).drop_null().to_pylist() not in ([], [*column.shape]):
+        if pc.unique(pc.list_value_length(values)).drop_null().to_pylist() not in (
+            [],
+            [*column.shape],
+        ):
             raise InputError(
                 f"{redact(location)}: the lists in {name!r} differ in length. "
                 f"Give each {column.shape[0]} values, or drop the column."
@@ -119,7 +122,9 @@ def _values(location: str, name: str, values: pa.ChunkedArray, column: Column) -
         flat = _values(location, name, pc.list_flatten(values), Column(column.dtype))
         if not values.null_count:
             return flat.reshape(-1, *column.shape)
-        rows = np.full((len(values), *column.shape), "" if column.dtype == TEXT else np.nan, column.dtype)
+        rows = np.full(
+            (len(values), *column.shape), "" if column.dtype == TEXT else np.nan, column.dtype
+        )
         rows[values.is_valid().to_numpy()] = flat.reshape(-1, *column.shape)
         return rows
     if column.dtype.kind == "f" and not pa.types.is_floating(values.type):

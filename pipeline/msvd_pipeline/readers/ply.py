@@ -53,7 +53,12 @@ def open_table(location: str, options: ReadOptions) -> Table:
         order = _BYTE_ORDERS[encoding]
         record = vertex.record(order, label)
         crs = "".join(n.removeprefix(CRS_COMMENT) for n in lines if n.startswith(CRS_COMMENT))
-        facts: dict[str, Any] = {"label": label, "format": _FORMAT, "n_rows": vertex.count, "crs": crs or None}
+        facts: dict[str, Any] = {
+            "label": label,
+            "format": _FORMAT,
+            "n_rows": vertex.count,
+            "crs": crs or None,
+        }
         if encoding == "ascii":
             from msvd_pipeline.readers.text.embedded import embedded_table
 

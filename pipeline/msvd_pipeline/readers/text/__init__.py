@@ -42,7 +42,9 @@ def open_table(location: str, options: ReadOptions) -> Table:
         named=bool(dialect.header),
         leads_with_xyz=suffix in _XYZ_FIRST or dialect.counted,
         units=dict(zip(names, preamble.units, strict=False)),
-        faults={names[i]: at for i, at in scan.faults.items() if dialect.numeric[i] or role(names[i])},
+        faults={
+            names[i]: at for i, at in scan.faults.items() if dialect.numeric[i] or role(names[i])
+        },
         scan=scan,
         places=dict(places),
     )
@@ -73,7 +75,9 @@ def _first_kinds(preamble: Preamble) -> list[cells.Kind]:
     for i, column in enumerate(zip(*preamble.sample, strict=True)):
         name = dialect.header[i] if dialect.header else None
         kind: cells.Kind = "int64"
-        if any(cells.is_number(c, dialect.decimal) and not cells.INTEGER.fullmatch(c) for c in column):
+        if any(
+            cells.is_number(c, dialect.decimal) and not cells.INTEGER.fullmatch(c) for c in column
+        ):
             kind = "float64"
         elif name is not None and role(name):
             pass

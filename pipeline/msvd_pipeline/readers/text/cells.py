@@ -14,9 +14,13 @@ MISSING = frozenset(
 )
 INTEGER = re.compile(r"[-+]?\d+")
 #: Anything that a person could have meant as a number.
-NUMBER_LIKE = re.compile(r"[-+−(]?[\d.,'\s]*\d[\d.,]*([eE][-+]?\d+)?[-)]?|(?i:[-+]?(nan|inf(inity)?))")
+NUMBER_LIKE = re.compile(
+    r"[-+−(]?[\d.,'\s]*\d[\d.,]*([eE][-+]?\d+)?[-)]?|(?i:[-+]?(nan|inf(inity)?))"
+)
 _NUMBERS = {
-    mark: re.compile(rf"[-+−]?(\d+[{mark}]?\d*|[{mark}]\d+)(e[-+]?\d+)?|[-+]?(nan|inf(inity)?)", re.I)
+    mark: re.compile(
+        rf"[-+−]?(\d+[{mark}]?\d*|[{mark}]\d+)(e[-+]?\d+)?|[-+]?(nan|inf(inity)?)", re.I
+    )
     for mark in ".,"
 }
 

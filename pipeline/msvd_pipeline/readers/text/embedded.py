@@ -49,7 +49,10 @@ def embedded_table(
             keep_wide = wide_axes and role(name) is not None
         else:
             limits, values = np.iinfo(column.dtype), sample.get(name, np.zeros(1, int))
-            keep_wide = values.dtype.kind == "f" or not limits.min <= values.min() <= values.max() <= limits.max
+            keep_wide = (
+                values.dtype.kind == "f"
+                or not limits.min <= values.min() <= values.max() <= limits.max
+            )
         if not keep_wide:
             table.fields[name] = column
     return table
@@ -58,4 +61,7 @@ def embedded_table(
 def _needs_doubles(values: np.ndarray) -> bool:
     """Writers declare survey coordinates as float and then print all their digits."""
     values = values[np.isfinite(values)]
-    return bool(values.size) and np.abs(values - values.astype(np.float32)).max() > 1e-5 * np.ptp(values) > 0
+    return (
+        bool(values.size)
+        and np.abs(values - values.astype(np.float32)).max() > 1e-5 * np.ptp(values) > 0
+    )

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from msvd_pipeline.locations import redact
 from msvd_pipeline.readers.table import TEXT, Column, Fields, Reader, Table
 from msvd_pipeline.readers.text.cells import Dialect, Kind
-from msvd_pipeline.readers.text.parsing import Parsed, parse_block
+from msvd_pipeline.readers.text.blocks import Parsed, parse_block
 from msvd_pipeline.readers.text.stream import Stream, count_lines
 
 _DTYPES = {"int64": np.dtype(np.int64), "float64": np.dtype(np.float64), "string": TEXT}
@@ -54,7 +54,9 @@ class Scan:
         for i, kind in enumerate(self.kinds):
             if kind == "int64" and self.gaps.get(i):
                 self.kinds[i] = "string" if i in large else "float64"
-        if self.held and any(_is_text(self.held[0][i]) != (k == "string") for i, k in enumerate(self.kinds)):
+        if self.held and any(
+            _is_text(self.held[0][i]) != (k == "string") for i, k in enumerate(self.kinds)
+        ):
             self.held = None  # numbers that turned out to be text must keep their spelling
         return self
 

@@ -189,9 +189,15 @@ def _is_data(line: str, row: Row, dialect: Dialect) -> bool:
     values = [bool(cell) and (cell in MISSING or bool(NUMBER_LIKE.fullmatch(cell))) for cell in row]
     if len(row) != len(dialect.numeric):
         return all(value or not cell for value, cell in zip(values, row, strict=True))
-    expected = [(value, cell) for value, cell, n in zip(values, row, dialect.numeric, strict=True) if n]
+    expected = [
+        (value, cell) for value, cell, n in zip(values, row, dialect.numeric, strict=True) if n
+    ]
     found = sum(value for value, _ in expected)
-    return 2 * found >= len(expected) or (found > 0 and all(cell for _, cell in expected)) or _is_count(row, dialect)
+    return (
+        2 * found >= len(expected)
+        or (found > 0 and all(cell for _, cell in expected))
+        or _is_count(row, dialect)
+    )
 
 
 def _is_numbering(row: Row, below: list[Row], dialect: Dialect) -> bool:
@@ -215,6 +221,8 @@ def _is_units(row: Row, dialect: Dialect) -> bool:
         return False
     units = [cell for cell, numeric in zip(row, dialect.numeric, strict=True) if numeric]
     known = sum(bool(unit_named(cell)) or cell[:1] in ("(", "[") or cell == "deg" for cell in units)
-    return known >= 2 and not any(map(NUMBER_LIKE.fullmatch, units)) and not any(
-        unit_named(cell) and re.search(r"\d", cell) for cell in units
+    return (
+        known >= 2
+        and not any(map(NUMBER_LIKE.fullmatch, units))
+        and not any(unit_named(cell) and re.search(r"\d", cell) for cell in units)
     )

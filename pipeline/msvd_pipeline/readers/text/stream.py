@@ -86,7 +86,9 @@ class Stream:
         with self.open() as file:
             file.seek(start) if self.seekable else file.read(start)
             rest = b""
-            while data := file.read(BLOCK_BYTES if stop is None else min(BLOCK_BYTES, stop - start)):
+            while data := file.read(
+                BLOCK_BYTES if stop is None else min(BLOCK_BYTES, stop - start)
+            ):
                 start += len(data)
                 data = rest + data
                 is_last = len(data) - len(rest) < BLOCK_BYTES and self.seekable
