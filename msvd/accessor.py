@@ -45,22 +45,12 @@ class MsvdAccessor:
         """The point nearest to a location, with its `distance`. (x, y) measures in plan."""
         return queries.nearest(self._ds, location)
 
-    def raster(
-        self,
-        name: str,
-        cell: float,
-        *,
-        scale: float | None = None,
-        statistic: str = "mean",
-        convention: str = "default",
-    ) -> xr.DataArray:
+    def raster(self, name: str, cell: float, **options: Any) -> xr.DataArray:
         """A north-up grid of a feature, variable or axis, with the result's coordinate system.
 
-        `statistic` is "mean", "min", "max", "sum" or "count".
+        The options are `scale`, `convention` and `statistic`: "mean", "min", "max", "sum", "count".
         """
-        return queries.raster(
-            self._ds, name, cell, scale=scale, statistic=statistic, convention=convention
-        )
+        return queries.raster(self._ds, name, cell, **options)
 
     def plot(self, point: int | None = None, ax: "Axes | None" = None) -> Any:
         """Plot the spectrum against scale, of one point or of the whole cloud."""

@@ -13,6 +13,7 @@ from msvd.features.formulas import Feature, catalogue
 
 Names = str | Iterable[str] | None
 
+AXES = ("x", "y", "z")
 _SPECTRA = ("eigenvalues", "n_neighbors", "total_variance", "normal", "eigenvectors", "radius")
 
 
@@ -34,8 +35,8 @@ def features(ds: xr.Dataset, names: Names = None, convention: str = "default") -
         attrs |= _units(ds["position"].attrs.get("units"), feature.length_power(balls))
         values = feature.formula(balls).transpose(*dims)
         variables[name] = xr.Variable(dims, values.data, attrs | georeference(ds))
-    rest = ds.drop_dims("component").drop_vars(ds.data_vars, errors="ignore")
-    return rest.assign(variables).assign_attrs(convention=convention.lower())
+    attrs = ds.attrs | {"convention": convention.lower()}
+    return xr.Dataset(variables, _coordinates(ds), attrs)
 
 
 def optimal(
@@ -71,18 +72,37 @@ def table(ds: xr.Dataset, names: Names = None, convention: str = "default") -> x
         found = found.expand_dims("scale")
     if "point" not in found.dims:
         raise InputError("A table needs the point dimension: select with a list, as in [17].")
-    labels = [f"{name}_{scale:.12g}" for name in found.data_vars for scale in found["scale"].values]
+    labels = [
+        column_name(str(name), scale) for name in found.data_vars for scale in found["scale"].values
+    ]
     blocks = [found.variables[name] for name in found.data_vars]
     values = _along_scale(_side_by_side, blocks, blocks[0].dtype, feature=len(labels))
-    coords = found.drop_dims(["scale", "axis"]).coords
+    coords = found.drop_dims("scale").coords
     return xr.DataArray(values.data, coords, ("point", "feature"), "features").assign_coords(
         feature=labels
     )
 
 
+def column_name(feature: str, scale: float) -> str:
+    """A name such as planarity_0p5. It has no full stop, which PDAL and SQL would not take."""
+    return f"{feature}_{np.format_float_positional(scale, trim='-').replace('.', 'p')}"
+
+
 def georeference(ds: xr.Dataset) -> dict[Hashable, str]:
     """The attribute that ties a variable to the result's coordinate system, if it has one."""
     return {"grid_mapping": "spatial_ref"} if "spatial_ref" in ds.variables else {}
+
+
+def _coordinates(ds: xr.Dataset) -> xr.Coordinates:
+    """The result's, with x, y and z for `position`, whose axis would spoil arrays and tables."""
+    position = ds.variables["position"]
+    rest = ds.coords.to_dataset().drop_dims(["axis", "component", "tangent"], errors="ignore")
+    if position.sizes["axis"] > len(AXES):
+        return rest.coords
+    plain = {name: position.isel(axis=i) for i, name in enumerate(AXES[: position.sizes["axis"]])}
+    for name, column in plain.items():
+        column.attrs, column.encoding = position.attrs | {"long_name": name}, {}
+    return rest.assign_coords(plain).coords
 
 
 def _choose(balls: Balls, names: Names) -> dict[str, Feature]:

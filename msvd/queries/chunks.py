@@ -8,6 +8,7 @@ import numpy as np
 import xarray as xr
 
 from msvd.errors import InputError
+from msvd.features.datasets import AXES
 
 T = TypeVar("T")
 
@@ -38,18 +39,14 @@ class Chunks:
     """The positions of a result, cut into runs of rows, with a box around each."""
 
     def __init__(self, ds: xr.Dataset) -> None:
-        position = ds.variables.get("position")
-        if position is None or set(position.dims) != {"point", "axis"}:
-            raise InputError(
-                "Spatial queries need the coordinate position(point, axis) of a result. "
-                "Select points with a list or a slice, which keeps it."
-            )
-        self._position = position.transpose("point", "axis")
-        n_points, self.n_axes = self._position.shape
-        if self._position.chunks is None:
+        position = _position(ds)
+        self.position = position.transpose("point", "axis")
+        self.units = {key: value for key, value in position.attrs.items() if key == "units"}
+        n_points, self.n_axes = self.position.shape
+        if self.position.chunks is None:
             self._edges = np.append(np.arange(0, n_points, _ROWS_IN_MEMORY), n_points)
         else:
-            self._edges = np.cumsum((0, *self._position.chunks[0]))
+            self._edges = np.cumsum((0, *self.position.chunks[0]))
         self.lower, self.upper = self._boxes(position)
 
     def _boxes(self, position: xr.Variable) -> tuple[np.ndarray, np.ndarray]:
@@ -64,7 +61,7 @@ class Chunks:
         self, task: Callable[..., T], wanted: Sequence[int] | np.ndarray, *others: xr.Variable
     ) -> Iterator[tuple[int, T]]:
         """For each wanted chunk, its first row and `task(positions, *others' rows)`."""
-        variables = [self._position, *(other.transpose("point", ...) for other in others)]
+        variables = [self.position, *(other.transpose("point", ...) for other in others)]
         if all(variable.chunks is None for variable in variables):
             for chunk in wanted:
                 start, stop = self._edges[chunk : chunk + 2]
@@ -98,6 +95,19 @@ class Chunks:
             yield from zip(
                 self._edges[chunks].tolist(), answers.blocks[chunks].compute(), strict=True
             )
+
+
+def _position(ds: xr.Dataset) -> xr.Variable:
+    position = ds.variables.get("position")
+    # Features carry their positions as x, y and z.
+    if position is None and (columns := [ds.variables[name] for name in AXES if name in ds.coords]):
+        position = xr.Variable.concat(columns, "axis")
+    if position is None or set(position.dims) != {"point", "axis"}:
+        raise InputError(
+            "Spatial queries need the coordinate position(point, axis) of a result. "
+            "Select points with a list or a slice, which keeps it."
+        )
+    return position
 
 
 def _boxed(task: Callable[..., Any], *blocks: np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ import xarray as xr
 
 from msvd.errors import InputError
 from msvd.features import features
-from msvd.features.datasets import georeference
+from msvd.features.datasets import AXES, georeference
 from msvd.queries.chunks import Chunks
 
 MAX_CELLS = 250_000_000
@@ -46,7 +46,7 @@ def raster(
     if chunks.n_axes < 2:
         raise InputError("A raster needs a cloud with at least two axes.")
     ds = _at_scale(ds, scale)
-    values = _values(ds, name, convention)
+    values = _values(ds, chunks.position, name, convention)
     x, y = _cell_numbers(chunks, cell, math.prod(values.shape[1:]))
     grid = _gather(chunks, values, statistic, cell, x, y)
 
@@ -54,7 +54,9 @@ def raster(
     if "units" in values.attrs and statistic != "count":
         attrs["units"] = values.attrs["units"]
     dims = (*values.dims[1:], "y", "x")
-    result = xr.DataArray(grid, _coordinates(ds, cell, x, y), dims, name, attrs | georeference(ds))
+    result = xr.DataArray(
+        grid, _coordinates(ds, chunks.units, cell, x, y), dims, name, attrs | georeference(ds)
+    )
     if "scale" in ds.coords and ("scale" in dims or ds["scale"].ndim == 0):
         result = result.assign_coords(scale=ds.variables["scale"])
     return result
@@ -69,12 +71,12 @@ def _at_scale(ds: xr.Dataset, scale: float | None) -> xr.Dataset:
     return ds.sel(scale=scale) if "scale" in ds.dims else ds
 
 
-def _values(ds: xr.Dataset, name: str, convention: str) -> xr.Variable:
-    axes = ["x", "y", "z"][: ds.sizes["axis"]]
+def _values(ds: xr.Dataset, position: xr.Variable, name: str, convention: str) -> xr.Variable:
+    axes = AXES[: position.sizes["axis"]]
     if name in ds.variables:
         values = ds.variables[name]
     elif str(name).lower() in axes:
-        values = ds.variables["position"].isel(axis=axes.index(str(name).lower()))
+        values = position.isel(axis=axes.index(str(name).lower()))
         values.attrs = values.attrs | {"long_name": name}
     else:
         (values,) = (v.variable for v in features(ds, name, convention).data_vars.values())
@@ -146,9 +148,10 @@ def _gather(
     return (counts if statistic == "count" else grid).reshape(*values.shape[1:], len(y), len(x))
 
 
-def _coordinates(ds: xr.Dataset, cell: float, x: range, y: range) -> dict[str, xr.Variable]:
+def _coordinates(
+    ds: xr.Dataset, units: dict[str, str], cell: float, x: range, y: range
+) -> dict[str, xr.Variable]:
     """Cell centres, and the coordinate system in the form that GDAL and rioxarray read."""
-    units = {key: value for key, value in ds["position"].attrs.items() if key == "units"}
     coords = {
         name: xr.Variable(
             name,

@@ -50,8 +50,7 @@ def nearest(ds: xr.Dataset, location: ArrayLike) -> xr.Dataset:
     if not found:
         raise InputError("There is no nearest point: the data has no point with a position.")
     squared, _, index = min(found)
-    attrs = {"long_name": "distance to the location"}
-    attrs |= {key: value for key, value in ds["position"].attrs.items() if key == "units"}
+    attrs = {"long_name": "distance to the location"} | chunks.units
     name = "distance" if "distance" not in ds.data_vars else "distance_to_location"
     return ds.isel(point=index).assign_coords({name: ((), np.sqrt(squared), attrs)})
 
