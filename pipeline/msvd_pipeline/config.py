@@ -10,8 +10,6 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
-from msvd.errors import InputError
-
 if TYPE_CHECKING:
     from pydantic_core import ErrorDetails
 
@@ -79,9 +77,9 @@ Lines = Annotated[tuple[str, ...], BeforeValidator(_one_or_more)]
 Clouds = Annotated[Any, BeforeValidator(_clouds)]
 
 
-def _about(description: str, metavar: str = "", default: Any = None) -> Any:
-    """A field with its help text, and the placeholder that stands for its value there."""
-    return Field(default, description=description, json_schema_extra={"metavar": metavar})
+def _about(description: str, example: Any = None, default: Any = None) -> Any:
+    """A field with the text and the example that `--help` and `msvd init` show."""
+    return Field(default, description=description, examples=[example] if example else None)
 
 
 class Table(BaseModel):
@@ -121,14 +119,18 @@ class Kubernetes(Table):
 class ReadSettings(Table):
     """Which points to read."""
 
-    input: Clouds = _about("Files, folders, globs or URLs.", "PATH")
+    input: Clouds = _about("Files, folders, globs or URLs.", "scans/*.laz")
     columns: Listed[str] | None = _about(
-        "Coordinate columns, by name or range. Default: found by name.", "A,B,C"
+        "Coordinate columns, by name or range. Default: found by name.", ["x", "y", "z"]
     )
-    variable: str | None = _about("Array of coordinates in an HDF5, NetCDF or Zarr input.", "NAME")
-    where: str | None = _about("Use only rows that pass, such as 'classification == 2'.", "TEST")
-    crs: str | None = _about("Coordinate system of the input, if wrong or missing there.", "CRS")
-    to_crs: str | None = _about("Reproject to this coordinate system.", "CRS")
+    variable: str | None = _about(
+        "Array of coordinates in an HDF5, NetCDF or Zarr input.", "points"
+    )
+    where: str | None = _about("Use only the rows that pass this test.", "classification == 2")
+    crs: str | None = _about(
+        "Coordinate system of the input, if wrong or missing there.", "EPSG:25832"
+    )
+    to_crs: str | None = _about("Reproject to this coordinate system.", "EPSG:25832")
     accept_missing_chunks: bool = _about(
         "Read chunks that a Zarr input lacks as its fill value.", default=False
     )
@@ -143,19 +145,19 @@ class MethodSettings(Table):
     """What to compute at each point."""
 
     radii: Listed[Positive] | None = _about(
-        "Ball radii, in the cloud's unit. Default: eight, chosen from the data.", "R,R,..."
+        "Ball radii, in the cloud's unit. Default: eight, chosen from the data.", [0.5, 1, 2]
     )
-    neighbors: Listed[Count] | None = _about("Neighbour counts, in place of radii.", "K,K,...")
+    neighbors: Listed[Count] | None = _about("Neighbour counts, in place of radii.", [16, 64])
     kernel: Literal["uniform", "epanechnikov", "biweight"] = _about(
         "Weight of a neighbour by its distance.", default="uniform"
     )
     center: Literal["mean", "point"] = _about(
         "Take moments about the ball's mean, or about the point.", default="mean"
     )
-    n_components: Count | None = _about("Keep only this many leading eigenvalues.", "N")
+    n_components: Count | None = _about("Keep only this many leading eigenvalues.", 10)
     vectors: bool = _about("Store the eigenvectors.", default=False)
     normals: bool = _about("Store the normals of a 3-D cloud.", default=False)
-    viewpoint: Listed[Number] | None = _about("Turn normals to this place, not up.", "X,Y,Z")
+    viewpoint: Listed[Number] | None = _about("Turn normals to this place, not up.", [0, 0, 10])
     estimate: bool = _about("Estimate dimension, noise and tangent spaces.", default=False)
     dtype: Literal["float32", "float64"] = _about("Type of stored values.", default="float32")
 
@@ -168,11 +170,11 @@ class MethodSettings(Table):
 class ResultSettings(Table):
     """Where the result goes, and which rows it has."""
 
-    output: Location | None = _about("The Zarr store to write.", "PATH")
+    output: Location | None = _about("The Zarr store to write.", "out.zarr")
     overwrite: bool = _about("Replace a result of other input or settings.", default=False)
-    at: Clouds = _about("Compute at these core points, not at every point.", "PATH")
-    sample: Count | None = _about("Compute at a random sample of this many points.", "N")
-    seed: Annotated[int, Field(ge=0, lt=2**63)] = _about("Seed of the sample.", "N", default=0)
+    at: Clouds = _about("Compute at these core points, not at every point.", "core.laz")
+    sample: Count | None = _about("Compute at a random sample of this many points.", 10000)
+    seed: Annotated[int, Field(ge=0, lt=2**63)] = _about("Seed of the sample.", default=0)
     order: Literal["input", "spatial"] = _about("Order of the result's rows.", default="input")
 
 
@@ -180,25 +182,28 @@ class ResourceSettings(Table):
     """Where the work runs."""
 
     workers: Count | None = _about(
-        "Local threads (default: all cores), or workers to ask of Slurm or Kubernetes.", "N"
+        "Local threads (default: all cores), or workers to ask of Slurm or Kubernetes.", 4
     )
-    memory: Bytes | None = _about("Memory budget of the whole local run, such as 4GB.", "SIZE")
-    tile_points: Count | None = _about("Points in a tile. Default: follows from memory.", "N")
-    work_dir: Location | None = _about("Folder or URL for temporary data.", "PATH")
-    scheduler: str | None = _about("Address of a running Dask scheduler.", "ADDRESS")
-    tls_ca_file: Location | None = _about("Certificate authority of a TLS scheduler.", "FILE")
-    tls_cert: Location | None = _about("This client's TLS certificate.", "FILE")
-    tls_key: Location | None = _about("The key of that certificate.", "FILE")
-    slurm: Slurm | None = _about("Start workers as Slurm jobs.", "KEY=VALUE")
-    kubernetes: Kubernetes | None = _about("Start workers on Kubernetes.", "KEY=VALUE")
+    memory: Bytes | None = _about("Memory budget of the whole local run.", "4GB")
+    tile_points: Count | None = _about("Points in a tile. Default: follows from memory.", 1000000)
+    work_dir: Location | None = _about("Folder or URL for temporary data.", "/scratch")
+    scheduler: str | None = _about("Address of a running Dask scheduler.", "tcp://HOST:8786")
+    tls_ca_file: Location | None = _about("Certificate authority of a TLS scheduler.", "ca.pem")
+    tls_cert: Location | None = _about("This client's TLS certificate.", "cert.pem")
+    tls_key: Location | None = _about("The key of that certificate.", "key.pem")
+    slurm: Slurm | None = _about("Start workers as Slurm jobs.", {"cores": 8})
+    kubernetes: Kubernetes | None = _about("Start workers on Kubernetes.", {"image": "msvd:0.1.0"})
 
 
 class ExportSettings(Table):
     """What an export holds."""
 
-    features: Listed[str] | None = _about("Features to export.", "A,B,...")
-    scales: Listed[Positive] | None = _about("Scales to export. Default: all.", "S,S,...")
-    convention: str = _about("Whose formulas the features follow.", "NAME", default="default")
+    features: Listed[str] | None = _about("Features to export.", ["planarity", "linearity"])
+    scales: Listed[Positive] | None = _about("Scales to export. Default: all.", [1, 2])
+    convention: str = _about("Whose formulas the features follow.", default="default")
+
+    def export_options(self) -> dict[str, Any]:
+        return self.model_dump(include=set(ExportSettings.model_fields))
 
 
 class JobSettings(Table):
@@ -207,12 +212,25 @@ class JobSettings(Table):
     each: bool = _about(
         "Take each file by itself, not all as one cloud. The output needs {stem}.", default=False
     )
-    date: datetime.date | None = _about("Stands for {date} in names. Default: today.", "YYYY-MM-DD")
-    exports: Locations = _about("Files to export the result to.", "PATH", default=())
-    report: Location | None = _about("HTML report to write.", "PATH")
+    date: datetime.date | None = _about("Stands for {date} in names. Default: today.", "2027-01-31")
+    exports: Locations = _about("Files to export the result to.", ["out.laz"], default=())
+    report: Location | None = _about("HTML report to write.", "report.html")
     log_format: Literal["auto", "plain", "json"] = _about(
         "Form of the log; auto draws progress bars on a terminal.", default="auto"
     )
+
+
+GROUPS: Mapping[str, type[Table]] = {
+    "Input": ReadSettings,
+    "Method": MethodSettings,
+    "Result": ResultSettings,
+    "Resources": ResourceSettings,
+    "Job": JobSettings,
+    "Export": ExportSettings,
+}
+TABLES: Mapping[str, type[Table]] = {"slurm": Slurm, "kubernetes": Kubernetes}
+# At most one setting of each of these groups can be given.
+RIVALS = [("radii", "neighbors"), ("at", "sample"), ("scheduler", "slurm", "kubernetes")]
 
 
 class Settings(
@@ -222,11 +240,7 @@ class Settings(
 
     @model_validator(mode="after")
     def _check_combinations(self) -> Self:
-        for rivals in [
-            ("radii", "neighbors"),
-            ("at", "sample"),
-            ("scheduler", "slurm", "kubernetes"),
-        ]:
+        for rivals in RIVALS:
             given = [name for name in rivals if getattr(self, name) is not None]
             if len(given) > 1:
                 raise ValueError(f"give only one of {' and '.join(given)}")
@@ -234,7 +248,8 @@ class Settings(
 
     def replace(self, **changes: Any) -> Settings:
         """These settings with some values changed."""
-        return make_settings(**{**dict(self), **changes})
+        given = {name: getattr(self, name) for name in self.model_fields_set}
+        return make_settings(**given | changes)
 
 
 def make_settings(**values: Any) -> Settings:
@@ -242,20 +257,21 @@ def make_settings(**values: Any) -> Settings:
     try:
         return Settings(**values)
     except ValidationError as error:
+        from msvd.errors import InputError  # Late: `--help` needs this module, but not msvd.
+
         raise InputError("; ".join(map(_explain, error.errors()))) from None
-
-
-_TABLES: Mapping[Any, type[Table]] = {"slurm": Slurm, "kubernetes": Kubernetes}
 
 
 def _explain(error: ErrorDetails) -> str:
     keys = [part for part in error["loc"] if isinstance(part, str)]
     name = ".".join(keys)
     if error["type"] == "extra_forbidden":
-        known = _TABLES[keys[0]] if len(keys) > 1 else Settings
+        known = TABLES[keys[0]] if len(keys) > 1 else Settings
         nearest = difflib.get_close_matches(keys[-1].lower(), known.model_fields, 1, cutoff=0)
         return f"unknown setting '{name}': the nearest valid one is '{nearest[0]}'"
     if error["type"] == "missing":
         return f"{name} must be given"
+    if error["type"] == "too_short":
+        return f"{name} needs at least one value"
     problem = error["msg"].removeprefix("Value error, ").removeprefix("Input ")
     return f"{name} {problem}, not {error['input']!r:.60}" if name else problem
