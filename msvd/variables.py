@@ -19,6 +19,7 @@ class Variable:
     units: str = "1"
 
 
+POINT = ("point",)
 BALL = ("point", "scale")
 
 VARIABLES = {
@@ -34,6 +35,21 @@ VARIABLES = {
     "position": Variable(("point", "axis"), "float64", "coordinates of the centre", "{length}"),
     "row": Variable(("point",), "int64", "row of the input"),
     "scale": Variable(("scale",), None, "radius or neighbour count", "{scale}"),
+    "dimension": Variable(POINT, None, "intrinsic dimension"),
+    "confidence": Variable(POINT, None, "strength of the gap after that dimension, 0 to 1"),
+    "noise": Variable(POINT, None, "standard deviation of the noise on each axis", "{length}"),
+    "curvature": Variable(POINT, None, "1 / radius of a sphere that bends as much", "{length}^-1"),
+    "gamma": Variable(POINT, None, "noise / (curvature · radius²) at the best scale"),
+    "noise_limited": Variable(POINT, None, "1 if noise limits the estimate, 0 if curvature does"),
+    "scale_min": Variable(POINT, "float64", "finest scale of the good range", "{scale}"),
+    "scale_max": Variable(POINT, "float64", "coarsest scale of the good range", "{scale}"),
+    "best_scale": Variable(POINT, "float64", "scale with the best tangents", "{scale}"),
+    "tangents": Variable((*POINT, "axis", "tangent"), None, "tangent basis, padded with NaN"),
+    "cloud_dimension": Variable((), "float64", "intrinsic dimension of the whole cloud"),
+    "cloud_confidence": Variable((), "float64", "confidence in that dimension, 0 to 1"),
+    "cloud_noise": Variable((), "float64", "noise of the whole cloud", "{length}"),
+    "cloud_radius_min": Variable((), "float64", "least good radius of the cloud", "{length}"),
+    "cloud_radius_max": Variable((), "float64", "greatest good radius of the cloud", "{length}"),
 }
 
 _RESERVED = {"spatial_ref", "point", "component", "axis", "tangent"}

@@ -1,0 +1,48 @@
+"""A second opinion on dimension, from how fast the distances to the nearest points grow.
+
+A curved shape that is thinly sampled bends out of its tangent space before a ball holds enough
+points to show a gap. Distances need only a few points, but are coarse, and read low in high
+dimensions. So they overrule the spectra only where those see no manifold and are far off.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from msvd.cloud import Arrays, Floats
+
+# The centre and its four nearest points.
+NEAREST = 5
+FEWEST_POINTS = 100
+# A gap of this confidence is clear: its eigenvalues differ threefold.
+CLEAR = 2 / 3
+
+
+def growth_terms(distances: Floats) -> Floats:
+    """Return, per point, terms that add over a pool: 1, Σ ln(r₄/rⱼ) and r₂². Duplicates give 0."""
+    terms = np.zeros((len(distances), 3))
+    if distances.shape[1] >= NEAREST:
+        distinct = (distances[:, 1] > 0) & np.isfinite(distances[:, NEAREST - 1])
+        near = distances[distinct, 1:NEAREST]
+        logs = np.log(near[:, -1:] / near).sum(axis=1)
+        terms[distinct] = np.column_stack([np.ones(len(near)), logs, near[:, 1] ** 2])
+    return terms
+
+
+def overruling_dimension(terms: Floats, reading: Arrays, n_points: int, n_axes: int) -> Floats:
+    """Return the dimension that pooled `terms` put in place of each reading's, or 0."""
+    count, logs, squares = terms.T
+    spectral = np.nan_to_num(reading["dimension"], nan=n_axes)
+    variance = np.nan_to_num(reading["noise"]) ** 2
+    with np.errstate(divide="ignore", invalid="ignore"):
+        seen = count * (NEAREST - 2) / logs  # Levina and Bickel's maximum-likelihood estimate
+        # Each axis that holds only noise adds this much of a dimension.
+        share = 2 * variance * seen / (squares / count + 2 * variance * seen)
+        dimension = (seen - share * n_axes) / (1 - share)
+        error = seen / np.sqrt(count * (NEAREST - 2))
+    # What a flat solid of the spectral dimension would read, since most of it is near an edge.
+    flat = spectral / (1 + spectral / (8 * np.log(max(n_points, 2))))
+    manifold = (reading["confidence"] > CLEAR) & (reading["bend"] > variance * n_axes / 10)
+    trusted = (n_points >= FEWEST_POINTS) & (share < 0.15) & (dimension >= 1.5)
+    overrules = trusted & ~manifold & (dimension + error < 0.8 * flat)
+    return np.where(overrules, np.round(dimension), 0)

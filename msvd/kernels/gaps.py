@@ -1,0 +1,112 @@
+"""Find the gap that parts tangent eigenvalues from the rest. docs/method.md gives the reasons.
+
+`spectrum` is (scale, component) and positive, and `sizes` holds the points behind each scale.
+The gap after m components is ln(λ_m / λ_m+1), less what sampling alone would open there.
+"""
+
+import math
+from functools import cache
+
+import numpy as np
+
+from msvd.kernels.jit import helper, inlined
+
+FEWEST_POINTS = 8
+POINTS_PER_DIRECTION = 2
+# A slight gap may need this many points for each direction before it shows.
+AMPLE_POINTS_PER_DIRECTION = 16
+# Gaps wider than this are equally good: no edge of a solid makes one.
+CLEAR_GAP = 1.0
+# An edge cuts the variance across it to this share: that of a half-normal distribution.
+EDGE_SHARE = 1 - 2 / math.pi
+# The mean last gap of white noise, in Tracy–Widom widths.
+MEAN_SAMPLING_GAP = 2.2
+
+
+@cache
+def sampling_widths(n_axes: int) -> np.ndarray:
+    """Tabulate how far ln λ strays at the low end of a white spectrum, by [points, dimension].
+
+    This is the Tracy–Widom width for that many samples in dimension + 1 axes, and infinite where
+    they are too few to judge a gap. Larger balls use the last row.
+    """
+    points, axes = np.ogrid[:2049, 1 : n_axes + 1]
+    enough = points >= np.maximum(FEWEST_POINTS, POINTS_PER_DIRECTION * axes)
+    k, p = np.sqrt(np.where(enough, points, 4 * axes) - 1.5), np.sqrt(axes - 0.5)
+    return np.where(enough, np.cbrt(1 / p - 1 / k) / (k - p), np.inf)
+
+
+@inlined
+def _width(widths, size, m):
+    return widths[min(int(size + 0.5), len(widths) - 1), m]
+
+
+@helper
+def measure_gaps(spectrum, sizes, widths, least_gap, spread, gaps):
+    """Fill gaps[scale, m], with 0 for one that is under `least_gap` plus `spread` widths."""
+    for s in range(len(sizes)):
+        for m in range(1, spectrum.shape[1]):
+            ratio, width = spectrum[s, m - 1] / spectrum[s, m], _width(widths, sizes[s], m)
+            needed = least_gap + (MEAN_SAMPLING_GAP + spread) * width
+            gaps[s, m] = 0.0
+            # The first test is a cheap bound that saves most of the logarithms.
+            if ratio > 1 + needed * (1 + needed / 2) and math.log(ratio) > needed:
+                gaps[s, m] = math.log(ratio) - MEAN_SAMPLING_GAP * width
+
+
+@inlined
+def lone_share(values, m):
+    """The height of λ_m+1 as a share of that of λ_m, both above the next eigenvalue down."""
+    floor = values[m + 1] if m + 1 < len(values) else 0.0
+    return (values[m] - floor) / (values[m - 1] - floor)
+
+
+@inlined
+def is_real(spectrum, gaps, s, m):
+    """Whether a gap is open, and not just one direction that an edge has squeezed."""
+    return gaps[s, m] > 0 and lone_share(spectrum[s], m) < EDGE_SHARE
+
+
+@helper
+def find_dimension(spectrum, sizes, gaps):
+    """Return the lowest dimension with a fair gap near the finest scale that has any, or 0."""
+    n_scales, n_axes = spectrum.shape
+    finest, strongest = 0.0, 0.0
+    # Row `n_scales` of `gaps` is spare: it collects each dimension's widest gap.
+    widest = gaps[n_scales]
+    for m in range(n_axes):
+        widest[m] = 0.0
+    for s in range(n_scales):
+        for m in range(1, n_axes):
+            if is_real(spectrum, gaps, s, m):
+                finest = finest or sizes[s]
+                if sizes[s] <= max(1.5 * finest, AMPLE_POINTS_PER_DIRECTION * (m + 1)):
+                    widest[m] = max(widest[m], min(gaps[s, m], CLEAR_GAP))
+                    strongest = max(strongest, widest[m])
+    for m in range(1, n_axes):
+        if widest[m] > strongest / 2:
+            return m
+    return 0
+
+
+@helper
+def find_range(spectrum, gaps, m):
+    """Return the first, widest and last scale of the finest run of good gaps, or three of -1."""
+    n_scales = len(spectrum)
+    peak = 0
+    while peak < n_scales and not is_real(spectrum, gaps, peak, m):
+        peak += 1
+    if peak == n_scales:
+        return -1, -1, -1
+    for s in range(peak + 1, n_scales):
+        if gaps[s, m] == 0:
+            break
+        if gaps[s, m] > gaps[peak, m]:
+            peak = s
+    good = min(CLEAR_GAP, 0.7 * gaps[peak, m])
+    first, last = peak, peak
+    while first > 0 and gaps[first - 1, m] >= good:
+        first -= 1
+    while last + 1 < n_scales and gaps[last + 1, m] >= good:
+        last += 1
+    return first, peak, last
