@@ -1,0 +1,135 @@
+"""Measure each tile's centres against the whole cloud."""
+
+import warnings
+from dataclasses import dataclass
+from functools import partial
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+from msvd.errors import MsvdWarning
+from msvd.measure import measure, measure_whole
+from msvd.method import Method
+from msvd.scales import choose_radii, warn_if_sparse
+from msvd_pipeline.folder import Folder
+from msvd_pipeline.stages import shuffle
+from msvd_pipeline.stages.sort import load_probes, move_to
+from msvd_pipeline.stages.write import Source
+from msvd_pipeline.tiling.cloud import TiledCloud
+from msvd_pipeline.tiling.tiles import load_tiles
+from msvd_pipeline.work import buckets
+from msvd_pipeline.work.buckets import Bucket
+from msvd_pipeline.work.run import Run
+
+#: A ball with fewer points than this spans no plane.
+ENOUGH_NEIGHBORS = 3
+
+
+@dataclass(frozen=True)
+class StoredCloud:
+    """What a task needs to open the cloud."""
+
+    staged: Folder
+    tiles: Folder
+    capacity: int
+
+    def open(self) -> TiledCloud:
+        return TiledCloud(load_tiles(self.tiles), self.capacity)
+
+    def probes(self) -> np.ndarray:
+        return load_probes(self.staged)
+
+
+@dataclass(frozen=True)
+class _Measuring:
+    cloud: StoredCloud
+    centres: Folder
+    method: Method
+    batch_rows: int
+    values: Folder
+    key_rows: int
+    counts: Folder
+
+    def tile(self, tile: int, first_slot: int | None) -> Bucket:
+        """With a `first_slot`, the centres take their slots in the order of the tile."""
+        records = buckets.read_all(self.centres, load_tiles(self.centres).cells(tile).segments)
+        centres = records["position"]
+        values = self._measure(centres)
+        self.counts.write_arrays(str(tile), _tally(values["n_neighbors"]))
+        values |= {"slot": records["slot"]} if first_slot is None else move_to(records, first_slot)
+        return buckets.scatter(self.values, str(tile), values, values["slot"] // self.key_rows)
+
+    def _measure(self, centres: np.ndarray) -> buckets.Records:
+        cloud = self.cloud.open()
+        cloud.focus(centres, self.method)
+        batches = np.array_split(centres, -(-len(centres) // self.batch_rows))
+        parts = [measure(cloud, batch, self.method) for batch in batches]
+        return parts[0] if len(parts) == 1 else buckets.concatenate(parts)
+
+
+def choose_scales(run: Run, cloud: StoredCloud) -> tuple[float, ...]:
+    return tuple(run.stage("choose-radii", [partial(_choose_radii, cloud)])[0])
+
+
+def compute(
+    run: Run, cloud: StoredCloud, centres: Folder, counts: list[int], method: Method, spatial: bool
+) -> tuple[Source, dict[str, Any]]:
+    """The values by output block, and the findings about the whole cloud."""
+    layout, folder, tallies = run.layout, run.folder / "compute", run.folder / "counts"
+    n_blocks = 1 if spatial else -(-sum(counts) // layout.block_rows)
+    key_rows, *finer = (s * layout.block_rows for s in shuffle.strides(len(counts), n_blocks))
+    job = _Measuring(cloud, centres, method, layout.batch_rows, folder, key_rows, tallies)
+    firsts = accumulate(counts[:-1], initial=0)
+    tasks = [partial(job.tile, tile, at if spatial else None) for tile, at in enumerate(firsts)]
+    if method.estimate:
+        whole, *results = run.stage("compute", [partial(_measure_whole, cloud, method), *tasks])
+    else:
+        whole, results = {}, run.stage("compute", tasks)
+    [findings] = run.stage("summarise", [partial(_summarise, cloud, method, tallies, len(counts))])
+    cloud.tiles.remove()
+    centres.remove()
+    files = [Bucket(*result) for result in results]
+    values = shuffle.refine(run, "reorder", folder, files, "slot", finer, layout.block_rows)
+    return Source(*values), findings | {"whole": whole}
+
+
+def _choose_radii(cloud: StoredCloud) -> tuple[float, ...]:
+    return choose_radii(cloud.open(), cloud.probes())
+
+
+def _measure_whole(cloud: StoredCloud, method: Method) -> dict[str, float]:
+    scalars = measure_whole(cloud.open(), cloud.probes(), method)
+    return {name: float(value) for name, value in scalars.items()}
+
+
+def _tally(n_neighbors: np.ndarray) -> buckets.Records:
+    """For each scale, the counts that occur, and how often."""
+    return {
+        str(scale): np.stack(np.unique(counts, return_counts=True))
+        for scale, counts in enumerate(n_neighbors.T)
+    }
+
+
+def _summarise(cloud: StoredCloud, method: Method, tallies: Folder, n_tiles: int) -> dict[str, Any]:
+    totals = buckets.read_arrays(tallies, "0")
+    for tile in range(1, n_tiles):
+        for scale, more in buckets.read_arrays(tallies, str(tile)).items():
+            counts, times = np.concatenate([totals[scale], more], axis=1)
+            counts, group = np.unique(counts, return_inverse=True)
+            totals[scale] = np.stack([counts, np.bincount(group, times).astype(np.int64)])
+    summary = []
+    for scale, (counts, times) in zip(method.scales, totals.values(), strict=True):
+        total = int(times.sum())
+        middle = counts[np.searchsorted(times.cumsum(), [(total + 1) // 2, total // 2 + 1])]
+        too_few = float(times[counts < ENOUGH_NEIGHBORS].sum() / total)
+        summary.append(
+            {"scale": scale, "median_neighbors": middle.mean(), "share_too_few": too_few}
+        )
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", MsvdWarning)
+        # The spacing costs a search, so look only when many balls are lonely.
+        if summary[0]["share_too_few"] > 0.4:
+            warn_if_sparse(cloud.open(), cloud.probes(), method)
+    advice = [str(each.message) for each in caught if each.category is MsvdWarning]
+    return {"summary": summary, "warnings": advice}

@@ -1,0 +1,157 @@
+"""The stages in their order, from opened inputs to a published store."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from msvd.errors import InputError
+from msvd.method import Method
+from msvd.variables import VARIABLES
+from msvd_pipeline import readers, recipe
+from msvd_pipeline.config import Settings
+from msvd_pipeline.retries import retrying
+from msvd_pipeline.sizing import Workload
+from msvd_pipeline.stages import compute, read, sort
+from msvd_pipeline.stages.read import Staged
+from msvd_pipeline.stages.write import Source
+from msvd_pipeline.store.chunks import Stored
+from msvd_pipeline.store.template import build_template
+from msvd_pipeline.work import buckets
+from msvd_pipeline.work.run import Run
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+_LEAST_CENTRES = 64
+
+
+@dataclass(frozen=True)
+class Job:
+    """Opened inputs, and what to do with them. With no method, the points are only stored."""
+
+    settings: Settings
+    cloud: readers.Inputs
+    centres: readers.Inputs
+    method: Method | None
+
+    @classmethod
+    def open(cls, settings: Settings, measured: bool) -> Job:
+        method, options = settings.method() if measured else None, settings.read_options()
+        cloud = retrying(lambda: readers.open_inputs(settings.input, options), "the input")
+        centres = cloud
+        if method is not None:
+            method.check_cloud(cloud.n_rows, len(cloud.axes))
+            if settings.at is not None:
+                centres = retrying(lambda: readers.open_centres(settings.at, cloud, options), "at")
+        return cls(settings, cloud, centres, method)
+
+    @property
+    def workload(self) -> Workload:
+        sample = self.settings.sample if self.method else None
+        return Workload.of(self.cloud, self.centres, sample, self.method)
+
+
+@dataclass
+class Product:
+    """Everything that the output is to hold, ready in the working data."""
+
+    template: xr.Dataset
+    n_rows: int
+    sources: list[Source]
+    facts: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def arrays(self) -> list[Stored]:
+        found = []
+        for name, variable in self.template.variables.items():
+            if variable.dims[:1] == ("point",):
+                column = variable.attrs.get("input_column")
+                source = str(name) if column is None else read.COLUMN + column
+                found.append(Stored(str(name), source, variable.dtype, variable.shape[1:]))
+        return found
+
+
+def produce(run: Run, job: Job, expected: recipe.Recipe) -> Product:
+    """Run every stage that leaves the output untouched."""
+    cloud = read.read(run, "", job.cloud, run.layout.tile_points, job.centres is job.cloud)
+    _check_unchanged(job.settings.input, expected["inputs"])
+    (job.method or Method()).check_cloud(cloud.n_valid, len(job.cloud.axes))
+    if job.method is None:
+        template = build_template(job.cloud, job.cloud, None, {})
+        product = Product(template, cloud.n_rows, [_as_read(cloud)])
+    else:
+        centres = _read_centres(run, job, cloud)
+        _check_unchanged(job.settings.at, expected["at"])
+        product = _measure(run, job, job.method, cloud, centres)
+    product.template.attrs["n_non_finite"] = cloud.n_non_finite
+    product.facts |= {
+        "n_rows": product.n_rows,
+        "n_points": cloud.n_valid,
+        "n_non_finite": cloud.n_non_finite,
+        "n_filtered": cloud.n_rows - cloud.n_valid - cloud.n_non_finite,
+        "n_axes": len(job.cloud.axes),
+        "units": job.cloud.units,
+        "variables": [str(name) for name in product.template.data_vars],
+    }
+    return product
+
+
+def _read_centres(run: Run, job: Job, cloud: Staged) -> Staged:
+    # Few centres still spread over as many tasks as the cloud has tiles.
+    share = min(1, job.workload.n_centres / cloud.n_rows)
+    tile_points = max(int(cloud.tile_points * share) + 1, _LEAST_CENTRES)
+    tile_points = min(tile_points, cloud.tile_points)
+    if job.settings.sample:
+        return read.draw_sample(run, cloud, job.settings.sample, job.settings.seed, tile_points)
+    if job.centres is job.cloud:
+        return cloud
+    centres = read.read(run, "-centres", job.centres, tile_points, with_columns=True)
+    if not centres.n_valid:
+        raise InputError("No centre given with --at has finite coordinates. Check that file.")
+    return centres
+
+
+def _measure(run: Run, job: Job, method: Method, cloud: Staged, centres: Staged) -> Product:
+    spatial = job.settings.order == "spatial"
+    tiles = sort.build_tiles(run, cloud, whole_rows=spatial and centres is cloud)
+    centre_tiles = tiles if centres is cloud else sort.build_tiles(run, centres, spatial)
+    stored = compute.StoredCloud(cloud.folder, tiles[0], run.layout.capacity)
+    if not method.scales:
+        method = replace(method, radii=compute.choose_scales(run, stored))
+    values, facts = compute.compute(run, stored, *centre_tiles, method, spatial)
+    if spatial:
+        folder, files = sort.set_aside(run, centres)
+        rows = Source(folder, buckets.by_key(files))
+    else:
+        rows = _as_read(centres)
+    fields = next(iter(values.blocks.values()))[0].fields
+    arrays = {
+        name: np.empty((0, *shape), dtype)
+        for name, dtype, shape in fields
+        if name in VARIABLES and name not in ("position", "row")
+    }
+    arrays |= {name: np.array(value) for name, value in facts["whole"].items()}
+    facts |= {
+        "scale_kind": "neighbors" if method.neighbors else "radii",
+        "scales": list(method.scales),
+        "tiles": len(tiles[1]),
+    }
+    template = build_template(job.cloud, job.centres, method, arrays)
+    return Product(template, centres.n_rows, [rows, values], facts)
+
+
+def _as_read(staged: Staged) -> Source:
+    return Source(staged.folder, buckets.by_key(slab.bucket for slab in staged.slabs))
+
+
+def _check_unchanged(source: Any, expected: list[dict[str, Any]]) -> None:
+    if not isinstance(source, list):
+        return
+    # A file that has arrived since is no reason to stop.
+    known = {entry["location"] for entry in expected}
+    now = [entry for entry in recipe.identify(source) if entry["location"] in known]
+    if changed := recipe.file_changes(expected, now):
+        raise InputError(f"While it was read, {changed[0]}. Run again once it is complete.")

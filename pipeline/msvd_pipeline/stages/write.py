@@ -1,0 +1,87 @@
+"""Put the records in their slots and write the output, each block of chunks by one task."""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from msvd_pipeline.folder import Folder
+from msvd_pipeline.store.chunks import Stored, write_chunk
+from msvd_pipeline.store.destination import Destination
+from msvd_pipeline.tiling.cloud import unknown
+from msvd_pipeline.tiling.geometry import MAX_AXES, run_bounds, run_lengths
+from msvd_pipeline.work import buckets
+from msvd_pipeline.work.buckets import Records, Segment
+from msvd_pipeline.work.run import Run
+
+
+class Source(NamedTuple):
+    """Records that hold some fields of the output, by block."""
+
+    folder: Folder
+    blocks: dict[int, list[Segment]]
+
+
+def write(
+    run: Run,
+    destination: Destination,
+    attempt: str,
+    sources: list[Source],
+    arrays: list[Stored],
+    n_rows: int,
+) -> np.ndarray:
+    """Write every chunk, and return the boxes about them in the leading axes."""
+    block_rows, chunk_rows = run.layout.block_rows, run.layout.chunk_rows
+    tasks = [
+        partial(
+            _write_block,
+            [(source.folder, source.blocks.get(block, [])) for source in sources],
+            arrays,
+            range(start, min(start + block_rows, n_rows), chunk_rows),
+            destination,
+            attempt,
+        )
+        for block, start in enumerate(range(0, n_rows, block_rows))
+    ]
+    return np.concatenate(run.stage("write", tasks, attempt), axis=1)
+
+
+def _write_block(
+    sources: list[tuple[Folder, list[Segment]]],
+    arrays: list[Stored],
+    rows: range,
+    destination: Destination,
+    attempt: str,
+) -> list[list[list[float]]]:
+    """`rows` steps from chunk to chunk."""
+    # A stored chunk is always whole, so the last is padded.
+    n_rows = len(rows) * rows.step
+    block = {array.field: unknown(n_rows, array.shape, array.dtype) for array in arrays}
+    if "row" in block:
+        block["row"] = np.arange(rows.start, rows.start + n_rows)
+    for folder, segments in sources:
+        for records in buckets.read_each(folder, segments):
+            _place(records, records["slot"] - rows.start, block)
+    destination.check_attempt(attempt)
+    for array in arrays:
+        for start, chunk in zip(rows, np.split(block[array.field], len(rows)), strict=True):
+            write_chunk(destination.folder, array.name, start // rows.step, chunk)
+    leading = np.ascontiguousarray(block["position"][:, :MAX_AXES])
+    return run_bounds(leading, run_lengths(n_rows, rows.step)).tolist()
+
+
+def _place(records: Records, slots: np.ndarray, block: Records) -> None:
+    consecutive = slots[-1] - slots[0] == len(slots) - 1 and (np.diff(slots) == 1).all()
+    for field in records.keys() & block.keys():
+        values, target = records[field], block[field]
+        if consecutive:
+            target[slots[0] : slots[-1] + 1] = values
+        elif values.ndim > 1 and values.dtype == target.dtype:
+            _as_items(target)[slots] = _as_items(values)
+        else:
+            target[slots] = values
+
+
+def _as_items(values: np.ndarray) -> np.ndarray:
+    """Each row as one item, which NumPy moves several times faster."""
+    return values.reshape(len(values), -1).view(f"V{values[0].nbytes}")[:, 0]

@@ -1,0 +1,55 @@
+"""The bytes of a chunk: blosc with LZ4, then a CRC-32C.
+
+Tasks encode their own chunks, which takes no thread but theirs and half the copies that going
+through a Zarr array would. Zarr writes the metadata, and does all reading.
+"""
+
+from typing import Any, NamedTuple
+
+import google_crc32c
+import numpy as np
+
+from msvd_pipeline.folder import Folder
+
+_LEVEL = 5
+
+
+class Stored(NamedTuple):
+    """An array of the store with one row for each point, and the records' field that fills it."""
+
+    name: str
+    field: str
+    dtype: np.dtype
+    shape: tuple[int, ...]
+
+
+def codecs(dtype: np.dtype) -> list[Any]:
+    """How the metadata name what `write_chunk` does."""
+    from zarr.codecs import BloscCodec, Crc32cCodec
+
+    typesize = 1 if dtype.kind == "T" else dtype.itemsize
+    blosc = BloscCodec(cname="lz4", clevel=_LEVEL, shuffle="shuffle", typesize=typesize)
+    return [blosc, Crc32cCodec()]
+
+
+def chunk_key(name: str, index: tuple[int, ...]) -> str:
+    return "/".join([name, "c", *map(str, index)])
+
+
+def write_chunk(folder: Folder, name: str, number: int, values: np.ndarray) -> None:
+    from numcodecs import Blosc, VLenUTF8
+
+    if values.dtype.kind == "T":
+        plain = VLenUTF8().encode(values.astype(object))
+    else:
+        plain = values.astype(values.dtype.newbyteorder("<"), copy=False)
+    data = Blosc("lz4", _LEVEL, Blosc.SHUFFLE).encode(plain)
+    folder.write(chunk_key(name, (number, *[0] * (values.ndim - 1))), [data, _checksum(data)])
+
+
+def is_sound(data: bytes) -> bool:
+    return len(data) > 4 and data[-4:] == _checksum(data[:-4])
+
+
+def _checksum(data: bytes) -> bytes:
+    return google_crc32c.value(data).to_bytes(4, "little")

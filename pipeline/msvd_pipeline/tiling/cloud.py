@@ -1,0 +1,204 @@
+"""The Cloud protocol over stored tiles: exact answers about any centres, in bounded memory."""
+
+from collections.abc import Callable, Generator, Iterator
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from msvd.cloud import Arrays, Nearest
+from msvd.index import Index
+from msvd.method import Method
+from msvd_pipeline.tiling.geometry import Balls, beyond, inside, magnitudes, project
+from msvd_pipeline.tiling.streaming import Answers, Stream, compact
+from msvd_pipeline.tiling.tiles import Tiles
+from msvd_pipeline.work.buckets import Segment, count_rows, pack
+
+T = TypeVar("T")
+
+_TRIAL_CENTRES = 16
+# Halos for neighbour counts are this much wider than the typical ball.
+_SPARE_HALO = 1.5
+
+
+class _Question(NamedTuple, Generic[T]):
+    """Something to ask about balls that hold `count` points, or else have a fixed `radius`."""
+
+    ask: Callable[[Index, np.ndarray], T]
+    stream: Callable[[Stream, np.ndarray], Answers[T]]
+    count: int
+    radius: float
+    radii_of: Callable[[T], np.ndarray]
+
+
+class _Focus(NamedTuple):
+    """Points held in memory, and boxes that cover all others."""
+
+    index: Index
+    rest: np.ndarray
+
+
+class TiledCloud:
+    """A cloud of which at most `capacity` points are in memory at a time.
+
+    A question goes first to the points in focus. Where a ball reaches beyond them, the cells
+    that it touches are loaded; where those are too many, they are streamed.
+    """
+
+    threads = 1
+
+    def __init__(self, tiles: Tiles, capacity: int) -> None:
+        self._tiles = tiles
+        self._capacity = capacity
+        self._focus: _Focus | None = None
+        self.n_points = int(tiles.counts.sum())
+        self.n_axes = len(tiles.axes)
+
+    def focus(self, centres: np.ndarray, method: Method) -> None:
+        """Hold a tile's surroundings, if they fit. This changes the speed, never an answer."""
+        radius = method.scales[-1]
+        if method.neighbors:
+            trial = np.ascontiguousarray(centres[:: max(1, len(centres) // _TRIAL_CENTRES)])
+            radius = _SPARE_HALO * np.median(self._upper_bounds(trial, method.neighbors[-1]))
+        # An estimate also asks about the balls of a centre's neighbours.
+        balls = self._balls(centres, radius * (1.5 if method.estimate else 1))
+        cells, rest = self._tiles.touched(balls)
+        if 0 < count_rows(cells) <= self._capacity:
+            self._focus = _Focus(self._index(cells, balls), beyond(balls.window(), rest))
+
+    def spectra(self, centres: np.ndarray, method: Method) -> Arrays:
+        centres = np.require(centres, np.float64, "CW")
+        finite = np.flatnonzero(magnitudes(centres) < np.inf)
+        if not 0 < len(finite) == len(centres):
+            # The added centre supplies the variables' shapes, even if no other is finite.
+            known = self.spectra(np.vstack([centres[finite], np.zeros(self.n_axes)]), method)
+            return _assemble(iter([(finite, {n: a[:-1] for n, a in known.items()})]), len(centres))
+        streamed = Stream.by_count if method.neighbors else Stream.by_radius
+        question = _Question(
+            ask=lambda index, some: index.spectra(some, method),
+            stream=lambda stream, some: streamed(stream, some, method),
+            count=method.neighbors[-1] if method.neighbors else 0,
+            radius=method.scales[-1],
+            radii_of=lambda answer: np.nextafter(answer["radius"][:, -1], np.inf).astype(float),
+        )
+        return _assemble(self._answers(centres, question), len(centres))
+
+    def nearest(self, centres: np.ndarray, k: int) -> Nearest:
+        centres = np.require(centres, np.float64, "CW")
+        question = _Question(
+            ask=lambda index, some: compact(index.nearest(some, k)),
+            stream=lambda stream, some: stream.nearest(some, k),
+            count=k,
+            radius=0,
+            radii_of=lambda answer: answer.distances[:, -1],
+        )
+        points, total = [centres[:0]], 0
+        indices, distances = np.empty((len(centres), k), np.int64), np.empty((len(centres), k))
+        for rows, found in self._answers(centres, question) if len(centres) else ():
+            indices[rows], distances[rows] = found.indices + total, found.distances
+            points.append(found.points)
+            total += len(found.points)
+        return compact(Nearest(np.concatenate(points), indices, distances))
+
+    def _answers(self, centres: np.ndarray, question: _Question[T]) -> Answers[T]:
+        """Answers for some rows each. A later answer corrects an earlier one."""
+        balls, rows = yield from self._first_answer(centres, question)
+        for batch, cells in self._batches(balls, rows):
+            if self._make_room(count_rows(cells)):
+                yield batch, question.ask(self._index(cells, balls[batch]), centres[batch])
+            else:
+                yield from self._streamed(centres, batch, cells, question)
+
+    def _first_answer(
+        self, centres: np.ndarray, question: _Question[T]
+    ) -> Generator[tuple[np.ndarray, T], None, tuple[Balls, np.ndarray]]:
+        """Ask the focus. Return balls that are wide enough, and the rows still in doubt."""
+        rows, count = np.arange(len(centres)), question.count
+        if self._focus is None or self._focus.index.n_points < count:
+            radii = self._upper_bounds(centres, count) if count else question.radius
+            return self._balls(centres, radii), rows
+        answer = question.ask(self._focus.index, centres)
+        balls = self._balls(centres, question.radii_of(answer) if count else question.radius)
+        yield rows, answer
+        return balls, rows[balls.touch_any(self._focus.rest)]
+
+    def _batches(
+        self, balls: Balls, rows: np.ndarray
+    ) -> Iterator[tuple[np.ndarray, list[Segment]]]:
+        """Rows with the cells that their balls touch, divided for as long as that helps."""
+        waiting = [(rows, self._tiles.touched(balls[rows])[0])] if len(rows) else []
+        while waiting:
+            rows, cells = waiting.pop()
+            if count_rows(cells) > self._capacity and len(rows) > 1:
+                halves = [rows[half] for half in balls[rows].halves()]
+                needs = [self._tiles.touched(balls[half])[0] for half in halves]
+                if sum(map(count_rows, needs)) < 1.6 * count_rows(cells):
+                    waiting += zip(halves, needs, strict=True)
+                    continue
+            yield rows, cells
+
+    def _streamed(
+        self, centres: np.ndarray, rows: np.ndarray, cells: list[Segment], question: _Question[T]
+    ) -> Answers[T]:
+        limit = self._capacity // 2
+        stream = Stream(lambda: map(self._tiles.positions, pack(cells, limit)), limit)
+        # A heap of duplicates is asked about once.
+        _, first, group = np.unique(centres[rows], axis=0, return_index=True, return_inverse=True)
+        distinct = np.sort(first)
+        twin = np.searchsorted(distinct, first)[group.ravel()]
+        for part, answer in question.stream(stream, centres[rows[distinct]]):
+            place = np.full(len(distinct), -1)
+            place[part] = np.arange(len(part))
+            answered = place[twin] >= 0
+            yield rows[answered], _repeat(answer, place[twin[answered]])
+
+    def _upper_bounds(self, centres: np.ndarray, k: int) -> np.ndarray:
+        """Distances within which each centre has at least `k` points."""
+        projected = project(centres, self._tiles.axes)
+        cells = self._tiles.close_to(projected, k)
+        too_many = max(count_rows(cells), len(centres) * k // self.n_axes) > self._capacity // 2
+        if too_many and len(centres) > 1:
+            return np.concatenate([self._upper_bounds(c, k) for c in np.array_split(centres, 2)])
+        self._make_room(count_rows(cells))
+        return Index(self._tiles.positions(cells), 1).nearest(centres, k).distances[:, -1].copy()
+
+    def _index(self, cells: list[Segment], balls: Balls) -> Index:
+        """The points of these cells that are near the balls, and never none."""
+        points = self._tiles.positions(cells or self._tiles.close_to(balls.centres[:1], 1))
+        near = inside(project(points, self._tiles.axes), balls.window())
+        if near.any() and not near.all():
+            points = points.compress(near, axis=0)
+        return Index(points, 1)
+
+    def _make_room(self, n_points: int) -> bool:
+        """Give up the focus if it is in the way, and say whether this many points then fit."""
+        if self._focus is not None and self._focus.index.n_points + n_points > self._capacity:
+            self._focus = None
+        return n_points <= self._capacity
+
+    def _balls(self, centres: np.ndarray, radii: float | np.ndarray) -> Balls:
+        return Balls.about(centres, radii, self._tiles.axes)
+
+
+def unknown(n_rows: int, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """The values of rows that have no ball: NaN, or a count of zero."""
+    shape = (n_rows, *shape)
+    return np.full(shape, np.nan, dtype) if dtype.kind == "f" else np.zeros(shape, dtype)
+
+
+def _assemble(answers: Answers[Arrays], n_rows: int) -> Arrays:
+    whole: Arrays = {}
+    for rows, answer in answers:
+        for name, values in answer.items():
+            if name not in whole and np.array_equal(rows, np.arange(n_rows)):
+                whole[name] = values
+                continue
+            if name not in whole:
+                whole[name] = unknown(n_rows, values.shape[1:], values.dtype)
+            whole[name][rows] = values
+    return whole
+
+
+def _repeat(answer: Any, rows: np.ndarray) -> Any:
+    if isinstance(answer, Nearest):
+        return Nearest(answer.points, answer.indices[rows], answer.distances[rows])
+    return {name: values[rows] for name, values in answer.items()}

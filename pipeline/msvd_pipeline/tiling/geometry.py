@@ -1,0 +1,128 @@
+"""The few axes along which a cloud is cut, and balls and boxes in those axes.
+
+An orthogonal projection never lengthens a distance. So a ball that misses a box in the projection
+holds none of that box's points, in any dimension. Boxes are arrays (2, count, axes) of corners.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from msvd_pipeline.tiling import kernels
+
+MAX_AXES = 8
+_RUN = 128
+_PRINCIPAL_SAMPLE = 512
+
+
+def principal_axes(sample: np.ndarray) -> np.ndarray:
+    """Orthonormal columns along which the sample spreads most; the identity in low dimension."""
+    n_axes = sample.shape[1]
+    if n_axes <= MAX_AXES:
+        return np.eye(n_axes)
+    sample = sample[:: max(1, len(sample) // _PRINCIPAL_SAMPLE)]
+    offsets = sample / 2 - np.median(sample / 2, axis=0)
+    # Equal lengths keep an outlier from claiming an axis.
+    lengths = np.abs(offsets).max(axis=1, keepdims=True)
+    directions = offsets / np.where(lengths > 0, lengths, 1)
+    return np.linalg.svd(directions, full_matrices=False)[2][:MAX_AXES].T.copy()
+
+
+def project(points: np.ndarray, axes: np.ndarray) -> np.ndarray:
+    return points if len(axes) <= MAX_AXES else points @ axes
+
+
+def run_bounds(points: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """The boxes about consecutive runs of points."""
+    boxes = np.empty((2, len(lengths), points.shape[1]))
+    kernels.run_bounds(points, lengths, boxes)
+    return boxes
+
+
+def bounds(points: np.ndarray) -> np.ndarray:
+    """The box (2, D) about some points."""
+    return run_bounds(points, np.array([len(points)]))[:, 0]
+
+
+def run_lengths(total: int, length: int) -> np.ndarray:
+    """The lengths of consecutive runs that hold `total` items; the last may be short."""
+    return np.diff(np.append(np.arange(0, total, length), total))
+
+
+def magnitudes(points: np.ndarray) -> np.ndarray:
+    """The largest absolute coordinate of each point, or infinity where one is not finite."""
+    largest = np.empty(len(points))
+    kernels.magnitudes(points, largest)
+    return largest
+
+
+def inside(points: np.ndarray, box: np.ndarray) -> np.ndarray:
+    found = np.empty(len(points), bool)
+    kernels.inside(points, box, found)
+    return found
+
+
+def closest(points: np.ndarray, boxes: np.ndarray) -> np.ndarray:
+    """The number of the box nearest to each point."""
+    found = np.empty(len(points), np.int64)
+    kernels.closest(points, boxes, found)
+    return found
+
+
+@dataclass(frozen=True)
+class Balls:
+    """Balls in the projection, a little wider than asked, so that rounding never loses a point.
+
+    Tests against boxes are fastest where consecutive centres lie close together.
+    """
+
+    centres: np.ndarray
+    reach: np.ndarray
+
+    @classmethod
+    def about(cls, centres: np.ndarray, radius: float | np.ndarray, axes: np.ndarray) -> "Balls":
+        # The last term covers the allowance for ties, and the rounding of the projection.
+        rounding = 16 * np.finfo(float).eps * len(axes) ** 1.5
+        reach = radius * (1 + 1e-6) + rounding * magnitudes(centres)
+        return cls(project(centres, axes), reach)
+
+    def __getitem__(self, rows: np.ndarray) -> "Balls":
+        return Balls(self.centres[rows], self.reach[rows])
+
+    def boxes_touched(self, boxes: np.ndarray) -> np.ndarray:
+        touched = np.zeros(boxes.shape[1], bool)
+        kernels.touching(self.centres, self.reach, *self._runs, boxes, False, touched)
+        return touched
+
+    def touch_any(self, boxes: np.ndarray) -> np.ndarray:
+        touching = np.zeros(len(self.centres), bool)
+        kernels.touching(self.centres, self.reach, *self._runs, boxes, True, touching)
+        return touching
+
+    def window(self) -> np.ndarray:
+        """A box (2, axes) with every ball strictly inside."""
+        margin = 1.01 * self.reach.max()
+        return bounds(self.centres) + np.array([[-margin], [margin]])
+
+    def halves(self) -> list[np.ndarray]:
+        """The rows on either side of the median of the widest axis."""
+        lower, upper = bounds(self.centres)
+        along = self.centres[:, np.argmax(upper / 2 - lower / 2)]
+        middle = len(along) // 2
+        return [np.sort(half) for half in np.split(np.argpartition(along, middle), [middle])]
+
+    @cached_property
+    def _runs(self) -> tuple[np.ndarray, np.ndarray]:
+        lengths = run_lengths(len(self.centres), _RUN)
+        return lengths, run_bounds(self.centres, lengths)
+
+
+def beyond(window: np.ndarray, boxes: np.ndarray) -> np.ndarray:
+    """Boxes that cover the given ones, and all space outside the window."""
+    overlap = ((boxes[0] <= window[1]) & (boxes[1] >= window[0])).all(axis=1)
+    face = np.eye(window.shape[1], dtype=bool)
+    endless = np.full(face.shape, np.inf)
+    lower = np.concatenate([-endless, np.where(face, window[1], -endless)])
+    upper = np.concatenate([np.where(face, window[0], endless), endless])
+    return np.ascontiguousarray(np.concatenate([[lower, upper], boxes[:, overlap]], axis=1))

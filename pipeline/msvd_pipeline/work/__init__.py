@@ -1,0 +1,1 @@
+"""Running tasks on Dask, and the temporary data that pass between them."""

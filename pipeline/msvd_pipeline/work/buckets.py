@@ -1,0 +1,189 @@
+"""Working data: files of records grouped by a key, so that one key's records are one byte range.
+
+A segment holds the raw arrays of its fields one after another, then their CRC-32C.
+"""
+
+import io
+import math
+import zipfile
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from operator import attrgetter
+from typing import NamedTuple
+
+import google_crc32c
+import numpy as np
+
+from msvd_pipeline.folder import Folder
+from msvd_pipeline.retries import RunError
+from msvd_pipeline.tiling.kernels import sort_by_key
+
+Records = dict[str, np.ndarray]
+Fields = Sequence[tuple[str, str, Sequence[int]]]
+
+_WORD = 8
+_BYTES_IN_FLIGHT = 8 << 20
+
+
+class DamagedWork(RunError):
+    """Working data are missing, or are not as they were written."""
+
+
+class Segment(NamedTuple):
+    """Where one key's records lie in one file."""
+
+    name: str
+    fields: Fields
+    key: int
+    rows: int
+    start: int
+    stop: int
+
+
+class Bucket(NamedTuple):
+    """The contents of one file. It passes through JSON as a list."""
+
+    name: str
+    fields: Fields
+    keys: list[int]
+    rows: list[int]
+    sizes: list[int]
+
+    def segments(self) -> Iterator[Segment]:
+        stop = 0
+        for key, rows, size in zip(self.keys, self.rows, self.sizes, strict=True):
+            start, stop = stop, stop + size
+            yield Segment(self.name, self.fields, key, rows, start, stop)
+
+
+def take(records: Records, rows: np.ndarray) -> Records:
+    return {name: values.take(rows, axis=0) for name, values in records.items()}
+
+
+def concatenate(pieces: Sequence[Records]) -> Records:
+    return {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
+
+
+def group(records: Records, keys: np.ndarray) -> tuple[Records, np.ndarray]:
+    """The records in stable order of their keys, and the count of each key from 0 up."""
+    counts = np.bincount(keys)
+    if (keys[:-1] <= keys[1:]).all():
+        return records, counts
+    order = np.empty(len(keys), np.int64)
+    sort_by_key(keys, np.cumsum(counts) - counts, order)
+    return take(records, order), counts
+
+
+def write_bucket(folder: Folder, name: str, records: Records, counts: np.ndarray) -> Bucket:
+    """Write records that are in order of their keys, with `counts[key]` of each."""
+    arrays = [raw(values) for values in records.values()]
+    fields = [(field, a.dtype.str, a.shape[1:]) for field, a in zip(records, arrays, strict=True)]
+    keys = np.flatnonzero(counts)
+    bucket = Bucket(name, fields, keys.tolist(), counts[keys].tolist(), [])
+    pieces: list[np.ndarray | bytes] = []
+    stop = 0
+    for rows in bucket.rows:
+        start, stop = stop, stop + rows
+        checksum, size = 0, _WORD
+        for array in arrays:
+            data = array[start:stop].reshape(-1).view(np.uint8)
+            padding = bytes(-len(data) % _WORD)
+            checksum = google_crc32c.extend(google_crc32c.extend(checksum, data), padding)
+            pieces += [data, padding]
+            size += len(data) + len(padding)
+        pieces.append(checksum.to_bytes(_WORD, "little"))
+        bucket.sizes.append(size)
+    folder.write(name, pieces)
+    return bucket
+
+
+def scatter(folder: Folder, name: str, records: Records, keys: np.ndarray) -> Bucket:
+    """Write records in any order, each under its key."""
+    return write_bucket(folder, name, *group(records, keys))
+
+
+def read_each(folder: Folder, segments: Sequence[Segment]) -> Iterator[Records]:
+    """Read-only records of each segment in turn. Adjacent segments share a request."""
+    for batch in pack(segments, _BYTES_IN_FLIGHT, lambda segment: segment.stop - segment.start):
+        spans: list[list[Segment]] = []
+        for segment in batch:
+            if spans and (spans[-1][-1].name, spans[-1][-1].stop) == (segment.name, segment.start):
+                spans[-1].append(segment)
+            else:
+                spans.append([segment])
+        try:
+            found = folder.read_ranges([(s[0].name, s[0].start, s[-1].stop) for s in spans])
+        except FileNotFoundError as error:
+            raise DamagedWork(f"working data in {folder} are missing") from error
+        for span, data in zip(spans, found, strict=True):
+            buffer, origin = np.frombuffer(data, np.uint8), span[0].start
+            for segment in span:
+                yield _decode(
+                    folder, segment, buffer[segment.start - origin : segment.stop - origin]
+                )
+
+
+def read_all(folder: Folder, segments: Sequence[Segment], only: Sequence[str] = ()) -> Records:
+    """The segments' records as one, with every field or `only` some."""
+    pieces = read_each(folder, segments)
+    return concatenate([{name: piece[name] for name in only or piece} for piece in pieces])
+
+
+def read_arrays(folder: Folder, name: str) -> Records:
+    """What `Folder.write_arrays` wrote."""
+    try:
+        with zipfile.ZipFile(io.BytesIO(folder.read(name))) as archive:
+            return {
+                entry.removesuffix(".npy"): np.load(io.BytesIO(archive.read(entry)))
+                for entry in archive.namelist()
+            }
+    except (FileNotFoundError, zipfile.BadZipFile) as error:
+        raise DamagedWork(f"{folder / name} is missing or damaged") from error
+
+
+def count_rows(segments: Iterable[Segment]) -> int:
+    return sum(segment.rows for segment in segments)
+
+
+def by_key(buckets: Iterable[Bucket]) -> dict[int, list[Segment]]:
+    """The segments of each key, in the order of the buckets."""
+    found = defaultdict(list)
+    for bucket in buckets:
+        for segment in bucket.segments():
+            found[segment.key].append(segment)
+    return dict(sorted(found.items()))
+
+
+def pack(
+    segments: Iterable[Segment], limit: int, size: Callable[[Segment], int] = attrgetter("rows")
+) -> Iterator[list[Segment]]:
+    """Consecutive segments in groups no larger than `limit`, unless one alone is."""
+    batch: list[Segment] = []
+    total = 0
+    for segment in segments:
+        if batch and total + size(segment) > limit:
+            yield batch
+            batch, total = [], 0
+        batch.append(segment)
+        total += size(segment)
+    if batch:
+        yield batch
+
+
+def raw(values: np.ndarray) -> np.ndarray:
+    """The values in one buffer. Text gets a fixed width."""
+    if values.dtype.kind in "OT":
+        values = values.astype(object).astype(str)
+    return np.ascontiguousarray(values)
+
+
+def _decode(folder: Folder, segment: Segment, buffer: np.ndarray) -> Records:
+    checksum = google_crc32c.value(buffer[:-_WORD]).to_bytes(_WORD, "little")
+    if len(buffer) != segment.stop - segment.start or buffer[-_WORD:].tobytes() != checksum:
+        raise DamagedWork(f"{folder / segment.name} is damaged")
+    records, start = {}, 0
+    for name, dtype, shape in segment.fields:
+        count = segment.rows * math.prod(shape)
+        records[name] = np.frombuffer(buffer, dtype, count, start).reshape(segment.rows, *shape)
+        start += records[name].nbytes + -records[name].nbytes % _WORD
+    return records
