@@ -200,7 +200,9 @@ class ExportSettings(Table):
 
     features: Listed[str] | None = _about("Features to export.", ["planarity", "linearity"])
     scales: Listed[Positive] | None = _about("Scales to export. Default: all.", [1, 2])
-    convention: str = _about("Whose formulas the features follow.", default="default")
+    convention: str = _about(
+        "Formulas to follow: cloudcompare, jakteristics or pdal.", default="default"
+    )
 
     def export_options(self) -> dict[str, Any]:
         return self.model_dump(include=set(ExportSettings.model_fields))
@@ -266,6 +268,8 @@ def _explain(error: ErrorDetails) -> str:
     keys = [part for part in error["loc"] if isinstance(part, str)]
     name = ".".join(keys)
     if error["type"] == "extra_forbidden":
+        if len(keys) > 1 and keys[-1] in Settings.model_fields:
+            return f"'{keys[-1]}' is no key of {keys[0]}: move it above the [{keys[0]}] line"
         known = TABLES[keys[0]] if len(keys) > 1 else Settings
         nearest = difflib.get_close_matches(keys[-1].lower(), known.model_fields, 1, cutoff=0)
         return f"unknown setting '{name}': the nearest valid one is '{nearest[0]}'"

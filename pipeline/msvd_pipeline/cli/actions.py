@@ -1,0 +1,153 @@
+"""What each subcommand does. `flags` are the settings given on the command line."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from msvd.errors import InputError
+from msvd_pipeline import jobs, locations, readers, store, templates
+from msvd_pipeline.cli import summaries
+from msvd_pipeline.cli.log import as_json
+from msvd_pipeline.cli.session import Session
+from msvd_pipeline.config import Settings, make_settings
+from msvd_pipeline.jobfile import job_text, load_job
+
+Flags = dict[str, Any]
+
+
+def run(session: Session, flags: Flags, arguments: Sequence[str]) -> None:
+    settings = _settings(arguments, flags)
+    session.use_log(settings.log_format)
+    outcome = jobs.run_job(settings, on_event=session.log.on_event)
+    session.log.result(
+        summaries.of_files(outcome) if settings.each else summaries.of_run(outcome.results[""]),
+        results=[dataclasses.asdict(result) for result in outcome.results.values()],
+        failed=list(outcome.failures),
+    )
+    outcome.raise_for_failures()
+
+
+def plan(session: Session, flags: Flags, arguments: Sequence[str], json: bool) -> None:
+    from msvd_pipeline import planning
+
+    settings = _settings(arguments, flags)
+    if settings.each:
+        largest = max(readers.expand(settings.input), key=lambda f: readers.identity(f)["bytes"])
+        session.log.write("info", f"files run one by one; this is the largest: {largest}")
+        settings = settings.replace(input=largest)
+    if worker := settings.slurm or settings.kubernetes:
+        session.log.write("info", "no workers are started: this plan is for one of them")
+        settings = settings.replace(workers=worker.cores, memory=worker.memory)
+    if settings.scheduler:
+        from msvd_pipeline.cluster import open_cluster
+
+        with open_cluster(settings) as client:
+            planned = planning.plan(settings, client)
+    else:
+        planned = planning.plan(settings)
+    session.log.result(
+        as_json(dataclasses.asdict(planned), 2) if json else summaries.of_plan(planned)
+    )
+
+
+def ingest(session: Session, flags: Flags, arguments: Sequence[str]) -> None:
+    settings = _settings(arguments, flags)
+    session.use_log(settings.log_format)
+    done = jobs.run_ingest(settings, session.log.on_event)
+    result = jobs.Result(str(settings.output), done.computed, done.record, [])
+    session.log.result(summaries.of_run(result), results=[dataclasses.asdict(result)])
+
+
+def info(session: Session, flags: Flags, paths: Sequence[str], verify: bool, json: bool) -> None:
+    options = make_settings(**flags).read_options()
+    for path in paths:
+        problems = store.verify(path) if verify else []
+        if problems:
+            session.log.result(as_json({"problems": problems}, 2) if json else "\n".join(problems))
+            raise InputError(f"{path} is damaged. Delete it and run its job again")
+        if store.is_msvd_store(path):
+            facts = store.describe(path)
+            text = summaries.of_record(path, facts)
+        else:
+            facts = readers.describe(path, options)
+            text = summaries.of_input(path, facts)
+        if verify:
+            facts, text = facts | {"problems": []}, f"{text}\nEvery chunk is present and sound."
+        session.log.result(as_json(facts, 2) if json else text)
+
+
+def export(session: Session, flags: Flags, result: str, file: str) -> None:
+    from msvd_pipeline import export as exporting
+
+    settings = make_settings(**flags)
+    exporting.export(result, file, overwrite=settings.overwrite, **settings.export_options())
+    session.log.result(f"Wrote {file}")
+
+
+def report(session: Session, flags: Flags, result: str, file: str | None) -> None:
+    from msvd_pipeline.report import write_report
+
+    file = file or f"{result.rstrip('/').removesuffix('.zarr')}.html"
+    write_report(result, file)
+    session.log.result(f"Wrote {file}")
+
+
+def init(session: Session, flags: Flags, arguments: Sequence[str]) -> None:
+    from msvd_pipeline import planning
+
+    if _is_job_file(flags.get("output", "")):
+        arguments = [*arguments, flags.pop("output")]
+    path, inputs = _split(arguments, flags)
+    job = Path(path or "job.toml")
+    if job.exists() and not flags.pop("overwrite", False):
+        raise InputError(f"{job} exists: name another job file, or pass --overwrite")
+    settings = _settings(inputs, {key: flags[key] for key in flags.keys() - {"input"}})
+    files = readers.expand(settings.input)
+    planned = planning.plan(settings.replace(input=files[0]) if settings.each else settings)
+    scales = planned.scale_kind
+    output = "results/{stem}.zarr" if settings.each else f"{_name_for(files)}-msvd.zarr"
+    settings = settings.replace(
+        **{scales: planned.scales, "output": settings.output or str(job.parent / output)}
+    )
+    counts = ", ".join(f"{count:,.0f}" for count in planned.expected_neighbors)
+    notes = {"radii": f"These hold about {counts} points."} if scales == "radii" else {}
+    job.parent.mkdir(parents=True, exist_ok=True)
+    job.write_text(job_text(settings, str(job), notes), encoding="utf-8")
+    session.log.result(f"Wrote {job}. Edit it, then: msvd run {job}")
+
+
+def demo(session: Session, flags: Flags, folder: str) -> None:
+    from msvd_pipeline.demo import run_demo
+
+    session.log.result(f"Open {run_demo(folder, session.log.on_event)} in a browser.")
+
+
+def _name_for(files: Sequence[str]) -> str:
+    if len(files) == 1:
+        return templates.stem_of(files[0])
+    return locations.base_name(files[0].rpartition("/")[0])
+
+
+def _is_job_file(path: str) -> bool:
+    return path.lower().endswith(".toml")
+
+
+def _split(arguments: Sequence[str], flags: Flags) -> tuple[str | None, list[str]]:
+    """The job file among the arguments, and the inputs."""
+    named = [argument for argument in arguments if _is_job_file(argument)]
+    if len(named) > 1:
+        raise InputError(f"give one job file, not {' and '.join(named)}")
+    inputs = [argument for argument in arguments if argument not in named]
+    return next(iter(named), None), [*inputs, *flags.get("input", ())]
+
+
+def _settings(arguments: Sequence[str], flags: Flags) -> Settings:
+    job, inputs = _split(arguments, flags)
+    values = flags | ({"input": inputs} if inputs else {})
+    settings = load_job(job, **values) if job else make_settings(**values)
+    if settings.input is None:
+        raise InputError("no input is given: name files, or a job file that has `input`")
+    return settings

@@ -1,0 +1,103 @@
+"""Each subcommand's arguments and help. What it does is in `actions`, which is slow to import."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import click
+
+from msvd_pipeline.cli.options import ALL_SETTINGS, command, given_flags
+from msvd_pipeline.config import ExportSettings, ReadSettings, ResourceSettings
+
+inputs_or_job = click.argument("arguments", nargs=-1, metavar="INPUT... | JOB.toml")
+json_flag = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def _perform(action: str, *arguments: Any) -> None:
+    flags = given_flags()
+    from msvd_pipeline.cli import actions
+    from msvd_pipeline.cli.session import Session
+
+    with Session(flags.get("log_format", "auto")) as session:
+        getattr(actions, action)(session, flags, *arguments)
+
+
+@command(ALL_SETTINGS)
+@inputs_or_job
+def run(arguments: tuple[str, ...], **_: Any) -> None:
+    """Compute multiscale spectra into a Zarr store. Several inputs are one cloud.
+
+    An interrupted run resumes, and an output that is up to date is left alone. Each flag is also
+    a key of a job file, and overrides it there.
+    """
+    _perform("run", arguments)
+
+
+@command(ALL_SETTINGS)
+@inputs_or_job
+@json_flag
+def plan(arguments: tuple[str, ...], as_json: bool, **_: Any) -> None:
+    """Show the scales, tiles, memory, disk and rough time of a run. Nothing is written."""
+    _perform("plan", arguments, as_json)
+
+
+@command(
+    [
+        *ReadSettings.model_fields,
+        "output",
+        "overwrite",
+        *ResourceSettings.model_fields,
+        "log_format",
+    ]
+)
+@click.argument("arguments", nargs=-1, metavar="INPUT...")
+def ingest(arguments: tuple[str, ...], **_: Any) -> None:
+    """Convert point clouds to one Zarr store, which later runs read faster."""
+    _perform("ingest", arguments)
+
+
+@command([name for name in ReadSettings.model_fields if name != "input"])
+@click.argument("paths", nargs=-1, required=True, metavar="PATH...")
+@click.option("--verify", is_flag=True, help="Read a result whole, and name each damaged chunk.")
+@json_flag
+def info(paths: tuple[str, ...], verify: bool, as_json: bool, **_: Any) -> None:
+    """Describe an input, or a result and the run that made it."""
+    _perform("info", paths, verify, as_json)
+
+
+@command(ExportSettings.model_fields)
+@click.argument("result")
+@click.argument("file")
+@click.option("--overwrite", is_flag=True, help="Replace FILE if it exists.")
+def export(result: str, file: str, **_: Any) -> None:
+    """Write the points of RESULT, with a field per feature and scale, to FILE.
+
+    Its suffix names the format: .las, .laz, .ply, .parquet or .csv.
+    """
+    _perform("export", result, file)
+
+
+@click.command()
+@click.argument("result")
+@click.argument("file", required=False)
+@click.option("-o", "--output", metavar="FILE", help="The same as giving FILE.")
+def report(result: str, file: str | None, output: str | None) -> None:
+    """Write one self-contained HTML page about RESULT. By default FILE is named after it."""
+    _perform("report", result, file or output)
+
+
+@command(ALL_SETTINGS)
+@click.argument("arguments", nargs=-1, required=True, metavar="INPUT... [JOB.toml]")
+def init(arguments: tuple[str, ...], **_: Any) -> None:
+    """Write a commented job file, by default job.toml, with scales that suit the input.
+
+    Flags become its settings.
+    """
+    _perform("init", arguments)
+
+
+@click.command()
+@click.argument("folder", default="msvd-demo")
+def demo(folder: str) -> None:
+    """Generate a scene, compute it and write its report, all in FOLDER (default: msvd-demo)."""
+    _perform("demo", folder)

@@ -1,0 +1,142 @@
+"""Reaching the Dask cluster that the settings name, and checking it before work starts."""
+
+from __future__ import annotations
+
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from ssl import SSLError
+from typing import Any
+
+from distributed import Client, Security
+from distributed.versions import VersionMismatchWarning
+
+from msvd.errors import InputError
+from msvd_pipeline.config import Settings
+from msvd_pipeline.retries import RunError
+
+logger = logging.getLogger(__name__)
+
+CONNECT_SECONDS = 15
+FIRST_WORKER_SECONDS = 60
+
+
+@contextmanager
+def open_cluster(settings: Settings, client: Client | None = None) -> Iterator[Client]:
+    """A client that has a worker and matching versions. What is started here is closed here."""
+    with ExitStack() as stack:
+        stack.enter_context(_no_version_table())
+        if client is None:
+            client = _start(settings, stack)
+        requested = settings.slurm or settings.kubernetes
+        _wait_for_worker(client, requested.wait if requested else FIRST_WORKER_SECONDS)
+        check_versions(client)
+        yield client
+
+
+@contextmanager
+def _no_version_table() -> Iterator[None]:
+    """Dask only warns of a mismatch; check_versions says which one matters."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", VersionMismatchWarning)
+        yield
+
+
+def _start(settings: Settings, stack: ExitStack) -> Client:
+    workers = settings.workers or 1
+    if settings.slurm:
+        from msvd_pipeline.cluster.slurm import slurm_cluster
+
+        cluster = stack.enter_context(slurm_cluster(settings.slurm, workers))
+    elif settings.kubernetes:
+        from msvd_pipeline.cluster.kubernetes import kubernetes_cluster
+
+        cluster = stack.enter_context(kubernetes_cluster(settings.kubernetes, workers))
+    else:
+        return stack.enter_context(_connect(settings))
+    return stack.enter_context(Client(cluster, set_as_default=False))
+
+
+def _connect(settings: Settings) -> Client:
+    address = str(settings.scheduler)
+    try:
+        return Client(
+            address, security=_security(settings), timeout=CONNECT_SECONDS, set_as_default=False
+        )
+    except InputError:
+        raise
+    except SSLError as error:
+        raise InputError(f"cannot use the TLS certificate and key: {error}") from error
+    except (ValueError, TypeError) as error:
+        raise InputError(
+            f"scheduler '{address}' should look like tcp://HOST:8786, or like tls://HOST:8786 "
+            f"with tls_ca_file, tls_cert and tls_key ({error})"
+        ) from error
+    except (OSError, RuntimeError) as error:
+        raise RunError(
+            f"cannot reach the scheduler at {address}: {error.__cause__ or error}. "
+            "Check that it runs, and that the address and any TLS files are right"
+        ) from error
+
+
+def _security(settings: Settings) -> Security | None:
+    """None leaves TLS to Dask's own configuration."""
+    files = [file for file in (settings.tls_ca_file, settings.tls_cert, settings.tls_key) if file]
+    if not files:
+        return None
+    for file in files:
+        if not Path(file).is_file():
+            raise InputError(f"the TLS file {file} does not exist")
+    return Security(
+        tls_ca_file=settings.tls_ca_file,
+        tls_client_cert=settings.tls_cert,
+        tls_client_key=settings.tls_key,
+        require_encryption=True,
+    )
+
+
+def _wait_for_worker(client: Client, seconds: float) -> None:
+    if client.nthreads():
+        return
+    logger.info("waiting up to %g s for the first worker", seconds)
+    try:
+        client.wait_for_workers(1, timeout=seconds)
+    except TimeoutError as error:
+        raise RunError(
+            f"no worker joined the scheduler within {seconds:g} s: check the workers' logs, "
+            "and that they can reach it"
+        ) from error
+
+
+def check_versions(client: Client) -> None:
+    """Refuse a cluster whose software would unpickle or compute differently from ours."""
+    reports: Any = client.get_versions(packages=["msvd", "zarr"])
+    ours = _versions(reports["client"])
+    differences = _differences("the scheduler", _versions(reports["scheduler"]), ours)
+    for address, report in reports["workers"].items():
+        differences = differences or _differences(f"worker {address}", _versions(report), ours)
+    if differences:
+        raise InputError(
+            f"version mismatch: {'; '.join(differences)}. Install the same versions everywhere"
+        )
+
+
+def _versions(report: dict) -> dict[str, str | None]:
+    """The versions that must agree: exactly, or up to the part that fixes the pickle format."""
+    packages = report["packages"]
+    digits = {"python": 2, "numpy": 1, "zarr": 1, "msvd": None, "dask": None, "distributed": None}
+    return {
+        name: packages.get(name) and ".".join(packages[name].split(".")[:kept])
+        for name, kept in digits.items()
+    }
+
+
+def _differences(who: str, theirs: dict[str, str | None], ours: dict[str, str | None]) -> list[str]:
+    return [
+        f"{who} has {f'{name} {theirs[name]}' if theirs[name] else f'no {name}'}, "
+        f"this machine {version}"
+        for name, version in ours.items()
+        if theirs[name] != version
+    ]

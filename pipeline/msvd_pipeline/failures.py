@@ -1,0 +1,15 @@
+"""Any exception as one line for an operator."""
+
+from msvd.errors import InputError
+from msvd_pipeline.locations import redact
+from msvd_pipeline.lock import OutputBusyError
+from msvd_pipeline.retries import RunError
+
+
+def explain(error: BaseException) -> str:
+    if isinstance(error, InputError | RunError | OutputBusyError):
+        return redact(str(error))
+    if isinstance(error, MemoryError):
+        return "out of memory. Set a lower `memory`, and run again to resume"
+    text = redact(f"{type(error).__name__}: {error}")
+    return text if isinstance(error, OSError) else f"{text} (MSVD_DEBUG=1 shows where)"

@@ -1,0 +1,119 @@
+"""Output names with {stem} and {date} in them."""
+
+from __future__ import annotations
+
+import glob
+import re
+from fnmatch import fnmatchcase
+from posixpath import basename
+
+from fsspec import AbstractFileSystem
+
+from msvd.errors import InputError
+from msvd_pipeline import locations
+from msvd_pipeline.config import Settings
+from msvd_pipeline.products import product_paths
+from msvd_pipeline.readers.files import suffixes
+from msvd_pipeline.store.destination import WORK_SUFFIX
+
+STEM, DATE = "{stem}", "{date}"
+
+
+def check_templates(settings: Settings) -> None:
+    """Refuse names under which two things would be written to one place."""
+    names = [str(settings.output), *product_paths(settings)]
+    for name in names:
+        if unknown := set(re.findall(r"\{\w*\}", name)) - {STEM, DATE}:
+            raise InputError(f"{name} holds {min(unknown)}: names can hold {STEM} and {DATE}")
+        if settings.each and STEM not in name:
+            raise InputError(f"with each, {name} needs {STEM}, so that every file has its own")
+        if STEM in name and not settings.each:
+            raise InputError(f"{name} holds {STEM}: set each, to take every file by itself")
+        if names.count(name) > 1:
+            raise InputError(f"{name} is named twice among the output, exports and report")
+
+
+def stem_of(location: str) -> str:
+    """A file's name without its suffixes of format and compression."""
+    name = locations.base_name(location)
+    return name[: len(name) - len("".join(suffixes(location)))]
+
+
+def fill(template: str, stem: str, date: str) -> str:
+    return template.replace(DATE, date).replace(STEM, stem)
+
+
+def fill_settings(settings: Settings, stem: str, date: str) -> Settings:
+    return settings.replace(
+        output=fill(str(settings.output), stem, date),
+        exports=[fill(name, stem, date) for name in settings.exports],
+        report=settings.report and fill(settings.report, stem, date),
+    )
+
+
+def match(template: str, location: str) -> dict[str, str] | None:
+    """The stem and date with which the template names this location, if it can."""
+    found = re.fullmatch(_pattern(template), locations.filesystem(location)[1])
+    return found.groupdict() if found else None
+
+
+def dates_in_use(template: str) -> dict[str, list[str]]:
+    """For each stem, the dates under which an output exists or has been begun."""
+    dates: dict[str, list[str]] = {}
+    if DATE in template:
+        for stem, date in _in_use(template):
+            dates.setdefault(stem, []).append(date)
+    return dates
+
+
+def outputs_in_use(template: str) -> list[str]:
+    return [fill(template, stem, date) for stem, date in _in_use(template)]
+
+
+def _in_use(template: str) -> list[tuple[str, str]]:
+    # Folder by folder: on an object store a glob would list every chunk of every result.
+    fs, path = locations.filesystem(template)
+    folder, rest = _split(path)
+    paths = [folder.rstrip("/")]
+    for name in rest.split("/"):
+        shape = fill(glob.escape(name), "*", "????-??-??") + "*"
+        paths = [f for p in paths for f in _listing(fs, p) if fnmatchcase(basename(f), shape)]
+    pattern = re.compile(_pattern(template))
+    found = [pattern.fullmatch(path.removesuffix(WORK_SUFFIX)) for path in paths]
+    parts = [each.groupdict() for each in found if each]
+    return sorted({(each.get("stem", ""), each.get("date", "")) for each in parts})
+
+
+def _listing(fs: AbstractFileSystem, path: str) -> list[str]:
+    try:
+        return [name.rstrip("/") for name in fs.ls(path or "/", detail=False)]
+    except FileNotFoundError:
+        return []
+
+
+def _pattern(template: str) -> str:
+    pattern = re.escape(locations.filesystem(template)[1])
+    for name, shape in [("stem", "[^/]+"), ("date", r"\d{4}-\d\d-\d\d")]:
+        slot = re.escape(f"{{{name}}}")
+        pattern = pattern.replace(slot, f"(?P<{name}>{shape})", 1).replace(slot, f"(?P={name})")
+    return pattern
+
+
+def job_name(template: str) -> str:
+    """One path that stands for all of a template's outputs; a plain name stands for itself."""
+    folder, rest = _split(template)
+    return folder + rest.replace("/", "-")
+
+
+def pointer_name(template: str) -> str:
+    """results/{date}.zarr has results/latest.json, and results/{date}/a.zarr latest-a.json."""
+    folder, rest = _split(template)
+    words = re.split(r"[-_./]+", fill(rest.removesuffix(".zarr"), "", "latest"))
+    return f"{folder}{'-'.join(filter(None, words))}.json"
+
+
+def _split(template: str) -> tuple[str, str]:
+    """The folder that no placeholder changes, with its slash, and the rest."""
+    template = template.rstrip("/")
+    cut = re.split(r"\{(?:stem|date)\}", template)[0].rfind("/") + 1
+    return template[:cut], template[cut:]
