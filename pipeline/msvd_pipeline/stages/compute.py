@@ -114,10 +114,10 @@ def _tally(n_neighbors: np.ndarray) -> buckets.Records:
 def _summarise(cloud: StoredCloud, method: Method, tallies: Folder, n_tiles: int) -> dict[str, Any]:
     totals = buckets.read_arrays(tallies, "0")
     for tile in range(1, n_tiles):
-        for scale, more in buckets.read_arrays(tallies, str(tile)).items():
-            counts, times = np.concatenate([totals[scale], more], axis=1)
+        for key, more in buckets.read_arrays(tallies, str(tile)).items():
+            counts, times = np.concatenate([totals[key], more], axis=1)
             counts, group = np.unique(counts, return_inverse=True)
-            totals[scale] = np.stack([counts, np.bincount(group, times).astype(np.int64)])
+            totals[key] = np.stack([counts, np.bincount(group, times).astype(np.int64)])
     summary = []
     for scale, (counts, times) in zip(method.scales, totals.values(), strict=True):
         total = int(times.sum())

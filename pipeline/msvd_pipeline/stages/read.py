@@ -108,7 +108,7 @@ def _read_part(part: Part, rows: int, with_columns: bool, writer: _SlabWriter) -
     slabs, start = [], part.start
     for batch in part.batches(rows):
         stop = start + len(batch.position)
-        position = np.require(batch.position, np.float64, "CW")
+        position = np.require(batch.position, np.float64, ("C", "W"))
         records = {"slot": np.arange(start, stop), "position": position}
         if with_columns:
             records |= {COLUMN + name: values for name, values in batch.columns.items()}

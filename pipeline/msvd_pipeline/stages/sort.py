@@ -39,11 +39,11 @@ def build_tiles(run: Run, staged: Staged, whole_rows: bool) -> tuple[Folder, lis
     )
 
     cell_points = run.layout.cell_points
-    tasks = [
+    builds = [
         partial(_build_tile, staged.folder, source, segments, tiles, tile, cell_points)
         for tile, segments in enumerate(by_tile.values())
     ]
-    boxes = run.stage(f"tile{staged.name}", tasks)
+    boxes = run.stage(f"tile{staged.name}", builds)
     counts = [buckets.count_rows(segments) for segments in by_tile.values()]
     Tiles(tiles, _axes(staged.folder), np.array(counts), np.stack(boxes, axis=1)).save()
     source.remove()

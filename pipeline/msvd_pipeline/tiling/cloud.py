@@ -1,7 +1,8 @@
 """The Cloud protocol over stored tiles: exact answers about any centres, in bounded memory."""
 
 from collections.abc import Callable, Generator, Iterator
-from typing import Any, Generic, NamedTuple, TypeVar
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
@@ -20,7 +21,8 @@ _TRIAL_CENTRES = 16
 _SPARE_HALO = 1.5
 
 
-class _Question(NamedTuple, Generic[T]):
+@dataclass(frozen=True)
+class _Question(Generic[T]):
     """Something to ask about balls that hold `count` points, or else have a fixed `radius`."""
 
     ask: Callable[[Index, np.ndarray], T]
@@ -30,7 +32,8 @@ class _Question(NamedTuple, Generic[T]):
     radii_of: Callable[[T], np.ndarray]
 
 
-class _Focus(NamedTuple):
+@dataclass(frozen=True)
+class _Focus:
     """Points held in memory, and boxes that cover all others."""
 
     index: Index
@@ -66,7 +69,7 @@ class TiledCloud:
             self._focus = _Focus(self._index(cells, balls), beyond(balls.window(), rest))
 
     def spectra(self, centres: np.ndarray, method: Method) -> Arrays:
-        centres = np.require(centres, np.float64, "CW")
+        centres = np.require(centres, np.float64, ("C", "W"))
         finite = np.flatnonzero(magnitudes(centres) < np.inf)
         if not 0 < len(finite) == len(centres):
             # The added centre supplies the variables' shapes, even if no other is finite.
@@ -83,7 +86,7 @@ class TiledCloud:
         return _assemble(self._answers(centres, question), len(centres))
 
     def nearest(self, centres: np.ndarray, k: int) -> Nearest:
-        centres = np.require(centres, np.float64, "CW")
+        centres = np.require(centres, np.float64, ("C", "W"))
         question = _Question(
             ask=lambda index, some: compact(index.nearest(some, k)),
             stream=lambda stream, some: stream.nearest(some, k),
@@ -140,7 +143,9 @@ class TiledCloud:
         self, centres: np.ndarray, rows: np.ndarray, cells: list[Segment], question: _Question[T]
     ) -> Answers[T]:
         limit = self._capacity // 2
-        stream = Stream(lambda: map(self._tiles.positions, pack(cells, limit)), limit)
+        stream = Stream(
+            lambda: map(self._tiles.positions, pack(cells, limit)), limit, count_rows(cells)
+        )
         # A heap of duplicates is asked about once.
         _, first, group = np.unique(centres[rows], axis=0, return_index=True, return_inverse=True)
         distinct = np.sort(first)

@@ -27,6 +27,7 @@ class Stream:
 
     pieces: Callable[[], Iterator[np.ndarray]]
     limit: int
+    n_points: int
 
     def nearest(self, centres: np.ndarray, k: int) -> Answers[Nearest]:
         step = max(1, self.limit * centres.shape[1] // (2 * k))
@@ -56,7 +57,7 @@ class Stream:
     def by_count(self, centres: np.ndarray, method: Method) -> Answers[Arrays]:
         places = np.array(method.scales) - 1
         # One neighbour more than asked shows whether ties reach past those that were gathered.
-        for rows, found in self.nearest(centres, int(places[-1]) + 2):
+        for rows, found in self.nearest(centres, min(int(places[-1]) + 2, self.n_points)):
             yield rows, Index(found.points, 1).spectra(centres[rows], method)
             radii = found.distances[:, places]
             edge = reach(centres[rows], radii[:, -1:])[:, 0] * (1 + 1e-9)
@@ -75,7 +76,7 @@ class Stream:
             if len(carried) >= k:
                 found = compact(Index(carried, 1).nearest(centres, k))
                 carried = found.points
-        assert found is not None, "a stream holds more points than any count of neighbours"
+        assert found is not None, "a stream holds at least k points"
         return found
 
     def _within(self, centres: np.ndarray, radius: float) -> np.ndarray | None:

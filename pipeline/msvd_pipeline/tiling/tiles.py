@@ -53,7 +53,7 @@ class Tiles:
         arrays = {"axes": self.axes, "counts": self.counts, "boxes": self.boxes}
         self.folder.write_arrays("catalogue.npz", arrays)
 
-    def cells(self, tile: int) -> Cells:
+    def cells(self, tile: int | np.integer) -> Cells:
         return _load_cells(self.folder, int(tile))
 
     def positions(self, cells: Sequence[Segment]) -> np.ndarray:
