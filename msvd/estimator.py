@@ -69,7 +69,7 @@ class MultiscaleSVD(BaseEstimator):
         spectra = cloud.spectra(points, ladder)
         reading, read_again = read_points(cloud, points, spectra, ladder)
         self.dimension_pw_ = reading["dimension"][rows]
-        self.confidence_pw_ = np.nan_to_num(reading["confidence"])[rows]
+        self.confidence_pw_ = reading["confidence"][rows]
         self.noise_pw_ = reading["noise"][rows]
         self.confidence_ = float(whole["cloud_confidence"])
         self.noise_ = float(whole["cloud_noise"])

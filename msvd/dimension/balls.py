@@ -24,15 +24,18 @@ class Balls:
     sizes: Floats
     weights: Floats
     copies: Floats
+    radii: Floats
 
     @classmethod
-    def weigh(cls, spectra: Arrays, copies: Floats) -> Balls:
+    def weigh(cls, spectra: Arrays, copies: Floats, plain: Method) -> Balls:
         """Wrap plain spectra of points that each occur `copies` times in the cloud."""
         values = np.ascontiguousarray(spectra["eigenvalues"])
         counts = np.ascontiguousarray(spectra["n_neighbors"], np.int32)
-        radii = np.ascontiguousarray(spectra.get("radius", np.empty((0, 0))), np.float64)
-        balls = cls(values, np.empty(counts.shape), np.empty(counts.shape), copies)
-        weigh_balls(values, counts, radii, copies, balls.sizes, balls.weights)
+        radii = np.ascontiguousarray(spectra.get("radius", [plain.scales]), np.float64)
+        balls = cls(values, np.empty(counts.shape), np.empty(counts.shape), copies, radii)
+        weigh_balls(
+            values, counts, radii, bool(plain.neighbors), copies, balls.sizes, balls.weights
+        )
         return balls
 
     def read(self, pools: Rows, own_sizes: Floats, imposed: Any = 0) -> Arrays:
@@ -51,9 +54,13 @@ class Balls:
 
     def _read(self, pools: Rows, own_sizes: Floats, imposed: Any) -> tuple[Arrays, Floats]:
         _, n_scales, n_axes = self.values.shape
-        scratch = np.empty((n_scales, n_axes)), np.empty(n_scales), np.empty((n_scales + 1, n_axes))
-        out = np.full((len(FIELDS), len(pools)), np.nan)
-        balls = self.values, self.sizes, self.weights, self.copies, own_sizes
+        scratch = (
+            np.empty((n_scales, n_axes)),
+            np.empty((2, n_scales)),
+            np.empty((n_scales + 1, n_axes)),
+        )
+        out = np.empty((len(FIELDS), len(pools)))
+        balls = self.values, self.sizes, self.weights, self.copies, self.radii, own_sizes
         imposed = np.full(len(pools), imposed, np.int64)
         pools = np.ascontiguousarray(pools, np.int64)
         read_centres(balls, pools, imposed, sampling_widths(n_axes), scratch, out)

@@ -14,8 +14,10 @@ from msvd.cloud import Arrays, Floats
 # The centre and its four nearest points.
 NEAREST = 5
 FEWEST_POINTS = 100
-# A gap of this confidence is clear: its eigenvalues differ threefold.
-CLEAR = 2 / 3
+# A gap of this confidence, with curvature behind it, is beyond doubt: a fourfold drop.
+CLEAR = 0.87
+# Beyond this share of a dimension for each noisy axis, distances say little about the shape.
+MOST_NOISE = 0.25
 
 
 def growth_terms(distances: Floats) -> Floats:
@@ -37,12 +39,15 @@ def overruling_dimension(terms: Floats, reading: Arrays, n_points: int, n_axes: 
     with np.errstate(divide="ignore", invalid="ignore"):
         seen = count * (NEAREST - 2) / logs  # Levina and Bickel's maximum-likelihood estimate
         # Each axis that holds only noise adds this much of a dimension.
-        share = 2 * variance * seen / (squares / count + 2 * variance * seen)
+        blur = variance * seen * count / squares
+        share = blur / (1 + blur) + blur / (1 + blur) ** 2
         dimension = (seen - share * n_axes) / (1 - share)
-        error = seen / np.sqrt(count * (NEAREST - 2))
+        # One standard error, and the effect of a variance that is 6% off.
+        error = (seen / np.sqrt(count * (NEAREST - 2)) + 0.06 * share * n_axes) / (1 - share)
     # What a flat solid of the spectral dimension would read, since most of it is near an edge.
     flat = spectral / (1 + spectral / (8 * np.log(max(n_points, 2))))
-    manifold = (reading["confidence"] > CLEAR) & (reading["bend"] > variance * n_axes / 10)
-    trusted = (n_points >= FEWEST_POINTS) & (share < 0.15) & (dimension >= 1.5)
+    manifold = (reading["confidence"] > CLEAR) & (reading["noise_limited"] == 0)
+    trusted = (n_points >= FEWEST_POINTS) & (share < MOST_NOISE) & (dimension >= 1.7)
     overrules = trusted & ~manifold & (dimension + error < 0.8 * flat)
-    return np.where(overrules, np.round(dimension), 0)
+    # Chords are shorter than arcs, so curved shapes read a little high.
+    return np.where(overrules, np.floor(dimension + 0.35), 0)

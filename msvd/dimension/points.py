@@ -11,6 +11,7 @@ import numpy as np
 from msvd.cloud import Arrays, Cloud, Floats
 from msvd.dimension.balls import Balls, count_copies
 from msvd.dimension.distances import growth_terms, overruling_dimension
+from msvd.kernels.reading import MEASURES
 from msvd.method import Method
 
 # With more axes than this, one ball's spectrum has too many chances of a false gap, so spectra
@@ -36,16 +37,7 @@ def estimate_points(cloud: Cloud, centres: Floats, spectra: Arrays, method: Meth
     size = tangent_size(cloud.n_axes, method)
     ladder = np.array([*method.scales, np.nan])
     first, best, last = (_positions(reading[name]) for name in ("first", "best", "last"))
-    radius = spectra["radius"][np.arange(len(best)), best] if method.neighbors else ladder[best]
-    noise, curvature = reading["noise"], reading["curvature"]
-    with np.errstate(divide="ignore", invalid="ignore"):
-        gamma = noise / (curvature * radius**2)
-    floats = {name: reading[name] for name in ("dimension", "noise", "curvature")} | {
-        "confidence": np.nan_to_num(reading["confidence"]),
-        "gamma": gamma,
-        "noise_limited": np.where(np.isnan(gamma), np.nan, noise**2 > reading["bend"]),
-    }
-    return {name: values.astype(method.dtype) for name, values in floats.items()} | {
+    return {name: reading[name].astype(method.dtype) for name in MEASURES} | {
         "scale_min": ladder[first],
         "scale_max": ladder[last],
         "best_scale": ladder[best],
@@ -58,7 +50,7 @@ def read_points(
 ) -> tuple[Arrays, Reader]:
     """Return the reading of each centre, and a way to read them again."""
     if cloud.n_axes <= MOST_AXES_UNPOOLED:
-        reader = Balls.weigh(spectra, count_copies(cloud, centres)).read_singly
+        reader = Balls.weigh(spectra, count_copies(cloud, centres), plain).read_singly
         return reader(0), reader
     finite = np.isfinite(centres).all(axis=1)
     pools = np.zeros((len(centres), min(POOL, cloud.n_points)), np.int64)
@@ -68,11 +60,11 @@ def read_points(
         pools[finite], distances, spectra = _gather_pools(cloud, centres, finite, spectra, plain)
     copies = np.maximum((distances == 0).sum(axis=1), 1.0)
     copies[copies == POOL] = np.inf
-    balls = Balls.weigh(spectra, copies)
+    balls = Balls.weigh(spectra, copies, plain)
     reader = partial(balls.read, pools, balls.sizes[: len(centres)])
     reading = reader(0)
     terms = growth_terms(distances)
-    pooled = sum(terms[members] for members in pools.T)
+    pooled = np.column_stack([term[pools].sum(axis=1) for term in terms.T])
     imposed = overruling_dimension(pooled, reading, cloud.n_points, cloud.n_axes)
     if len(rows := np.flatnonzero(imposed)):
         for name, values in balls.read(pools[rows], balls.sizes[rows], imposed[rows]).items():

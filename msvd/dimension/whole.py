@@ -19,6 +19,8 @@ AVERAGED_PROBES = 256
 STEPS_PER_DOUBLING = 7 / 6
 USUAL_COUNT = 512
 LARGEST_COUNT = 8192
+# Probes this much noisier than the median, such as a bush on a field, stay out of the average.
+ROUGHEST = 4
 
 
 class Whole(NamedTuple):
@@ -39,8 +41,8 @@ def read_whole(cloud: Cloud, probes: Floats, dtype: str) -> Whole:
     copies = cloud.spectra(sample, Method(neighbors=(1,)))["n_neighbors"][:, 0].astype(float)
     for ladder in _ladders(cloud.n_points, int(np.median(copies)), dtype):
         spectra = cloud.spectra(sample, ladder)
-        balls = Balls.weigh(spectra, copies)
-        rows = _majority(balls)
+        balls = Balls.weigh(spectra, copies, ladder)
+        rows, agreement = _majority(balls)
         reading, spectrum = balls.read_together(rows)
         # Noise may hide the gap, or barely let it show, until the balls are larger still.
         if reading["first"] < len(ladder.scales) - 3:
@@ -53,7 +55,7 @@ def read_whole(cloud: Cloud, probes: Floats, dtype: str) -> Whole:
     radii = np.r_[np.median(spectra["radius"][rows], axis=0), np.nan]
     variables = {
         "cloud_dimension": reading["dimension"],
-        "cloud_confidence": np.nan_to_num(reading["confidence"]) * len(rows) / len(sample),
+        "cloud_confidence": reading["confidence"] * agreement,
         "cloud_noise": reading["noise"],
         "cloud_radius_min": radii[int(np.fmax(reading["first"], -1))],
         "cloud_radius_max": radii[int(np.fmax(reading["last"], -1))],
@@ -75,16 +77,21 @@ def _ladders(n_points: int, copies: int, dtype: str) -> list[Method]:
     return ladders
 
 
-def _majority(balls: Balls) -> Rows:
-    """The probes to average: all, unless most lie on a part that the average would blur."""
+def _majority(balls: Balls) -> tuple[Rows, float]:
+    """Return the probes to average, and the share that agree.
+
+    An average would blur a mixed cloud, so where most probes agree, the others are left out.
+    """
     rows = np.arange(len(balls.sizes))
     single = balls.read_singly()
     found = np.where(single["confidence"] > 0, single["dimension"], 0).astype(int)
-    votes = np.bincount(found, minlength=2)
-    winner = 1 + votes[1:].argmax()
-    if 2 * votes[winner] > len(rows) and winner <= balls.read_together(rows)[0]["dimension"]:
-        return rows[found == winner]
-    return rows
+    winner = 1 + int(np.bincount(found, minlength=2)[1:].argmax())
+    agree = found == winner
+    # One ball can miss a slight gap that the average shows.
+    if agree.mean() <= 0.5 or winner > balls.read_together(rows)[0]["dimension"]:
+        return rows, 1.0
+    typical = np.median(single["noise"][agree]) or np.inf
+    return rows[agree & (single["noise"] <= ROUGHEST * typical)], float(agree.mean())
 
 
 def _second_opinion(cloud: Cloud, probes: Floats, reading: dict[str, float]) -> int:
@@ -109,7 +116,7 @@ def _is_shell(
         return False
     about_mean, about_centre = (
         cloud.spectra(
-            probes, Method(neighbors=ladder.neighbors[-1:], center=center, n_components=1)
+            probes, Method(neighbors=(int(ladder.scales[-1]),), center=center, n_components=1)
         )["total_variance"][:, 0].astype(float)
         for center in ("mean", "point")
     )

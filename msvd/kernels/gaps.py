@@ -21,6 +21,7 @@ CLEAR_GAP = 1.0
 EDGE_SHARE = 1 - 2 / math.pi
 # The mean last gap of white noise, in Tracy–Widom widths.
 MEAN_SAMPLING_GAP = 2.2
+LONGEST_SCAN_LINE = 50
 
 
 @cache
@@ -37,21 +38,25 @@ def sampling_widths(n_axes: int) -> np.ndarray:
 
 
 @inlined
-def _width(widths, size, m):
-    return widths[min(int(size + 0.5), len(widths) - 1), m]
+def chance_gaps(widths, size, m, standard):
+    """Return the gap that sampling opens on average, and the one that `standard` asks on top."""
+    least_gap, spread = standard
+    width = widths[min(int(size + 0.5), len(widths) - 1), m]
+    return MEAN_SAMPLING_GAP * width, least_gap + spread * width
 
 
 @helper
-def measure_gaps(spectrum, sizes, widths, least_gap, spread, gaps):
-    """Fill gaps[scale, m], with 0 for one that is under `least_gap` plus `spread` widths."""
+def measure_gaps(spectrum, sizes, widths, standard, gaps):
+    """Fill gaps[scale, m], with 0 for one that falls short of `standard`."""
     for s in range(len(sizes)):
         for m in range(1, spectrum.shape[1]):
-            ratio, width = spectrum[s, m - 1] / spectrum[s, m], _width(widths, sizes[s], m)
-            needed = least_gap + (MEAN_SAMPLING_GAP + spread) * width
+            sampling, least = chance_gaps(widths, sizes[s], m, standard)
+            ratio, needed = spectrum[s, m - 1] / spectrum[s, m], sampling + least
             gaps[s, m] = 0.0
             # The first test is a cheap bound that saves most of the logarithms.
-            if ratio > 1 + needed * (1 + needed / 2) and math.log(ratio) > needed:
-                gaps[s, m] = math.log(ratio) - MEAN_SAMPLING_GAP * width
+            if ratio > 1 + needed * (1 + needed / 2):
+                gap = math.log(ratio)
+                gaps[s, m] = gap - sampling if gap > needed else 0.0
 
 
 @inlined
@@ -87,6 +92,20 @@ def find_dimension(spectrum, sizes, gaps):
         if widest[m] > strongest / 2:
             return m
     return 0
+
+
+@inlined
+def is_scan_line(spectrum, sizes, gaps):
+    """Whether a curve shows only among a few points, and gives way to a more lasting surface."""
+    curve, surface = 0, 0
+    for s in range(len(sizes)):
+        if is_real(spectrum, gaps, s, 1) and surface == 0:
+            if sizes[s] > LONGEST_SCAN_LINE:
+                return False
+            curve += 1
+        elif is_real(spectrum, gaps, s, 2):
+            surface += 1
+    return surface > curve
 
 
 @helper
