@@ -1,0 +1,192 @@
+"""Real servers on loopback, as fixtures: an S3 store, and a Dask cluster that speaks TLS."""
+
+import json
+import os
+import random
+import socket
+import subprocess
+import sys
+import time
+import uuid
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+from tests.support import need
+
+DASK = str(Path(sys.executable).with_name("dask"))
+LOOPBACK = "127.0.0.1"
+
+
+def free_ports(count):
+    """Unused ports below the range that the system hands to outgoing connections."""
+    ports = set()
+    while len(ports) < count:
+        port = random.SystemRandom().randrange(15000, 32000)
+        with socket.socket() as probe, suppress(OSError):
+            probe.bind((LOOPBACK, port))
+            ports.add(port)
+    return list(ports)
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.1)
+
+
+def _end(process):
+    process.kill()
+    process.wait()
+
+
+class S3Server:
+    """SeaweedFS. `url` names a bucket, and `environment` is what a client needs."""
+
+    url = "s3://msvd-test"
+
+    def __init__(self, folder):
+        services = [
+            f"{s}.port{g}" for s in ("s3", "master", "volume", "filer") for g in ("", ".grpc")
+        ]
+        ports = dict(zip(services, free_ports(len(services)), strict=True))
+        self._log = folder / "log"
+        self._command = [
+            *(need("weed"), "server", f"-dir={folder}", f"-ip={LOOPBACK}", f"-ip.bind={LOOPBACK}"),
+            *("-master.telemetry=false", "-master.volumeSizeLimitMB=64", "-volume.max=20"),
+            *("-volume.preStopSeconds=0", "-s3", "-s3.port.iceberg=0"),
+            *(f"-{service}={port}" for service, port in ports.items()),
+        ]
+        self._port = ports["s3.port"]
+        self.environment = {
+            "AWS_ACCESS_KEY_ID": "test",
+            "AWS_SECRET_ACCESS_KEY": "testsecret",
+            "AWS_DEFAULT_REGION": "us-east-1",
+            "AWS_EC2_METADATA_DISABLED": "true",
+            "AWS_ENDPOINT_URL": f"http://{LOOPBACK}:{self._port}",
+        }
+
+    def start(self):
+        """Start the server, and wait until it stores an object."""
+        with self._log.open("a") as log:
+            self._process = subprocess.Popen(
+                self._command, env=os.environ | self.environment, stdout=log, stderr=log
+            )
+        wait_until(self._stores)
+
+    def stop(self):
+        self._process.terminate()
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(30)
+        self.kill()
+
+    def kill(self):
+        _end(self._process)
+
+    def _stores(self):
+        import s3fs
+
+        assert self._process.poll() is None, self._log.read_text()[-2000:]
+        fs = s3fs.S3FileSystem(
+            key=self.environment["AWS_ACCESS_KEY_ID"],
+            secret=self.environment["AWS_SECRET_ACCESS_KEY"],
+            endpoint_url=self.environment["AWS_ENDPOINT_URL"],
+        )
+        try:
+            socket.create_connection((LOOPBACK, self._port)).close()
+            with suppress(FileExistsError):
+                fs.mkdir(self.url)
+            fs.pipe_file(f"{self.url}/ready", uuid.uuid4().bytes * 1000)
+        except OSError:
+            return False
+        return True
+
+
+@pytest.fixture(scope="session")
+def s3(tmp_path_factory):
+    """A running S3Server, which this process and its children reach through the environment."""
+    server = S3Server(tmp_path_factory.mktemp("s3"))
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in server.environment.items():
+            patch.setenv(name, value)
+        try:
+            server.start()
+            yield server
+        finally:
+            server.kill()
+
+
+class TlsCluster:
+    """`dask scheduler` and `dask worker` processes. `settings` are msvd's for reaching them."""
+
+    def __init__(self, folder):
+        self._folder = folder
+        self.workers = []
+        cert, key = str(folder / "cert.pem"), str(folder / "key.pem")
+        request = "req -x509 -newkey rsa:2048 -nodes -days 2 -subj /CN=dask"
+        command = [need("openssl"), *request.split(), "-keyout", key, "-out", cert]
+        subprocess.run(command, check=True, capture_output=True)
+        self._options = [
+            *("--host", LOOPBACK, "--protocol", "tls"),
+            *("--no-dashboard", "--dashboard-address", f"{LOOPBACK}:0"),
+            *("--tls-ca-file", cert, "--tls-cert", cert, "--tls-key", key),
+        ]
+        self.settings = {"tls_ca_file": cert, "tls_cert": cert, "tls_key": key}
+
+    def start(self):
+        contact = self._folder / "scheduler.json"
+        self.scheduler = self._start("scheduler", "--port", "0", "--scheduler-file", str(contact))
+        wait_until(lambda: contact.exists() and contact.read_text().rstrip().endswith("}"))
+        self.settings["scheduler"] = json.loads(contact.read_text())["address"]
+
+    def add_worker(self, prefix=()):
+        """Start a worker of one thread, through the command `prefix` if there is one."""
+        options = ["--nthreads", "1", "--no-nanny", "--memory-limit", "2GB"]
+        self.workers.append(
+            self._start("worker", self.settings["scheduler"], *options, prefix=prefix)
+        )
+        return self.workers[-1]
+
+    def client(self):
+        """A client, once every worker that is alive has joined."""
+        from distributed import Client, Security
+
+        security = Security(
+            tls_ca_file=self.settings["tls_ca_file"],
+            tls_client_cert=self.settings["tls_cert"],
+            tls_client_key=self.settings["tls_key"],
+            require_encryption=True,
+        )
+        client = Client(self.settings["scheduler"], security=security, set_as_default=False)
+        alive = sum(worker.poll() is None for worker in self.workers)
+        wait_until(lambda: len(client.nthreads()) == alive)
+        return client
+
+    @property
+    def flags(self):
+        return [f"--{name.replace('_', '-')}={value}" for name, value in self.settings.items()]
+
+    def close(self):
+        for process in [*self.workers, self.scheduler]:
+            _end(process)
+
+    def _start(self, *arguments, prefix=()):
+        with (self._folder / "log").open("a") as log:
+            command = [*prefix, DASK, *arguments, *self._options]
+            return subprocess.Popen(command, cwd=self._folder, stdout=log, stderr=log)
+
+
+@pytest.fixture(scope="module")
+def tls_cluster(tmp_path_factory):
+    """A TlsCluster with two workers."""
+    cluster = TlsCluster(tmp_path_factory.mktemp("cluster"))
+    try:
+        cluster.start()
+        for _ in range(2):
+            cluster.add_worker()
+        cluster.client().close()
+        yield cluster
+    finally:
+        cluster.close()
