@@ -7,13 +7,11 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from msvd.kernels.balls import TIE_ULPS
 from msvd.method import Method
 
 Floats = NDArray[np.float64]
 Arrays = dict[str, NDArray[Any]]
-
-# A distance this many roundings past the radius still counts as a tie.
-TIE_ULPS = 8
 
 
 class Nearest(NamedTuple):

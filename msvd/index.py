@@ -1,77 +1,121 @@
-"""A cloud held in memory."""
+"""A cloud held in memory, with the tree that answers questions about it."""
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.spatial import cKDTree
+from numpy.typing import ArrayLike
 
-from msvd.cloud import Arrays, Floats, Nearest, reach
-from msvd.method import KERNEL_POWERS, Method
+from msvd.cloud import Arrays, Floats, Nearest
+from msvd.kernels.copies import Copies, find_copies, has_heaps, repeat_copies
+from msvd.kernels.drivers import Engine
+from msvd.kernels.lanes import LANES
+from msvd.kernels.listed import Balls
+from msvd.kernels.parallel import available_cores, empty_vectors, spans
+from msvd.kernels.spectra import Solver, solve_moments
+from msvd.kernels.tree import Tree, build_tree, principal_frame
+from msvd.method import KERNEL_POWERS, Method, positive_integer
+from msvd.outputs import allocate_results, finish_results
+
+
+class _Sorted(NamedTuple):
+    """Points in a tree. If some lie in heaps, it holds each position once."""
+
+    points: Floats
+    tree: Tree
+    copies: Copies | None
+
+    def per_row(self, values: Any) -> Any:
+        """Spread what was found for the tree's points over the rows that they stand for."""
+        return values if self.copies is None else values[self.copies.positions()]
 
 
 class Index:
-    """A cloud held in memory."""
+    """The `Cloud` of an array (n, D). The array is not copied, and must not change."""
 
     def __init__(self, points: Floats, threads: int | None = None) -> None:
-        self._points = points[np.isfinite(points).all(axis=1)]
-        self._tree = cKDTree(self._points)
-        self.n_points, self.n_axes = self._points.shape
-
-    def nearest(self, centres: Floats, k: int) -> Nearest:
-        distances, indices = self._tree.query(centres, np.arange(1, k + 1))
-        return Nearest(self._points, indices, distances)
-
-    def moments(self, centres: Floats, radii: Any, method: Method) -> Floats:
-        limits = reach(centres, radii)
-        radii = np.broadcast_to(radii, limits.shape)
-        out = np.zeros((*limits.shape, self.n_axes + 1, self.n_axes + 1))
-        for i in np.flatnonzero(np.isfinite(centres).all(axis=1)):
-            y = self._points[self._tree.query_ball_point(centres[i], limits[i, -1] * 1.001)]
-            y = y - centres[i]
-            d = np.linalg.norm(y, axis=1)
-            inside = d <= limits[i, :, None]
-            u = d / np.where(radii[i] > 0, radii[i], np.inf)[:, None]
-            w = inside * np.maximum(1 - u * u, 0) ** KERNEL_POWERS[method.kernel]
-            y = np.c_[np.ones(len(y)), y]
-            out[i] = (w[:, None] * y.T) @ y
-            out[i, :, 0, 1] = inside.sum(axis=1)
-        return out
+        self._threads = (
+            available_cores() if threads is None else positive_integer("threads", threads)
+        )
+        self._given = points
+        self._points = _contiguous(points)
+        self._frame = principal_frame(self._points)
+        self._own = self._sort(self._points)
+        self._engine = Engine(self._own.points, self._frame, self._own.tree, self._threads)
+        self.n_axes: int = points.shape[1]
+        self.n_points = int(self._own.tree.leaves[:, -1].sum())
 
     def spectra(self, centres: Floats, method: Method) -> Arrays:
-        if method.radii:
-            return spectra_from_moments(self.moments(centres, method.radii, method), method)
-        finite = np.isfinite(centres).all(axis=1)
-        radii = np.full((len(centres), len(method.scales)), np.nan)
-        radii[finite] = self._tree.query(centres[finite], method.scales)[0]
-        parts = [
-            spectra_from_moments(
-                self.moments(centres[i : i + 64], radii[i : i + 64], method), method
-            )
-            for i in range(0, len(centres) or 1, 64)
-        ]
-        arrays = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-        return arrays | {"radius": radii.astype(method.dtype)}
+        """Return the variables that are indexed by point and scale, one row per centre."""
+        found = self._sort_centres(centres)
+        out = allocate_results(len(found.points), self.n_axes, method)
+        self._engine.spectra(found.tree, self._balls(found.tree, method.scales, method), out)
+        arrays = finish_results(out, found.points, method)
+        return {name: found.per_row(values) for name, values in arrays.items()}
+
+    def nearest(self, centres: Floats, k: int) -> Nearest:
+        """Return the `k` nearest points of each centre, as rows of the whole array."""
+        found, copies = self._sort_centres(centres), self._own.copies
+        wanted = min(k, len(self._own.points))
+        indices, distances = self._engine.nearest(found.tree, len(found.points), wanted)
+        if copies is not None:
+            indices, distances = repeat_copies(copies, indices, distances, k)
+        return Nearest(self._points, found.per_row(indices), found.per_row(distances))
+
+    def moments(self, centres: Floats, radii: ArrayLike, method: Method) -> Floats:
+        """Return sums (n, S, ·) over balls of ascending radii, (S,) or (n, S).
+
+        They add across the parts of a cloud. `spectra_from_moments` reads the total.
+        """
+        tree = build_tree(_contiguous(centres), self._frame, None, self._threads)
+        balls = self._balls(tree, radii, method)._replace(counts=np.empty(0, np.int64))
+        by_lane = self._engine.moments(tree, balls, allocate_results(0, self.n_axes, method))
+        # The padding's row is −1, which is the spare one.
+        moments = np.empty((len(centres) + 1, *by_lane.shape[1:-1]))
+        moments[tree.rows] = np.moveaxis(by_lane, -1, 1)
+        return moments[:-1]
+
+    def _sort(self, points: Floats) -> _Sorted:
+        tree = build_tree(points, self._frame, None, self._threads)
+        if not has_heaps(tree):
+            return _Sorted(points, tree, None)
+        del tree
+        copies = find_copies(points)
+        distinct = _contiguous(points[copies.distinct])
+        tree = build_tree(distinct, self._frame, copies.counts, self._threads)
+        return _Sorted(distinct, tree, copies)
+
+    def _sort_centres(self, centres: Floats) -> _Sorted:
+        return self._own if centres is self._given else self._sort(_contiguous(centres))
+
+    def _balls(self, centres: Tree, radii: ArrayLike, method: Method) -> Balls:
+        radii = np.asarray(radii, np.float64)
+        by_lane = radii[centres.rows].swapaxes(1, 2) if radii.ndim == 2 else radii[None, :, None]
+        aligned = empty_vectors(*by_lane.shape[:2])
+        aligned[...] = by_lane
+        counts = np.array(method.neighbors or (), np.int64)
+        power, about_mean = KERNEL_POWERS[method.kernel], method.center == "mean"
+        return Balls(aligned, counts, power, about_mean, self._own.copies is not None)
 
 
 def spectra_from_moments(moments: Floats, method: Method, centres: Floats | None = None) -> Arrays:
-    weight = moments[..., 0, 0]
-    scaled = moments / np.where(weight > 0, weight, 1)[..., None, None]
-    mean = scaled[..., 1:, :1] * (method.center == "mean")
-    values, vectors = np.linalg.eigh(scaled[..., 1:, 1:] - mean * mean.swapaxes(-1, -2))
-    values, vectors = np.maximum(values[..., ::-1], 0), vectors.swapaxes(-1, -2)[..., ::-1, :]
-    last = (np.abs(vectors) > 1e-6).cumsum(axis=-1).argmax(axis=-1)[..., None]
-    vectors = vectors * np.sign(np.take_along_axis(vectors, last, axis=-1))
-    values[weight <= 0], vectors[weight <= 0] = np.nan, np.nan
-    out = {"eigenvalues": values[..., : method.n_components]}
-    if method.kernel != "uniform":
-        out["weight"] = weight
-    if method.n_components:
-        out["total_variance"] = values.sum(axis=-1)
-    if method.vectors:
-        out["eigenvectors"] = vectors[..., : method.n_components, :]
-    if method.normals:
-        out["normal"] = vectors[..., 2, :]
-    out = {name: array.astype(method.dtype) for name, array in out.items()}
-    return out | {"n_neighbors": moments[..., 0, 1].astype(np.int32)}
+    """Solve the summed `Index.moments`. `centres` are needed for a viewpoint only."""
+    n_centres, n_scales, size = moments.shape
+    n_axes = int((2 * size - 2) ** 0.5) - 1
+    out = allocate_results(n_centres, n_axes, method)
+    out = out._replace(radius=out.radius[:0])
+    solver = Solver.allocate(n_axes, n_axes, out)
+    for start, stop in spans(n_centres, LANES * (1 + 2**14 // (n_scales * size))):
+        rows = np.arange(start, stop + -stop % LANES).reshape(-1, LANES)
+        rows[rows >= stop] = -1
+        by_lane = np.ascontiguousarray(np.moveaxis(moments[rows], 1, -1))
+        solve_moments(by_lane, rows, method.center == "mean", solver, out)
+    return finish_results(out, centres, method)
+
+
+def _contiguous(points: Floats) -> Floats:
+    """A read-only view, so that kernels are compiled for one kind of array."""
+    view = np.ascontiguousarray(points, np.float64).view()
+    view.flags.writeable = False
+    return view

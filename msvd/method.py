@@ -46,11 +46,11 @@ class Method:
             "neighbors": _neighbors,
             "n_components": lambda value: positive_integer("n_components", value),
             "viewpoint": _viewpoint,
-            "dtype": _dtype,
         }
         for name, clean in cleaners.items():
             if (value := getattr(self, name)) is not None:
                 object.__setattr__(self, name, clean(value))
+        object.__setattr__(self, "dtype", _dtype(self.dtype))
         if self.viewpoint is not None and not (self.vectors or self.normals):
             raise InputError("A viewpoint orients normals. Ask for normals or vectors as well.")
 
@@ -137,8 +137,8 @@ def _viewpoint(value: Any) -> tuple[float, ...]:
 
 def _dtype(value: Any) -> str:
     try:
-        name = np.dtype(value).name
+        name = value if value is None else np.dtype(value).name
     except TypeError:
         name = value
     _check_choice("dtype", name, ("float32", "float64"))
-    return name
+    return str(name)

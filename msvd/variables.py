@@ -27,7 +27,7 @@ VARIABLES = {
         (*BALL, "component"), None, "eigenvalues of the local covariance, descending", "{length}^2"
     ),
     "n_neighbors": Variable(BALL, "int32", "points in the ball"),
-    "radius": Variable(BALL, None, "distance to the k-th neighbour", "{length}"),
+    "radius": Variable(BALL, "float64", "distance to the k-th neighbour", "{length}"),
     "weight": Variable(BALL, None, "sum of the kernel's weights"),
     "total_variance": Variable(BALL, None, "sum of all eigenvalues", "{length}^2"),
     "eigenvectors": Variable((*BALL, "component", "axis"), None, "unit eigenvectors"),

@@ -14,7 +14,13 @@ from numba.core import event
 
 # Kernels allocate nothing, so they do without reference counts. They never use `fastmath`, which
 # would hide NaN, nor `parallel`, which aborts when several threads call it.
-_OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+_OPTIONS: dict[str, Any] = {
+    "nogil": True,
+    "error_model": "numpy",
+    "_nrt": False,
+    "no_cfunc_wrapper": True,
+}
+_HELPER = _OPTIONS | {"no_cpython_wrapper": True}
 
 # Numba notices changes to a kernel's own file only. Naming each cache after all of them keeps a
 # kernel from running a stale copy of something it calls.
@@ -32,12 +38,12 @@ def kernel(function: Callable[..., Any]) -> Any:
 
 def helper(function: Callable[..., Any]) -> Any:
     """Compile a function that only kernels call."""
-    return numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function)
+    return numba.njit(**_HELPER)(function)
 
 
 def inlined(function: Callable[..., Any]) -> Any:
     """Compile a helper into each caller, so that its vectors stay in registers."""
-    return numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function)
+    return numba.njit(forceinline=True, **_HELPER)(function)
 
 
 @cache

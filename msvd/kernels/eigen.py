@@ -1,0 +1,165 @@
+"""Eigenvalues and leading eigenvectors of eight symmetric matrices at once, one per lane.
+
+Householder reflections make the matrices tridiagonal, and QL sweeps make them diagonal. Both are
+recorded, and played backwards on only those eigenvectors that are wanted. Matrices are packed
+lower triangles of trace 1 or 0, so thresholds are relative.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from msvd.kernels.balls import clear, triangle
+from msvd.kernels.jit import helper, inlined
+from msvd.kernels.lanes import at, bits, splat, sqrt, where
+from msvd.kernels.parallel import empty_vectors
+from msvd.kernels.tree import Floats
+
+# Wilkinson's shift converges cubically: three sweeps for an eigenvalue are usual.
+_MAX_SWEEPS = 30
+_CONVERGED = 1e-15
+_NEGLIGIBLE = 1e-30
+
+
+class Scratch(NamedTuple):
+    """Working memory for matrices up to some size."""
+
+    strips: Floats  # four of the matrices' size
+    rotations: Floats  # the cosine and sine of each
+
+    @classmethod
+    def allocate(cls, size: int, with_vectors: bool) -> Scratch:
+        rotations = _MAX_SWEEPS * triangle.py_func(size) if with_vectors else 0
+        return cls(empty_vectors(4, size + 1), empty_vectors(rotations + size, 2))
+
+
+@inlined
+def _with_sign(value: Any, sign: Any) -> Any:
+    return where(sign < 0, -value, value)
+
+
+@inlined
+def _multiply(matrix: Any, size: int, vector: Any, product: Any) -> None:
+    """Multiply by the leading rows and columns, two rows at a time to overlap their sums."""
+    if size & 1:
+        product[0] = matrix[0] * vector[0]
+    for j in range(size & 1, size, 2):
+        upper, lower, u, v = (
+            matrix + triangle(j),
+            matrix + triangle(j + 1),
+            vector[j],
+            vector[j + 1],
+        )
+        first, second = upper[j] * u + lower[j] * v, lower[j] * u + lower[j + 1] * v
+        for k in range(j):
+            a, b, x = upper[k], lower[k], vector[k]
+            first += a * x
+            second += b * x
+            product[k] = product[k] + a * u + b * v
+        product[j], product[j + 1] = first, second
+
+
+@helper
+def _tridiagonalise(matrix: Any, size: int, diagonal: Any, beside: Any, product: Any) -> None:
+    """Leave each reflection I − u·uᵀ in the row that it cleared."""
+    for i in range(size - 1, 0, -1):
+        u = matrix + triangle(i)
+        squared = splat(0)
+        for k in range(i):
+            squared += u[k] * u[k]
+        diagonal[i], beside[i - 1] = u[i], -_with_sign(sqrt(squared), u[i - 1])
+        scale = where(squared > _NEGLIGIBLE**2, 1 / sqrt(squared - u[i - 1] * beside[i - 1]), 0)
+        u[i - 1] -= beside[i - 1]
+        for k in range(i):
+            u[k] *= scale
+        _multiply(matrix, i, u, product)
+        along = splat(0)
+        for k in range(i):
+            along += u[k] * product[k]
+        for j in range(i):
+            row, uj = matrix + triangle(j), u[j]
+            qj = product[j] = product[j] - 0.5 * along * uj
+            for k in range(j + 1):
+                row[k] = row[k] - uj * product[k] - qj * u[k]
+    diagonal[0] = matrix[0]
+
+
+@inlined
+def _sweep(diagonal: Any, beside: Any, top: int, size: int, record: Any) -> None:
+    """One QL step. Its shift is explicit, so it passes the zeros that only some lanes have."""
+    half, coupling = 0.5 * (diagonal[top + 1] - diagonal[top]), beside[top] * beside[top]
+    root = _with_sign(sqrt(half * half + coupling + _NEGLIGIBLE**2), half)
+    shift = diagonal[top] - coupling / (half + root)
+    pivot, cosine, sine = diagonal[size - 1] - shift, splat(1), splat(0)
+    for i in range(size - 2, top - 1, -1):
+        coupled = abs(beside[i]) > _NEGLIGIBLE
+        off, entry = where(coupled, beside[i], 0), diagonal[i] - shift
+        turned_off, turned_pivot = cosine * off, cosine * pivot
+        length = sqrt(pivot * pivot + off * off)
+        beside[i + 1] = sine * where(coupled, length, pivot)
+        cosine, sine = where(coupled, pivot / length, 1), where(coupled, off / length, 0)
+        pivot = cosine * entry - sine * turned_off
+        diagonal[i + 1] = turned_pivot + sine * (cosine * turned_off + sine * entry) + shift
+        record[2 * (i - top)], record[2 * (i - top) + 1] = cosine, sine
+    beside[top], diagonal[top] = sine * pivot, cosine * pivot + shift
+
+
+@inlined
+def _sort_descending(values: Any, places: Any, size: int) -> None:
+    """Sort each lane, and note the place that each value came from."""
+    for i in range(size):
+        value, place = values[i], splat(i)
+        moving = splat(0) > 0
+        for j in range(i):
+            moving = moving | (value > values[j])
+            value, values[j] = where(moving, values[j], value), where(moving, value, values[j])
+            place, places[j] = where(moving, places[j], place), where(moving, place, places[j])
+        values[i], places[i] = value, place
+
+
+@helper
+def _unwind(
+    matrix: Any, size: int, sweeps: Any, record: Any, vectors: Any, n_vectors: int, spare: Any
+) -> None:
+    """Turn eigenvectors of the diagonal matrices into those of the given ones."""
+    for top in range(size - 2, -1, -1):
+        for _ in range(int(sweeps[top, 0])):
+            record = record + -2 * (size - 1 - top)
+            for i in range(top, size - 1):
+                cosine, sine = record[2 * (i - top)], record[2 * (i - top) + 1]
+                upper, lower = vectors + i * n_vectors, vectors + (i + 1) * n_vectors
+                for c in range(n_vectors):
+                    a, b = upper[c], lower[c]
+                    upper[c], lower[c] = cosine * a + sine * b, cosine * b - sine * a
+    for i in range(1, size):
+        u = matrix + triangle(i)
+        clear(spare, n_vectors)
+        for k in range(i):
+            for c in range(n_vectors):
+                spare[c] += u[k] * vectors[k * n_vectors + c]
+        for k in range(i):
+            for c in range(n_vectors):
+                vectors[k * n_vectors + c] -= u[k] * spare[c]
+
+
+@helper
+def solve(matrix: Any, size: int, values: Any, vectors: Any, n_vectors: int, scratch: Any) -> None:
+    """Store descending values, and leading vectors as (axis, component). `matrix` is spent."""
+    beside, spare = at(scratch.strips, 0), at(scratch.strips, 1)
+    places, sweeps = at(scratch.strips, 2), at(scratch.strips, 3)
+    record = at(scratch.rotations, 0)
+    _tridiagonalise(matrix, size, values, beside, spare)
+    for top in range(size - 1):
+        done = 0
+        while done < _MAX_SWEEPS and bits(abs(beside[top]) > _CONVERGED):
+            _sweep(values, beside, top, size, record)
+            done += 1
+            if n_vectors:
+                record = record + 2 * (size - 1 - top)
+        sweeps[top, 0] = done
+    _sort_descending(values, places, size)
+    if n_vectors:
+        for i in range(size):
+            for c in range(n_vectors):
+                vectors[i * n_vectors + c] = where(places[c] == i, splat(1), 0)
+        _unwind(matrix, size, sweeps, record, vectors, n_vectors, spare)

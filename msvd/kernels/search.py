@@ -1,0 +1,215 @@
+"""Find the points within a radius, or the k nearest, for a leaf of eight centres in any dimension.
+
+The walk goes nearest child first, and a centre's bound shrinks whenever its list has grown to
+twice what it needs. Distances are sums of squared differences, never differences of products, so
+they are exact at any offset.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from msvd.kernels.balls import BOX_MARGIN, clear, magnitude, squared_reach
+from msvd.kernels.jit import helper, inlined
+from msvd.kernels.lanes import (
+    LANES,
+    append_run,
+    at,
+    bits,
+    lane_numbers,
+    maximum,
+    minimum,
+    registers,
+    shifted,
+    smallest,
+    splat,
+    sqrt,
+    square,
+    where,
+)
+from msvd.kernels.parallel import empty_vectors
+from msvd.kernels.selection import append, kth_smallest, vectors_in
+from msvd.kernels.tree import KEY_LIMIT, Floats
+
+# Eight children wait on each level, and no tree has more levels than this.
+_STACK = 24 * LANES
+
+
+class Lists(NamedTuple):
+    """One list of neighbours per centre of a leaf, and the memory to make them."""
+
+    squared: Floats  # (8, vectors, 8): squared distances
+    slots: NDArray[np.int64]  # (8, capacity): places in the tree's order
+    sizes: NDArray[np.int64]
+    spare: Floats  # (2, vectors, 8)
+    stack: NDArray[np.int64]
+    stack_distances: Floats  # (_STACK, 2, 8): to each centre, and the least of those that matter
+
+    @classmethod
+    def allocate(cls, capacity: int) -> Lists:
+        # One more vector keeps the eight lists out of each other's cache sets.
+        vectors = capacity // LANES + 1
+        return cls(
+            empty_vectors(LANES, vectors),
+            np.empty((LANES, vectors * LANES), np.int64),
+            np.zeros(LANES, np.int64),
+            empty_vectors(2, vectors),
+            np.empty(_STACK, np.int64),
+            empty_vectors(_STACK, 2),
+        )
+
+
+@helper
+def keep_within(lists: Any, lane: int, size: int, limit: float) -> int:
+    """Move those of a list's first `size` entries that are within `limit` to its front."""
+    squared, slots = at(lists.squared, lane), at(lists.slots, lane)
+    far_squared, far_slots = at(lists.spare, 0), at(lists.spare, 1)
+    near = far = 0
+    whole = size // LANES
+    # The last vector runs past `size`, and what lies there must survive.
+    after_squared, after_slots = shifted(squared, size)[0], shifted(slots, size)[0]
+    for i in range(whole + 1):
+        distances, places = squared[i], slots[i]
+        real = lane_numbers() < size - i * LANES
+        inside = distances <= limit
+        append(slots, near, places, real & inside)
+        near = append(squared, near, distances, real & inside)
+        append(far_slots, far, places, real & ~inside)
+        far = append(far_squared, far, distances, real & ~inside)
+    for i in range(vectors_in(far)):
+        shifted(squared, near)[i], shifted(slots, near)[i] = far_squared[i], far_slots[i]
+    shifted(squared, size)[0], shifted(slots, size)[0] = after_squared, after_slots
+    return near
+
+
+@inlined
+def kth_squared(lists: Any, lane: int, size: int, k: int) -> Any:
+    """The k-th smallest squared distance among a list's first `size` entries."""
+    return kth_smallest(at(lists.squared, lane), size, k, at(lists.spare, 0))
+
+
+@inlined
+def _centre_keys(frame: Any, centres: Any, low: Any, high: Any) -> None:
+    """Store an interval that holds each key of each centre, whatever the rounding."""
+    n_axes, n_keys = frame.basis.shape
+    clear(low, n_keys)
+    error = splat(0)
+    for axis in range(n_axes):
+        offset = centres[axis] - frame.origin[axis]
+        error += frame.rounding * abs(offset)
+        for key in range(n_keys):
+            low[key] += offset * frame.basis[axis, key]
+    for key in range(n_keys):
+        high[key] = maximum(low[key] + error, -KEY_LIMIT)
+        low[key] = minimum(low[key] - error, KEY_LIMIT)
+
+
+@inlined
+def _scan_leaf(leaf: Any, first: int, centres: Any, n_axes: int, bounds: Any, lists: Any) -> int:
+    """Append a leaf's points to the lists whose bound they are within. Return the longest size."""
+    squared = registers()
+    clear(squared, LANES)
+    for axis in range(n_axes):
+        for lane in range(LANES):
+            offset = leaf[axis] - centres[axis, lane]
+            # NumPy adds fewer than eight squares in this order, and so gets the same bits.
+            squared[lane] += square(offset) if n_axes < 8 else offset * offset
+    longest = 0
+    for lane in range(LANES):
+        size, within = lists.sizes[lane], squared[lane] <= bounds[0, lane]
+        append(at(lists.squared, lane), size, squared[lane], within)
+        size = append_run(lists.slots[lane], size, first, within)
+        lists.sizes[lane] = size
+        longest = max(longest, size)
+    return longest
+
+
+@inlined
+def _shrink(lists: Any, k: int, above: int, magnitudes: Any, bounds: Any) -> int:
+    """Cut lists longer than `above` to their k nearest and ties. Return the longest size."""
+    longest = 0
+    for lane in range(LANES):
+        size = lists.sizes[lane]
+        if size > above:
+            reach = squared_reach(sqrt(splat(kth_squared(lists, lane, size, k))), magnitudes)
+            bounds[0] = where(lane_numbers() == lane, minimum(reach, bounds[0]), bounds[0])
+            size = lists.sizes[lane] = keep_within(lists, lane, size, bounds[0, lane])
+        longest = max(longest, size)
+    return longest
+
+
+@inlined
+def _push(lists: Any, floor: int, top: int, node: int, distances: Any, least: float) -> None:
+    """Insert a node among the stack's entries from `floor` up, which are sorted farthest first."""
+    while top > floor and at(lists.stack_distances, top - 1)[1, 0] < least:
+        lists.stack[top] = lists.stack[top - 1]
+        for i in range(2):
+            at(lists.stack_distances, top)[i] = at(lists.stack_distances, top - 1)[i]
+        top -= 1
+    lists.stack[top] = node
+    at(lists.stack_distances, top)[0], at(lists.stack_distances, top)[1, 0] = distances, least
+
+
+@helper
+def search(tree: Any, frame: Any, centres: Any, bound: Any, k: int, lists: Any) -> bool:
+    """List the points within each squared `bound`, or at least the k nearest of them and ties.
+
+    With k = 0, all are listed. Return False if the lists are too small.
+    """
+    n_axes, n_keys = frame.basis.shape
+    low, high, bounds = registers(), registers(), registers()
+    _centre_keys(frame, centres, low, high)
+    bounds[0], magnitudes = bound, magnitude(centres, n_axes)
+    for lane in range(LANES):
+        lists.sizes[lane] = 0
+    room = lists.slots.shape[1] - 3 * LANES
+    crowded = 2 * k + 2 * LANES if k else room
+    _push(lists, 0, 0, len(tree.boxes) - 1, splat(0), 0.0)
+    top = 1
+    while top:
+        top -= 1
+        if not bits(at(lists.stack_distances, top)[0] <= bounds[0]):
+            continue
+        node, floor = lists.stack[top], top
+        box = at(tree.boxes, node)
+        for lane in range(LANES):
+            near = splat(0)
+            for key in range(n_keys):
+                gap = maximum(
+                    maximum(box[key, lane] - high[key], low[key] - box[n_keys + key, lane]), 0
+                )
+                near += gap * gap
+            near *= 1 - BOX_MARGIN
+            wanted, child = near <= bounds[0], tree.children[node] + lane
+            if not bits(wanted) or box[0, lane] == np.inf:
+                continue
+            if node >= tree.twigs:
+                _push(lists, floor, top, child, near, smallest(where(wanted, near, np.inf)))
+                top += 1
+                continue
+            longest = _scan_leaf(
+                at(tree.leaves, child), child * LANES, centres, n_axes, bounds, lists
+            )
+            if k and longest > crowded:
+                # Ties may keep a list long: let it grow before trying again.
+                longest = _shrink(lists, k, 3 * crowded // 4, magnitudes, bounds)
+                crowded = max(crowded, 3 * longest // 2)
+            if longest > room:
+                return False
+    return True
+
+
+@inlined
+def nearest_bound(centres: Any, previous: Any, previous_radii: Any, n_axes: int) -> Any:
+    """A squared distance that holds k points, given balls about other centres that do."""
+    least = splat(np.inf)
+    for lane in range(LANES):
+        squared = splat(0)
+        for axis in range(n_axes):
+            offset = centres[axis] - previous[axis, lane]
+            squared += offset * offset
+        least = minimum(sqrt(squared) + previous_radii[0, lane], least)
+    return squared_reach(least * (1 + 1e-9), magnitude(centres, n_axes))

@@ -1,0 +1,84 @@
+"""Order statistics of unsorted numbers, eight at a time.
+
+Lists are strips with room for one vector past their end.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from msvd.kernels.jit import helper, inlined
+from msvd.kernels.lanes import (
+    LANES,
+    compress,
+    count,
+    lane_numbers,
+    largest,
+    registers,
+    shifted,
+    splat,
+    where,
+)
+
+# Up to this many numbers are ranked all against all, which needs no branch.
+_FEW = 4 * LANES
+
+
+@inlined
+def vectors_in(size: int) -> int:
+    """How many vectors hold this many numbers."""
+    return (size + LANES - 1) >> 3
+
+
+@inlined
+def append(target: Any, size: int, values: Any, lanes: Any) -> Any:
+    """Append the mask's lanes of `values` to a list, and return its new size."""
+    shifted(target, size)[0] = compress(values, lanes)
+    return size + count(lanes)
+
+
+@inlined
+def _kth_of_few(values: Any, size: int, k: int) -> Any:
+    """The largest of a few numbers that has fewer than `k` numbers below it."""
+    held, below = registers(), registers()
+    for i in range(_FEW // LANES):
+        held[i] = where(lane_numbers() < size - i * LANES, values[i], np.inf)
+        below[i] = splat(0)
+    for j in range(size):
+        for i in range(_FEW // LANES):
+            below[i] = where(held[i] > values[0, j], below[i] + 1, below[i])
+    best = splat(-np.inf)
+    for i in range(_FEW // LANES):
+        best = where((below[i] < k) & (held[i] > best), held[i], best)
+    return largest(best)
+
+
+@helper
+def kth_smallest(values: Any, size: int, k: int, spare: Any) -> Any:
+    """Return the k-th smallest of finite numbers, counting from 1.
+
+    `spare` is overwritten, and may be `values`. Both need room for four vectors at least.
+    """
+    while size > _FEW:
+        # Eight evenly spread samples give a pivot of about the right rank.
+        sample = registers()
+        for lane in range(LANES):
+            sample[0, lane] = values[0, ((2 * lane + 1) * size) >> 4]
+        pivot = _kth_of_few(sample, LANES, 1 + (k * LANES - 1) // size)
+        less = most = 0
+        for i in range(vectors_in(size)):
+            real = lane_numbers() < size - i * LANES
+            less += count(real & (values[i] < pivot))
+            most += count(real & (values[i] <= pivot))
+        if less < k <= most:
+            return pivot
+        sign = 1.0 if k <= less else -1.0
+        kept = 0
+        for i in range(vectors_in(size)):
+            chosen = values[i] * sign < pivot * sign
+            kept = append(spare, kept, values[i], chosen)
+        size, k = (less, k) if k <= less else (size - most, k - most)
+        values = spare
+    return _kth_of_few(values, size, k)

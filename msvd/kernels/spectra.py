@@ -1,0 +1,192 @@
+"""From the moments of eight balls to their rows of the result."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from msvd.kernels.balls import triangle
+from msvd.kernels.eigen import Scratch, solve
+from msvd.kernels.eigen3 import solve_3x3
+from msvd.kernels.jit import helper, inlined, kernel
+from msvd.kernels.lanes import LANES, at, maximum, minimum, registers, splat, where
+from msvd.kernels.parallel import empty_vectors
+from msvd.kernels.tree import Floats
+
+# A coordinate of a unit vector that is larger than this can decide the vector's sign.
+_CLEARLY_NON_ZERO = 1e-6
+# A variance below this share of the second moment is the rounding of a single position.
+_ROUNDING = 1e-14
+# The middle eigenvalue of a line, over the largest, is below this.
+_COLLINEAR = 1e-12
+
+
+class Results(NamedTuple):
+    """The arrays that kernels fill, all (point, scale, ...). Unwanted ones have no rows."""
+
+    eigenvalues: NDArray[Any]
+    n_neighbors: NDArray[np.int32]
+    radius: NDArray[np.float64]
+    weight: NDArray[Any]
+    total_variance: NDArray[Any]
+    eigenvectors: NDArray[Any]
+    normal: NDArray[Any]
+
+
+class Solver(NamedTuple):
+    """Working memory for one leaf of eigenproblems."""
+
+    matrix: Floats
+    values: Floats
+    vectors: Floats  # (axis, component, 8)
+    scratch: Scratch
+
+    @classmethod
+    def allocate(cls, n_axes: int, size: int, results: Results) -> Solver:
+        """Make room for matrices with up to `size` rows."""
+        n_vectors = results.eigenvectors.shape[2] if len(results.eigenvectors) else 0
+        if n_axes == 3 and (n_vectors or len(results.normal)):
+            n_vectors = 3
+        return cls(
+            empty_vectors(triangle.py_func(size)),
+            empty_vectors(n_axes),
+            empty_vectors(n_axes, n_vectors),
+            Scratch.allocate(size, n_vectors > 0),
+        )
+
+
+@inlined
+def normalise(matrix: Any, size: int, second_moment: Any) -> Any:
+    """Scale packed matrices to trace 1, or to 0 if all is rounding. Return the former trace."""
+    trace = splat(0)
+    for i in range(size):
+        trace += matrix[triangle(i) + i]
+    spread = trace > _ROUNDING * second_moment
+    inverse = 1 / maximum(trace, 1e-307)
+    for i in range(triangle(size)):
+        matrix[i] = where(spread, matrix[i] * inverse, 0)
+    return where(spread, trace, 0)
+
+
+@inlined
+def _covariance(moments: Any, n_axes: int, about_mean: bool, matrix: Any) -> Any:
+    """Store the covariances, normalised, and return their traces."""
+    sums = moments + 1
+    inverse, second_moment = 1 / sums[0], splat(0)
+    for a in range(n_axes):
+        row = sums + triangle(a + 1)
+        mean = row[0] * inverse if about_mean else splat(0)
+        for b in range(a + 1):
+            matrix[triangle(a) + b] = (row[b + 1] - mean * sums[triangle(b + 1)]) * inverse
+        second_moment += row[a + 1] * inverse
+    return normalise(matrix, n_axes, second_moment)
+
+
+@inlined
+def _put(array: Any, rows: Any, scale: int, strip: Any, width: int) -> None:
+    """Copy a strip to `array[rows, scale, :width]`."""
+    for lane in range(LANES):
+        if rows[lane] >= 0:
+            row = np.uint64(rows[lane])
+            for i in range(width):
+                array[row, np.uint64(scale), np.uint64(i)] = strip[i, lane]
+
+
+@inlined
+def _put_one(array: Any, rows: Any, scale: int, values: Any) -> None:
+    if len(array):
+        strip = registers()
+        strip[0] = values
+        _put(array[:, :, np.newaxis], rows, scale, strip, 1)
+
+
+@inlined
+def put_radius(out: Any, rows: Any, scale: int, radius: Any) -> None:
+    _put_one(out.radius, rows, scale, radius)
+
+
+@inlined
+def _put_vectors(
+    out: Any, rows: Any, scale: int, values: Any, vectors: Any, n_vectors: int, n_axes: int
+) -> None:
+    for c in range(n_vectors):
+        deciding = splat(1)
+        for axis in range(n_axes):
+            entry = vectors[axis * n_vectors + c]
+            deciding = where(abs(entry) > _CLEARLY_NON_ZERO, entry, deciding)
+        sign = where(values[0] >= 0, where(deciding < 0, splat(-1), 1), np.nan)
+        for axis in range(n_axes):
+            vectors[axis * n_vectors + c] *= sign
+    for lane in range(LANES if len(out.eigenvectors) else 0):
+        if rows[lane] >= 0:
+            target = out.eigenvectors[rows[lane], scale]
+            for c in range(len(target)):
+                for axis in range(n_axes):
+                    target[c, axis] = vectors[axis * n_vectors + c, lane]
+    if len(out.normal):
+        normal = registers()
+        for axis in range(3):
+            spans_plane = values[1] > _COLLINEAR * values[0]
+            normal[axis] = where(spans_plane, vectors[3 * axis + 2], np.nan)
+        _put(out.normal, rows, scale, normal, 3)
+
+
+@inlined
+def put_results(
+    out: Any, rows: Any, scale: int, moments: Any, trace: Any, solver: Any, n_axes: int
+) -> None:
+    """Write what the solver holds, for matrices that had this trace."""
+    values = at(solver.values, 0)
+    ceiling = trace = where(moments[1] > 0, trace, np.nan)
+    for i in range(n_axes):
+        ceiling = values[i] = minimum(maximum(values[i], 0) * trace, ceiling)
+    _put(out.eigenvalues, rows, scale, values, out.eigenvalues.shape[2])
+    _put_one(out.n_neighbors, rows, scale, moments[0])
+    _put_one(out.weight, rows, scale, moments[1])
+    _put_one(out.total_variance, rows, scale, trace)
+    if solver.vectors.size:
+        vectors, n_vectors = at(solver.vectors, 0), solver.vectors.shape[1]
+        _put_vectors(out, rows, scale, values, vectors, n_vectors, n_axes)
+
+
+@inlined
+def finish_3d(out: Any, rows: Any, scale: int, moments: Any, about_mean: bool, solver: Any) -> None:
+    """Solve eight 3-D balls and write their results."""
+    matrix = registers()
+    trace = _covariance(moments, 3, about_mean, matrix)
+    solve_3x3(matrix, at(solver.values, 0), at(solver.vectors, 0), solver.vectors.size > 0)
+    put_results(out, rows, scale, moments, trace, solver, 3)
+
+
+@helper
+def finish(out: Any, rows: Any, scale: int, moments: Any, about_mean: bool, solver: Any) -> None:
+    """Solve eight balls of any dimension and write their results."""
+    n_axes, n_vectors = solver.vectors.shape[:2]
+    matrix = at(solver.matrix, 0)
+    trace = _covariance(moments, n_axes, about_mean, matrix)
+    solve(matrix, n_axes, at(solver.values, 0), at(solver.vectors, 0), n_vectors, solver.scratch)
+    put_results(out, rows, scale, moments, trace, solver, n_axes)
+
+
+def solve_moments(
+    moments: Floats, rows: Any, about_mean: bool, solver: Solver, out: Results
+) -> None:
+    """Write the results for moments (leaves, scales, moments, 8) to these rows (leaves, 8)."""
+    solve_all = _finish_all_3d if len(solver.values) == 3 else _finish_all
+    solve_all(moments, rows, about_mean, solver, out)
+
+
+@kernel
+def _finish_all_3d(moments: Any, rows: Any, about_mean: bool, solver: Any, out: Any) -> None:
+    for i in range(len(moments)):
+        for scale in range(moments.shape[1]):
+            finish_3d(out, rows[i], scale, at(moments[i], scale), about_mean, solver)
+
+
+@kernel
+def _finish_all(moments: Any, rows: Any, about_mean: bool, solver: Any, out: Any) -> None:
+    for i in range(len(moments)):
+        for scale in range(moments.shape[1]):
+            finish(out, rows[i], scale, at(moments[i], scale), about_mean, solver)

@@ -1,0 +1,79 @@
+"""The arrays that a method asks the kernels to fill, and the checks on what comes back."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from msvd.cloud import Arrays, Floats
+from msvd.errors import InputError
+from msvd.kernels.spectra import Results
+from msvd.method import Method
+from msvd.variables import VARIABLES
+
+# Between these radii, float32 holds every eigenvalue to well within 1e-9·r².
+_FLOAT32_RADII = (1e-17, 1e19)
+
+
+def _wanted(method: Method) -> list[str]:
+    optional = {
+        "radius": method.neighbors,
+        "weight": method.kernel != "uniform",
+        "total_variance": method.n_components,
+        "eigenvectors": method.vectors,
+        "normal": method.normals,
+    }
+    return [name for name in Results._fields if optional.get(name, True)]
+
+
+def allocate_results(n_centres: int, n_axes: int, method: Method) -> Results:
+    """Return empty arrays for these many centres. Unwanted ones have no rows."""
+    sizes = {
+        "scale": len(method.scales),
+        "component": method.n_components or n_axes,
+        "axis": n_axes,
+    }
+    wanted, arrays = _wanted(method), []
+    for name in Results._fields:
+        variable = VARIABLES[name]
+        shape = [n_centres * (name in wanted), *(sizes[dim] for dim in variable.dims[1:])]
+        arrays.append(np.empty(shape, variable.dtype or method.dtype))
+    return Results(*arrays)
+
+
+def finish_results(out: Results, centres: Floats | None, method: Method) -> Arrays:
+    """Return the wanted arrays by name, with normals turned to the viewpoint."""
+    n_centres = len(out.n_neighbors)
+    arrays: Arrays = {
+        name: getattr(out, name) for name in _wanted(method) if len(getattr(out, name)) == n_centres
+    }
+    _check_range(out, method)
+    if method.viewpoint and centres is not None:
+        towards = np.subtract(method.viewpoint, centres)
+        for normals in (out.normal[:, :, None], out.eigenvectors[:, :, 2:]):
+            if normals.size:
+                away = np.einsum("psca,pa->psc", normals, towards) < 0
+                np.negative(normals, out=normals, where=away[..., None])
+    return arrays
+
+
+def _check_range(out: Results, method: Method) -> None:
+    """Refuse to pass off an overflow or an underflow as a result."""
+    if not len(out.n_neighbors):
+        return
+    radii = np.array([method.radii]) if method.radii else out.radius
+    widest = np.fmax.reduce(radii[:, -1], initial=0)
+    if widest == np.inf:
+        raise InputError(
+            "Some points are over 1e154 from their neighbours, which float64 cannot square. "
+            "If such coordinates mark missing data, set them to NaN."
+        )
+    if method.dtype != "float32" or not len(radii):
+        return
+    tiny = (radii > 0) & (radii < _FLOAT32_RADII[0])
+    overflow = widest > _FLOAT32_RADII[1] and np.isinf(out.eigenvalues).any()
+    underflow = tiny.any() and (tiny & (out.n_neighbors > 1)).any()
+    if overflow or underflow:
+        raise InputError(
+            f"Some eigenvalues are too {'large' if overflow else 'small'} for float32. Set dtype "
+            "to float64, or use another unit. Set coordinates that mark missing data to NaN."
+        )
