@@ -103,7 +103,11 @@ class OutputLock:
         try:
             if self._local:
                 os.makedirs(self._folder, exist_ok=True)
-            self._fs.pipe_file(self._path(self._number), self._claim(), mode="create")
+                # On a disk, fsspec's "create" only looks before it writes.
+                with open(self._path(self._number), "xb") as file:
+                    file.write(self._claim())
+            else:
+                self._fs.pipe_file(self._path(self._number), self._claim(), mode="create")
         except (FileExistsError, FileNotFoundError) as error:
             # A local folder can be removed by its last holder between the two steps.
             if isinstance(error, FileNotFoundError) and not self._local:

@@ -2,6 +2,7 @@
 
 import logging
 import shutil
+import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -42,17 +43,14 @@ def slurm_cluster(request: Slurm, workers: int) -> Iterator[Cluster]:
         scheduler_options=scheduler | ({"host": request.host} if request.host else {}),
         silence_logs=logging.CRITICAL,
     ) as cluster:
-        _submit(cluster, workers)
+        _check_accepted(cluster.job_script())
+        cluster.scale(workers)
         yield cluster
 
 
-def _submit(cluster: Cluster, workers: int) -> None:
-    async def scale() -> None:
-        cluster.scale(workers)
-        await cluster  # Unawaited, a job that sbatch rejects would only be logged.
-
-    try:
-        cluster.sync(scale)
-    except RuntimeError as error:
-        reason = str(error.__cause__ or error).rpartition("stderr:")[2].strip()
-        raise InputError(f"Slurm refused the worker's job; check [slurm]: {reason}") from error
+def _check_accepted(script: str) -> None:
+    """dask-jobqueue would only log a job that Slurm rejects, and leave the run waiting."""
+    trial = subprocess.run(["sbatch", "--test-only"], input=script, capture_output=True, text=True)
+    if trial.returncode:
+        reason = "; ".join(trial.stderr.splitlines())
+        raise InputError(f"Slurm refuses the workers' job; check the slurm settings: {reason}")
