@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -9,13 +10,13 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike, DTypeLike
 
-from msvd.errors import InputError
+from msvd.errors import InputError, MsvdWarning
 from msvd.index import Index
 from msvd.measure import measure, measure_whole
 from msvd.method import Method
 from msvd.points import as_points
 from msvd.result import build_dataset, with_point_index
-from msvd.scales import choose_radii, probe_points, warn_if_sparse
+from msvd.scales import choose_radii, probe_points, sparse_advice
 
 
 def spectra(
@@ -87,8 +88,9 @@ def spectra(
     if estimate:
         arrays |= measure_whole(cloud, probe_points(coordinates), method)
     # The spacing costs a search, so look only when many balls are lonely.
-    if method.radii and np.mean(arrays["n_neighbors"][:, 0] <= 1) > 0.4:
-        warn_if_sparse(cloud, probe_points(coordinates), method)
+    lonely = np.mean(arrays["n_neighbors"][:: 1 + len(centres) // 10_000, 0] <= 1) > 0.4
+    if lonely and (advice := sparse_advice(cloud, probe_points(coordinates), method)):
+        warnings.warn(advice, MsvdWarning, stacklevel=2)
 
     labels = _labels(points, points if at is None else at)
     ds = build_dataset(arrays, centres, np.arange(len(centres)), method, **labels)

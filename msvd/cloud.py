@@ -33,6 +33,10 @@ class Cloud(Protocol):
     def n_axes(self) -> int:
         """The number of coordinates of a point."""
 
+    @property
+    def threads(self) -> int:
+        """How many cores work on this cloud may use."""
+
     def spectra(self, centres: Floats, method: Method) -> Arrays:
         """Return the variables that are indexed by point and scale, one row per centre."""
 

@@ -35,14 +35,14 @@ class Index:
     """The `Cloud` of an array (n, D). The array is not copied, and must not change."""
 
     def __init__(self, points: Floats, threads: int | None = None) -> None:
-        self._threads = (
+        self.threads = (
             available_cores() if threads is None else positive_integer("threads", threads)
         )
         self._given = points
         self._points = _contiguous(points)
         self._frame = principal_frame(self._points)
         self._own = self._sort(self._points)
-        self._engine = Engine(self._own.points, self._frame, self._own.tree, self._threads)
+        self._engine = Engine(self._own.points, self._frame, self._own.tree, self.threads)
         self.n_axes: int = points.shape[1]
         self.n_points = int(self._own.tree.leaves[:, -1].sum())
 
@@ -68,7 +68,7 @@ class Index:
 
         They add across the parts of a cloud. `spectra_from_moments` reads the total.
         """
-        tree = build_tree(_contiguous(centres), self._frame, None, self._threads)
+        tree = build_tree(_contiguous(centres), self._frame, None, self.threads)
         balls = self._balls(tree, radii, method)._replace(counts=np.empty(0, np.int64))
         by_lane = self._engine.moments(tree, balls, allocate_results(0, self.n_axes, method))
         # The padding's row is −1, which is the spare one.
@@ -77,13 +77,13 @@ class Index:
         return moments[:-1]
 
     def _sort(self, points: Floats) -> _Sorted:
-        tree = build_tree(points, self._frame, None, self._threads)
+        tree = build_tree(points, self._frame, None, self.threads)
         if not has_heaps(tree):
             return _Sorted(points, tree, None)
         del tree
         copies = find_copies(points)
         distinct = _contiguous(points[copies.distinct])
-        tree = build_tree(distinct, self._frame, copies.counts, self._threads)
+        tree = build_tree(distinct, self._frame, copies.counts, self.threads)
         return _Sorted(distinct, tree, copies)
 
     def _sort_centres(self, centres: Floats) -> _Sorted:

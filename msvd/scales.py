@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import warnings
 from decimal import ROUND_CEILING, Decimal
 
 import numpy as np
 
 from msvd.cloud import Cloud, Floats
-from msvd.errors import MsvdWarning
 from msvd.index import Index
 from msvd.kernels.hashing import hash_rows
 from msvd.method import Method
@@ -57,19 +55,18 @@ def spacing(cloud: Cloud, probes: Floats) -> float:
     return float(np.median(nearest.distances[:, -1]))
 
 
-def warn_if_sparse(cloud: Cloud, probes: Floats, method: Method) -> None:
-    """Warn about radii far below the point spacing, which are often in the wrong unit."""
+def sparse_advice(cloud: Cloud, probes: Floats, method: Method) -> str | None:
+    """Return a warning about radii far below the point spacing, which are often in the wrong unit."""
     if not method.radii:
-        return
+        return None
     distance = spacing(cloud, probes)
     if small := [f"{radius:g}" for radius in method.radii if radius < distance / 2]:
-        warnings.warn(
+        return (
             f"The point spacing is about {distance:.3g}, so at radius {', '.join(small)} most "
             "points have no neighbour. Radii are in the unit of the coordinates: use larger "
-            "ones, or leave them out to have them chosen.",
-            MsvdWarning,
-            stacklevel=3,
+            "ones, or leave them out to have them chosen."
         )
+    return None
 
 
 def _median_distances(cloud: Cloud, probes: Floats) -> Floats:

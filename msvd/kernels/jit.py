@@ -20,16 +20,20 @@ _OPTIONS: dict[str, Any] = {
     "_nrt": False,
     "no_cfunc_wrapper": True,
 }
-_HELPER = _OPTIONS | {"no_cpython_wrapper": True}
+_HELPER: dict[str, Any] = _OPTIONS | {"no_cpython_wrapper": True}
 
-# Numba notices changes to a kernel's own file only. Naming each cache after all of them keeps a
-# kernel from running a stale copy of something it calls.
-_DIGEST = zlib.crc32(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py")))))
+
+@cache
+def _digest(folder: Path) -> int:
+    files = {*folder.glob("*.py"), *Path(__file__).parent.glob("*.py")}
+    return zlib.crc32(b"".join(map(Path.read_bytes, sorted(files))))
 
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile a function that Python calls, and keep the machine code on disk."""
-    function.__qualname__ += f"_{_DIGEST:08x}"
+    # Numba notices changes to a kernel's own file only. Naming the cache after the files that it
+    # may call into keeps it from running stale code.
+    function.__qualname__ += f"_{_digest(Path(function.__code__.co_filename).parent):08x}"
     try:
         return numba.njit(cache=True, **_OPTIONS)(function)
     except RuntimeError:  # no folder is writable, as in a read-only container
