@@ -199,7 +199,7 @@ class _Job:
         date = max(self._dates.get(stem, [self._today]))
         settings = templates.fill_settings(self._settings, stem, date).replace(input=file)
         if not settings.method().scales:
-            settings = settings.replace(radii=self._ladder(settings))
+            settings = settings.replace(radii=self._ladder(settings) or None)
         return self._update(settings)
 
     def _ladder(self, settings: Settings) -> tuple[float, ...]:

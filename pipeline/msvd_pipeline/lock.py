@@ -74,7 +74,7 @@ class OutputLock:
         self._clear()
 
     def _clear(self) -> None:
-        self._remove(self._number)
+        self._withdraw()
         if self._local:
             with suppress(OSError):  # Only empty folders go.
                 for folder in [Path(self._folder), *self._new_parents]:
@@ -89,31 +89,36 @@ class OutputLock:
         earlier = retrying(self._numbers, self._output)
         if earlier:
             self._refuse_if_alive(max(earlier))
-        self._number = max(earlier, default=0) + 1
-        if not self._create():
+        create = self._create_file if self._local else self._create_object
+        if not create(max(earlier, default=0) + 1):
             return False
         if self._highest() != self._number:
-            self._remove(self._number)
+            self._withdraw()
             return False
         for number in earlier:
             self._remove(number)
         return True
 
-    def _create(self) -> bool:
+    def _create_file(self, number: int) -> bool:
+        """Not through fsspec, whose "create" on a disk only looks before it writes."""
         try:
-            if self._local:
-                os.makedirs(self._folder, exist_ok=True)
-                # On a disk, fsspec's "create" only looks before it writes.
-                with open(self._path(self._number), "xb") as file:
-                    file.write(self._claim())
-            else:
-                self._fs.pipe_file(self._path(self._number), self._claim(), mode="create")
-        except (FileExistsError, FileNotFoundError) as error:
-            # A local folder can be removed by its last holder between the two steps.
-            if isinstance(error, FileNotFoundError) and not self._local:
-                raise
-            self._number = 0
+            os.makedirs(self._folder, exist_ok=True)
+            with open(self._path(number), "xb") as file:
+                self._number = number
+                file.write(self._claim())
+        except (FileExistsError, FileNotFoundError):  # Or the last holder removed the folder.
             return False
+        return True
+
+    def _create_object(self, number: int) -> bool:
+        try:
+            self._fs.pipe_file(self._path(number), self._claim(), mode="create")
+        except OSError:
+            # Stores differ in how they say that the object exists.
+            if self._highest() < number:
+                raise
+            return False
+        self._number = number
         return True
 
     def _refuse_if_alive(self, number: int) -> None:
@@ -180,9 +185,12 @@ class OutputLock:
         except FileNotFoundError:
             return None
 
+    def _withdraw(self) -> None:
+        if self._number and not self._lost:
+            self._remove(self._number)
+        self._number = 0
+
     def _remove(self, number: int) -> None:
-        if self._lost:
-            return
         with suppress(Exception):  # A claim that stays behind is seen to be abandoned.
             self._fs.rm_file(self._path(number))
 

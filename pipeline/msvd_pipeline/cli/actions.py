@@ -110,10 +110,10 @@ def init(session: Session, flags: Flags, arguments: Sequence[str]) -> None:
     scales = planned.scale_kind
     output = "results/{stem}.zarr" if settings.each else f"{_name_for(files)}-msvd.zarr"
     settings = settings.replace(
-        **{scales: planned.scales, "output": settings.output or str(job.parent / output)}
+        **{scales: planned.scales or None, "output": settings.output or str(job.parent / output)}
     )
     counts = ", ".join(f"{count:,.0f}" for count in planned.expected_neighbors)
-    notes = {"radii": f"These hold about {counts} points."} if scales == "radii" else {}
+    notes = {"radii": f"These hold about {counts} points."} if counts and scales == "radii" else {}
     job.parent.mkdir(parents=True, exist_ok=True)
     job.write_text(job_text(settings, str(job), notes), encoding="utf-8")
     session.log.result(f"Wrote {job}. Edit it, then: msvd run {job}")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import zip_longest
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -74,12 +75,12 @@ def of_plan(plan: Plan) -> str:
         "requests": plan.requests,
         "rough time": _duration(plan.seconds),
     }
-    rows = zip(plan.scales, plan.expected_neighbors, strict=True)
+    rows = zip_longest(plan.scales, plan.expected_neighbors)
     table = _table(
         [_scale_heading(plan.scale_kind), "expected neighbours"],
-        [(f"{scale:g}", f"{count:,.0f}") for scale, count in rows],
+        [(f"{scale:g}", _number(count, digits=1)) for scale, count in rows],
     )
-    return "\n".join([f"{plan.n_rows:,} points in {plan.n_axes}-D", *_facts(facts), *table])
+    return "\n".join([f"{plan.n_rows:,} points in {plan.n_axes}-D", *_facts(facts), *table, *plan.notes])
 
 
 def _rows(record: Record) -> str:
