@@ -99,7 +99,7 @@ def test_a_raster_counts_every_finite_point_in_its_cell(view):
 def test_queries_read_only_the_chunks_that_can_answer(result):
     reads = []
     ds = as_stored(result, reads).sel(scale=2)
-    inside = ds.msvd.within(ORIGIN[:2] + [21, 0], ORIGIN[:2] + [22, 20])
+    inside = ds.msvd.within((500_021, 0), (500_022, np.inf))
     assert reads == [5]
     assert inside.eigenvalues.chunks is not None
     reads.clear()

@@ -1,0 +1,168 @@
+"""The report's figures and tables, as plain text."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from msvd.features import available, features
+from msvd_pipeline.crs import crs_name
+from msvd_pipeline.report.sample import Sample
+from msvd_pipeline.report.text import in_unit, number, scale_name, share, with_unit
+
+# Fewer points than this show no shape.
+TOO_FEW = 3
+_MAX_LISTED = 24
+_PARAMETERS = ("radii", "neighbors", "kernel", "center", "n_components", "vectors", "normals")
+_PARAMETERS += ("viewpoint", "estimate")
+
+Pairs = list[tuple[str, str]]
+
+
+def run_record(result: xr.Dataset) -> dict[str, Any]:
+    """What the run stored about itself. A result computed in memory has no record."""
+    return json.loads(result.attrs.get("msvd_run", "{}"))
+
+
+def headlines(result: xr.Dataset, sample: Sample) -> Pairs:
+    """The few figures that open the page."""
+    points, scales = sample.points, sample.points["scale"].values
+    found = [("Points", f"{sample.n_rows:,}")]
+    if points.sizes["axis"] > 3:
+        found.append(("Axes", str(points.sizes["axis"])))
+    elif points.sizes["point"]:
+        sides = " × ".join(map(number, np.ptp(points["position"].values, axis=0)))
+        whole = sample.n_drawn == sample.n_rows
+        found.append(("Extent" if whole else "Extent of the sample", with_unit(sides, points)))
+    ends = " to ".join(f"{scale:g}" for scale in np.unique(scales[[0, -1]]))
+    found.append(("Neighbours", ends) if "radius" in points else ("Radii", with_unit(ends, points)))
+    if "cloud_dimension" in result:
+        found.append(("Dimension", number(float(result["cloud_dimension"]))))
+        found.append(("Noise σ", with_unit(number(float(result["cloud_noise"])), points)))
+    return found
+
+
+def cautions(sample: Sample) -> Iterator[str]:
+    """What a reader should know before trusting the maps."""
+    points = sample.points
+    if missing := sample.n_drawn - points.sizes["point"]:
+        yield (
+            f"{share(missing / sample.n_drawn)} of the rows have no result, and are left out "
+            "below: they have no position, were filtered out, or have no point within reach."
+        )
+    if not points.sizes["point"]:
+        return
+    sparse = points["scale"].values[_too_few(points) > 0.5]
+    if len(sparse):
+        yield (
+            f"Up to {scale_name(points, sparse[-1])}, most balls hold fewer than {TOO_FEW} "
+            "points, too few to show a shape. Larger scales suit this cloud."
+        )
+    if sample.share_read < 1:
+        yield (
+            f"The sample comes from {share(sample.share_read)} of the result's chunks, evenly "
+            "spaced. Gaps in the maps need not be gaps in the cloud."
+        )
+
+
+def _too_few(points: xr.Dataset) -> np.ndarray:
+    return (points["n_neighbors"].values < TOO_FEW).mean(axis=0)
+
+
+def scale_table(points: xr.Dataset) -> dict[str, list[str]]:
+    """Columns by heading, with a row for each scale."""
+    counts = np.quantile(points["n_neighbors"].values, [0.05, 0.5, 0.95], 0, method="nearest")
+    columns = {
+        "Scale": [scale_name(points, scale) for scale in points["scale"].values],
+        "Neighbours": [f"{count:,}" for count in counts[1]],
+        "5% to 95%": [f"{low:,} to {high:,}" for low, _, high in counts.T],
+        f"Fewer than {TOO_FEW}": [share(fraction) for fraction in _too_few(points)],
+    }
+    medians = {in_unit("Radius", points): points["radius"]} if "radius" in points else {}
+    possible = available(points)
+    names = ["linearity", "planarity", "sphericity"] if "sphericity" in possible else ["pca1"]
+    names += ["eigenentropy"] * ("eigenentropy" in possible)
+    for name, values in features(points, names).items():
+        medians["Leading share" if name == "pca1" else str(name).capitalize()] = values
+    return columns | {
+        title: [_median(v) for v in values.values.T] for title, values in medians.items()
+    }
+
+
+def _median(values: np.ndarray) -> str:
+    known = values[np.isfinite(values)]
+    return number(float(np.median(known)) if len(known) else np.nan)
+
+
+def dimension_shares(points: xr.Dataset) -> list[tuple[str, float, str]]:
+    """Each estimated dimension, its share of the points, and that share as text."""
+    if "dimension" not in points:
+        return []
+    found, counts = np.unique(points["dimension"].values, return_counts=True)
+    labels = ["unknown" if np.isnan(value) else f"{value:g}" for value in found]
+    fractions = (counts / counts.sum()).tolist()
+    return list(zip(labels, fractions, map(share, fractions), strict=True))
+
+
+def data_facts(result: xr.Dataset) -> Pairs:
+    """Where the points came from, and what travels with them."""
+    record = run_record(result)
+    found = []
+    for title, key in (("Input", "inputs"), ("Centres", "at")):
+        files = [f"{file['location']} ({file['rows']:,} rows)" for file in record.get(key) or []]
+        found.append((title, _listed(files, "\n")))
+    wkt = result["spatial_ref"].attrs.get("crs_wkt") if "spatial_ref" in result.variables else None
+    columns = [v.attrs["input_column"] for v in result.values() if "input_column" in v.attrs]
+    found += [
+        ("Coordinate system", crs_name(wkt)),
+        ("Unit", str(result["position"].attrs.get("units", "not stated"))),
+        ("Axes", _listed(np.atleast_1d(result.attrs.get("axes", [])).tolist())),
+        ("Other columns", _listed(columns)),
+        ("Non-finite rows", _count(record.get("n_non_finite", result.attrs.get("n_non_finite")))),
+        ("Filtered out", _count(record.get("n_filtered"))),
+    ]
+    return [(title, text) for title, text in found if text]
+
+
+def settings(result: xr.Dataset) -> Pairs:
+    """The settings of the run, under the names of its flags."""
+    values = {name: result.attrs[name] for name in _PARAMETERS if name in result.attrs}
+    recorded = run_record(result).get("settings", {})
+    values |= {name: value for name, value in recorded.items() if value not in (None, False, [])}
+    return [(name, _setting(name, value)) for name, value in values.items()]
+
+
+def _setting(name: str, value: Any) -> str:
+    if name in ("vectors", "normals", "estimate") or value is True:
+        return "yes"
+    return _listed(
+        [f"{v:.12g}" if isinstance(v, float) else v for v in np.atleast_1d(value).tolist()]
+    )
+
+
+def run_facts(result: xr.Dataset) -> Pairs:
+    """When the run ended, how long it took, and with what."""
+    record = run_record(result)
+    if not record:
+        return []
+    stages = [f"{name} {number(seconds)} s" for name, seconds in record["stages"].items()]
+    versions = [f"{name} {version}" for name, version in record["versions"].items()]
+    return [
+        ("Finished", str(record["finished"])),
+        ("Time", f"{number(record['seconds'])} s"),
+        ("Stages", "\n".join(stages)),
+        ("Tiles", f"{record['tiles']:,}"),
+        ("Retries", f"{record['retries']:,}"),
+        ("Versions", ", ".join(versions)),
+    ]
+
+
+def _count(value: int | None) -> str:
+    return f"{value:,}" if value else ""
+
+
+def _listed(items: list[Any], separator: str = ", ") -> str:
+    more = [f"and {len(items) - _MAX_LISTED:,} more"] if len(items) > _MAX_LISTED else []
+    return separator.join(map(str, [*items[:_MAX_LISTED], *more]))

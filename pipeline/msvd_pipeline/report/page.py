@@ -1,0 +1,61 @@
+"""Filling in the page and writing it."""
+
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import xarray as xr
+
+import msvd
+from msvd.errors import InputError
+from msvd_pipeline import locations
+from msvd_pipeline.report import charts, facts
+from msvd_pipeline.report.maps import draw_atlas
+from msvd_pipeline.report.sample import draw_sample
+
+
+def write_report(result: locations.Location | xr.Dataset, path: locations.Location) -> None:
+    """Write one self-contained HTML page about a result, given as a location or a dataset."""
+    if not locations.base_name(path).lower().endswith((".html", ".htm")):
+        raise InputError(f"A report is a web page: end {locations.redact(path)} with .html.")
+    if isinstance(result, xr.Dataset):
+        page = _render(result, Path(locations.base_name(path)).stem)
+    else:
+        from msvd_pipeline.store import open_result
+
+        page = _render(open_result(result), locations.base_name(result))
+    with locations.creating(path) as local:
+        Path(local).write_text(page, encoding="utf-8", errors="replace")
+
+
+def _render(result: xr.Dataset, title: str) -> str:
+    sample = draw_sample(result)
+    content: dict[str, Any] = {
+        "title": title,
+        "version": msvd.__version__,
+        "sample": sample,
+        "n_axes": result.sizes["axis"],
+        "estimated": "dimension" in result,
+        "headlines": facts.headlines(result, sample),
+        "cautions": list(facts.cautions(sample)),
+        "data": facts.data_facts(result),
+        "settings": facts.settings(result),
+        "run": facts.run_facts(result),
+        "atlas": None,
+    }
+    if sample.points.sizes["point"]:
+        content |= {
+            "atlas": draw_atlas(sample.points),
+            "spectra_chart": charts.spectra_chart(sample.points),
+            "ball_chart": charts.ball_chart(sample.points),
+            "scale_table": facts.scale_table(sample.points),
+            "dimension_shares": facts.dimension_shares(sample.points),
+        }
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("msvd_pipeline.report", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    return environment.get_template("page.html").render(content)
