@@ -46,14 +46,17 @@ def read_region(
         for chunk in _chunks(array, region):
             _check_decodes(array, chunk, location)
         raise
-    if not accept_missing:
-        for chunk in _chunks(array, region):
-            within = tuple(
-                slice(cut.start - whole.start, cut.stop - whole.start)
-                for cut, whole in zip(chunk, region, strict=True)
-            )
-            if _is_fill(values[within], array) and _is_missing(array, chunk):
-                raise MissingChunkError(f"{_describe(array, chunk, location)} is missing.")
+    for chunk in _chunks(array, region):
+        within = tuple(
+            slice(cut.start - whole.start, cut.stop - whole.start)
+            for cut, whole in zip(chunk, region, strict=True)
+        )
+        if not _is_fill(np.atleast_1d(values[within]), array):
+            continue
+        if array.shards and _is_empty_file(array, chunk):
+            raise DamagedChunkError(f"{_describe(array, chunk, location)} is damaged (no bytes).")
+        if not accept_missing and _is_missing(array, chunk):
+            raise MissingChunkError(f"{_describe(array, chunk, location)} is missing.")
     return values
 
 
@@ -85,6 +88,14 @@ def _is_missing(array: zarr.Array, chunk: Region) -> bool:
     metadata: Any = dataclasses.replace(array.metadata, fill_value=other[()])
     probe = zarr.Array(zarr.AsyncArray(metadata, array.store_path))
     return bool(np.all(probe[tuple(slice(cut.start, cut.start + 1) for cut in chunk)] == other))
+
+
+def _is_empty_file(array: zarr.Array, chunk: Region) -> bool:
+    """Zarr takes a shard that was cut to nothing for one that was never written."""
+    try:
+        return sync(array.store.getsize((array.store_path / _key(array, chunk)).path)) == 0
+    except FileNotFoundError:
+        return False
 
 
 def _check_decodes(array: zarr.Array, chunk: Region, location: str) -> None:

@@ -63,6 +63,8 @@ def choose_layout(table: Table, options: ReadOptions) -> Layout:
         chosen = _from_matrix(table, [slot for slot in slots if slot.field == matrix], slots)
     else:
         chosen = _by_name(table, slots) or _by_place(table, slots)
+    if tuple(names.role(slot.name) for slot in chosen[1::-1]) == names.GEOGRAPHIC:
+        chosen[:2] = chosen[1::-1]  # reprojection takes longitude first
     for slot in chosen:
         _check_numeric(table, slot)
     table.require({slot.field for slot in chosen})

@@ -44,7 +44,7 @@ def _block(variable: xr.Variable, start: int, stop: int) -> Any:
     rows = variable[start:stop]
     if not rows.chunks:
         return rows
-    graph = rows.data.__dask_optimize__(rows.data.dask, rows.data.__dask_keys__())
+    graph = rows.data.dask.cull(set(dask.core.flatten(rows.data.__dask_keys__())))
     return da.Array(dict(graph), rows.data.name, rows.chunks, meta=rows.data)
 
 

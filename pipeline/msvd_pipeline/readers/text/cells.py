@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import csv
 import re
 from dataclasses import dataclass
 from typing import Literal
 
 WHITESPACE = " "
-COMMENT = re.compile(r"\s*(#+|//|%)")
+#: A spreadsheet's #DIV/0! or #N/A is a cell, not a comment.
+COMMENT = re.compile(r"\s*(?!#[A-Z/0]+[!?]|#N/A)(#+|//|%)")
 MISSING = frozenset(
     ["", "NA", "N/A", "n/a", "na", "#N/A", "<NA>", "NULL", "null", "None", "-nan(ind)", "1.#QNAN"]
 )
@@ -43,10 +45,10 @@ class Dialect:
 def split(line: str, delimiter: str) -> list[str]:
     if '"' in line:
         line = line.strip().replace("\t", " ") if delimiter == WHITESPACE else line
-        cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-    else:
-        cells = line.split(None if delimiter == WHITESPACE else delimiter)
-    return [cell.strip() for cell in cells]
+        with contextlib.suppress(csv.Error):  # the quotes are not this delimiter's
+            cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+            return [cell.strip() for cell in cells]
+    return [cell.strip() for cell in line.split(None if delimiter == WHITESPACE else delimiter)]
 
 
 def is_number(cell: str, decimal: str) -> bool:
@@ -56,7 +58,7 @@ def is_number(cell: str, decimal: str) -> bool:
 def is_comment(line: str, cells: list[str], dialect: Dialect) -> bool:
     """A line that starts like a comment is still a row if that is its name, as in #12 or #f00."""
     mark = COMMENT.match(line)
-    if mark is None or (cells and cells[0] in MISSING):
+    if mark is None:
         return False
     if dialect.numeric[0] or len(cells) != len(dialect.numeric) or line[mark.end() :][:1] == " ":
         return True

@@ -118,7 +118,9 @@ def _header(lines: list[str], rows: list[Row], dialect: Dialect) -> tuple[int, R
         return first + 1, rows[first]
     for i in reversed(range(first)):
         names = _readings(lines[i], dialect)[0]
-        is_prose = dialect.delimiter == WHITESPACE and cells.COMMENT.match(lines[i])
+        is_prose = cells.COMMENT.match(lines[i]) and (
+            dialect.delimiter == WHITESPACE or any(map(NUMBER_LIKE.fullmatch, names))
+        )
         fits = len(names) == len(dialect.numeric) - (lines[i][:1] == '"' and names[0] != "") or (
             len(names) == len(dialect.numeric)
         )

@@ -14,25 +14,18 @@ from typing import Any, BinaryIO
 
 import numpy as np
 import pyarrow as pa
-from charset_normalizer import CharsetMatch, from_bytes
+from bs4.dammit import EncodingDetector, UnicodeDammit
 
 from msvd.errors import InputError
 from msvd_pipeline.locations import open_file, redact
 
 BLOCK_BYTES = 8 << 20
-_ENCODINGS = ["utf_8", "cp1252", "utf_16", "utf_16_le", "utf_16_be"]
 _KIND = "text"
 
 
-def _match(data: bytes) -> CharsetMatch:
-    match = from_bytes(data, cp_isolation=_ENCODINGS, threshold=10).best()
-    if match is None:
-        raise ValueError("it is not in UTF-8, UTF-16 or Windows-1252")
-    return match
-
-
 def decode(data: bytes) -> str:
-    return data.decode() if data.isascii() else str(_match(data))
+    """UTF-8 or Windows-1252. Detectors that go by statistics misread files of mostly numbers."""
+    return UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
 
 
 def count_lines(block: bytes) -> int:
@@ -43,29 +36,31 @@ def count_lines(block: bytes) -> int:
 
 @dataclass(frozen=True)
 class Stream:
-    """Offsets count the bytes left once the file is unpacked and any UTF-16 is made UTF-8."""
+    """Offsets count the bytes left once the file is unpacked and any wide encoding is made UTF-8."""
 
     location: str
     compression: str = ""
-    utf16: str | None = None
+    #: UTF-16 or UTF-32, which cannot be cut at the byte of a line end.
+    wide_encoding: str | None = None
 
     @classmethod
     def of(cls, location: str, compression: str) -> Stream:
         with cls(location, compression).open() as file:
-            head = file.read(4096)
-            # Only UTF-16 puts zeros into text; other encodings can be cut at any line end.
-            return cls(location, compression, _match(head).encoding if b"\0" in head else None)
+            _, encoding = EncodingDetector.strip_byte_order_mark(file.read(4))
+        return cls(location, compression, None if encoding == "utf-8" else encoding)
 
     @property
     def seekable(self) -> bool:
-        return not self.compression and not self.utf16
+        return not self.compression and not self.wide_encoding
 
     @contextmanager
     def open(self) -> Iterator[BinaryIO]:
         with open_file(self.location, _KIND) as raw:
             file = self._unpack(raw)
-            if self.utf16 and self.utf16.startswith("utf_16"):
-                file = pa.transcoding_input_stream(pa.PythonFile(file, "r"), self.utf16, "utf-8")
+            if self.wide_encoding:
+                file = pa.transcoding_input_stream(
+                    pa.PythonFile(file, "r"), self.wide_encoding, "utf-8"
+                )
             yield file
 
     def _unpack(self, file: BinaryIO) -> Any:

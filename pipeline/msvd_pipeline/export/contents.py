@@ -1,0 +1,254 @@
+"""What goes into an export, whatever its format: named fields, a block of rows at a time."""
+
+from __future__ import annotations
+
+import json
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from msvd.errors import InputError, MsvdWarning
+from msvd.features import available, features
+from msvd.features.conventions import find_convention
+from msvd.features.formulas import catalogue
+from msvd.variables import VARIABLES
+from msvd_pipeline.export.ordering import in_row_order
+from msvd_pipeline.readers.table import Fields, spans
+
+_BLOCK_BYTES = 48 << 20
+
+
+def split_names(given: str | Sequence[str] | None, convention: str) -> tuple[list[str], list[str]]:
+    """The requested features, and the requested variables that the result stores as they are."""
+    if given is None:
+        return [], []
+    items = given.split(",") if isinstance(given, str) else given
+    names = list(dict.fromkeys(name.strip().lower().replace(" ", "_") for name in items))
+    known = list(catalogue(find_convention(convention)))
+    stored = [
+        n for n, v in VARIABLES.items() if v.dims in (("point",), ("point", "scale")) and n != "row"
+    ]
+    for name in names or [""]:
+        if name not in known + stored:
+            raise InputError(
+                f"There is no feature {name!r}. Choose from {', '.join(known + stored)}."
+            )
+    return [n for n in names if n in known], [n for n in names if n not in known]
+
+
+class Contents:
+    """The fields of an export: coordinates as they were read, input columns, then our own."""
+
+    def __init__(
+        self,
+        result: xr.Dataset,
+        names: str | Sequence[str] | None,
+        scales: Sequence[float] | None,
+        convention: str,
+    ) -> None:
+        if "eigenvalues" not in result or "position" not in result.variables:
+            raise InputError("Only a result can be exported. Compute one with `msvd run`.")
+        if "point" not in result.dims:
+            raise InputError("An export needs the point dimension: select with a list, as in [17].")
+        self._result = result = _select_scales(result, scales)
+        self._convention = convention
+        self._features, self._stored = _choose(result, names, convention)
+        self._scratch: str | None = None
+        self.n_rows = result.sizes["point"]
+        #: How the input looked; see `Inputs.origin`.
+        self.origin: dict[str, Any] = json.loads(result.attrs.get("origin", "{}"))
+        self.crs: str | None = self.origin.get("crs")
+        self.axes = _axes(result)
+        columns = {
+            variable.attrs.get("input_column", str(name)): str(name)
+            for name, variable in result.data_vars.items()
+            if name not in VARIABLES and variable.dims[:1] == ("point",)
+        }
+        originals = self.origin.get("originals", {})
+        if not columns.keys() >= originals.keys():  # the user has dropped them
+            originals, self.origin = {}, {}
+        if not self.origin and "spatial_ref" in result.variables:
+            self.crs = result["spatial_ref"].attrs["crs_wkt"]
+        self._originals = {axis: columns.pop(name) for name, axis in originals.items()}
+        empty = result.isel(point=slice(0)).compute()
+        taken = {*self.axes, *self._ours(empty), "row"}
+        self._columns = {free_name(name, taken): stored for name, stored in columns.items()}
+        self._ascending, self._last_row = self._survey_rows()
+        self.has_rows = not self._ascending or self._last_row != self.n_rows - 1
+        #: Every field without any rows, for its type and shape.
+        self.fields = self._block(empty)
+        #: The fields that came from the input.
+        self.columns = list(self._columns)
+
+    def restore_input_order(self, scratch: str) -> None:
+        """Have `blocks` sort by input row, through temporary files in the folder `scratch`."""
+        self._scratch = None if self._ascending else scratch
+
+    def add_rows(self) -> None:
+        """Add the field `row`, which is left out while it would only count the points."""
+        self.has_rows = True
+        self.fields["row"] = np.empty(0, np.int64)
+
+    def blocks(self) -> Iterator[Fields]:
+        unused = [n for n, v in VARIABLES.items() if "tangent" in v.dims]
+        names = [str(name) for name in self._result.variables if name not in unused]
+        blocks = map(self._block, self._slices(names))
+        if self._scratch is None:
+            return blocks
+        return in_row_order(blocks, self._block_rows(), range(self._last_row + 1), self._scratch)
+
+    def survey(self, columns: Sequence[str]) -> Iterator[Fields]:
+        """The coordinates and some input columns alone, in any order: far cheaper than `blocks`."""
+        names = [self._columns[name] for name in columns]
+        for block in self._slices(["position", *self._originals.values(), *names]):
+            found = {name: block[self._columns[name]].to_numpy() for name in columns}
+            yield self._coordinates(block) | found
+
+    def _survey_rows(self) -> tuple[bool, int]:
+        """Whether the input rows ascend, and the highest of them."""
+        ascending, highest = True, -1
+        for block in self._slices(["row"]):
+            rows = block["row"].to_numpy()
+            ascending &= bool(np.all(np.diff(rows, prepend=highest) > 0))
+            highest = max(highest, int(rows.max()))
+        return ascending, highest
+
+    def _block_rows(self) -> int:
+        """Rows to a block: the features take about as many bytes again as they do in the file."""
+        stored = sum(v.nbytes for v in self._result.variables.values()) // max(self.n_rows, 1)
+        computed = 8 * self._result.sizes["scale"] * len(self._features)
+        return max(_BLOCK_BYTES // (stored + computed + 1), 1)
+
+    def _slices(self, names: Sequence[str]) -> Iterator[xr.Dataset]:
+        """Blocks of some variables. They are loaded in whole chunks, so that each is read once."""
+        result = self._result
+        subset = result.drop_vars([name for name in result.variables if name not in names])
+        chunk = max(
+            (v.chunksizes.get("point", [1])[0] for v in subset.variables.values()), default=1
+        )
+        rows, chunk = self._block_rows(), max(chunk, 1)
+        for start, stop in spans(0, self.n_rows, max(rows // chunk, 1) * chunk):
+            loaded = subset.isel(point=slice(start, stop)).compute(scheduler="threads")
+            for first, last in spans(0, stop - start, rows):
+                yield loaded.isel(point=slice(first, last))
+
+    def _coordinates(self, block: xr.Dataset) -> Fields:
+        position = block["position"].transpose("point", "axis").to_numpy()
+        return {
+            name: block[self._originals[i]].to_numpy() if i in self._originals else position[:, i]
+            for i, name in enumerate(self.axes)
+        }
+
+    def _ours(self, block: xr.Dataset) -> Fields:
+        variables = {name: block[name] for name in self._stored}
+        if self._features:
+            variables |= features(block, self._features, self._convention).data_vars  # type: ignore[arg-type]
+        fields = {}
+        for name, variable in variables.items():
+            if "scale" not in variable.dims:
+                fields[name] = variable.to_numpy()
+                continue
+            values = variable.transpose("scale", "point").to_numpy()
+            for scale, each in zip(block["scale"].to_numpy(), values, strict=True):
+                fields[f"{name}_{scale:.12g}"] = each
+        return fields
+
+    def _block(self, block: xr.Dataset) -> Fields:
+        fields = self._coordinates(block)
+        fields |= {name: block[stored].to_numpy() for name, stored in self._columns.items()}
+        if self.has_rows:
+            fields["row"] = block["row"].to_numpy()
+        return fields | self._ours(block)
+
+
+def _axes(result: xr.Dataset) -> list[str]:
+    n_axes = result.sizes["axis"]
+    named = [str(name) for name in result.attrs.get("axes", [])]
+    if len(named) == n_axes:
+        return named
+    return list("xyz"[:n_axes]) if n_axes <= 3 else [f"axis_{i}" for i in range(n_axes)]
+
+
+def _select_scales(result: xr.Dataset, scales: Sequence[float] | None) -> xr.Dataset:
+    if "scale" not in result.dims:
+        balls = [n for n, v in VARIABLES.items() if "scale" in v.dims and n in result.data_vars]
+        result = (
+            result[balls]
+            .expand_dims("scale", 1)
+            .assign(result.drop_vars([*balls, "scale"]).data_vars)
+        )
+    if scales is None:
+        return result
+    stored, indices = result["scale"].to_numpy(), set()
+    for scale in scales:
+        nearest = int(np.abs(stored - scale).argmin())
+        if not np.isclose(stored[nearest], scale, rtol=1e-7, atol=0):
+            raise InputError(
+                f"The result has no scale {scale:.12g}. "
+                f"Give --scales some of {', '.join(f'{each:.12g}' for each in stored)}."
+            )
+        indices.add(nearest)
+    return result.isel(scale=sorted(indices))
+
+
+def _choose(
+    result: xr.Dataset, names: str | Sequence[str] | None, convention: str
+) -> tuple[list[str], list[str]]:
+    if names is None:
+        per_point = [
+            n for n, v in VARIABLES.items() if v.dims == ("point",) and n in result.data_vars
+        ]
+        return available(result, convention), per_point
+    wanted, stored = split_names(names, convention)
+    if absent := [name for name in stored if name not in result]:
+        raise InputError(
+            f"The result holds no {absent[0]!r}. Leave it out of --features, or run again with "
+            "the option that adds it, such as --estimate."
+        )
+    return wanted, stored
+
+
+def free_name(name: str, taken: set[str]) -> str:
+    """An input's name, prefixed until it is not among `taken`, to which it is then added."""
+    while name in taken:
+        name = f"input_{name}"
+    taken.add(name)
+    return name
+
+
+def flatten(fields: Mapping[str, np.ndarray]) -> Fields:
+    """The fields with one value a row each: `colors` becomes `colors_0`, `colors_1`, ..."""
+    flat, taken = {}, set(fields)
+    for name, values in fields.items():
+        if values.ndim == 1:
+            flat[name] = values
+            continue
+        for index in np.ndindex(values.shape[1:]):
+            flat[free_name("_".join([name, *map(str, index)]), taken)] = values[:, *index]
+    return flat
+
+
+def spatial_fields(contents: Contents, format: str) -> tuple[list[str], list[str]]:
+    """For a format of 3-D points and numbers: the fields of x, y and z, and the other fields."""
+    if len(contents.axes) > 3:
+        raise InputError(
+            f"{format} holds three coordinates, but the result has {len(contents.axes)}. "
+            "Export to .parquet or .csv."
+        )
+    named = all(
+        name in contents.fields and contents.fields[name].dtype.kind == "f" for name in "xyz"
+    )
+    xyz = list("xyz") if named else contents.axes
+    others = [name for name in contents.fields if name not in xyz]
+    numbers = [name for name in others if contents.fields[name].dtype.kind in "biuf"]
+    if left_out := [name for name in others if name not in numbers]:
+        warnings.warn(
+            f"{format} holds only numbers, so {', '.join(left_out)} is left out. "
+            "Parquet and CSV keep it.",
+            MsvdWarning,
+            stacklevel=2,
+        )
+    return xyz, numbers

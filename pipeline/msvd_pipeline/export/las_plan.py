@@ -1,0 +1,225 @@
+"""The header of a LAS export, and the dimension that each field goes to."""
+
+from __future__ import annotations
+
+import datetime
+import math
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import laspy
+import numpy as np
+from laspy.header import Version
+from laspy.vlrs.known import WktCoordinateSystemVlr
+
+from msvd.errors import InputError, MsvdWarning
+from msvd_pipeline.crs import parse_crs, same_crs
+from msvd_pipeline.export.contents import Contents, flatten, free_name, spatial_fields
+from msvd_pipeline.readers.las_header import declared_crs, unpack_header
+
+_MAX_EXTRA_DIMENSIONS = 341  # as many 192-byte descriptions as fit in one record
+_MAX_NAME_BYTES = 32
+_MAX_STEPS = 2**31 - 2
+_NEW_FORMATS = (6, 7, 8)
+_CRS_RECORDS = ("LASF_Projection", "liblas")
+_COARSE = 1e-3
+
+
+@dataclass
+class LasPlan:
+    header: laspy.LasHeader
+    xyz: list[str]
+    #: The fields that have a dimension already, and its name.
+    own: dict[str, str]
+    #: The other fields, and the name of the extra dimension for each of their flattened values.
+    added: list[str]
+    added_names: dict[str, str]
+
+
+@dataclass
+class _Range:
+    """Of a field's finite values."""
+
+    low: float = math.inf
+    high: float = -math.inf
+    whole: bool = True
+    has_gaps: bool = False
+
+    def add(self, values: np.ndarray) -> None:
+        finite = values[np.isfinite(values)].astype(np.float64)
+        self.low = finite.min(initial=self.low)
+        self.high = finite.max(initial=self.high)
+        self.whole &= bool(np.all(finite == np.rint(finite)))
+        self.has_gaps |= finite.size < values.size
+
+
+def plan_las(contents: Contents) -> LasPlan:
+    xyz, others = spatial_fields(contents, "LAS")
+    sources = contents.origin.get("las", [])
+    grids = [source["grid"] for source in sources] if contents.origin.get("all_las") else []
+    header = unpack_header(sources[0]) if sources else laspy.LasHeader()
+    header.version = Version(1, 4)
+    header.generating_software, header.creation_date = "msvd", datetime.date.today()
+    columns = [name for name in others if name in contents.columns]
+    keeps_format = len({(grid["point_format"], *grid["extra"]) for grid in grids}) == 1
+    candidates = [] if keeps_format else [name for name in columns if _could_be_standard(name)]
+    ranges = _survey(contents, xyz, candidates)
+    if any(ranges[name].has_gaps for name in xyz) and not contents.has_rows:
+        contents.add_rows()
+        others.append("row")
+    if keeps_format:
+        own = {n: n for n in header.point_format.dimension_names if n in columns}
+    else:
+        formats = [source["grid"]["point_format"] for source in sources]
+        own = _choose_format(header, {n: ranges[n] for n in candidates}, formats)
+    added = [name for name in others if name not in own]
+    names = _add_dimensions(header, flatten({name: contents.fields[name] for name in added}))
+    _set_grid(header, [ranges[name] for name in xyz], grids)
+    _set_crs(header, contents.crs)
+    return LasPlan(header, xyz, own, added, names)
+
+
+def _key(name: str) -> str:
+    """GpsTime, as PDAL spells it, is gps_time."""
+    return name.lower().replace("_", "")
+
+
+def _could_be_standard(name: str) -> bool:
+    return any(
+        _key(name) == _key(dimension)
+        for number in laspy.supported_point_formats()
+        for dimension in laspy.PointFormat(number).dimension_names
+    )
+
+
+def _survey(contents: Contents, xyz: list[str], candidates: list[str]) -> dict[str, _Range]:
+    ranges = {name: _Range() for name in [*xyz, *candidates]}
+    for block in contents.survey([name for name in ranges if name not in contents.axes]):
+        for name, found in ranges.items():
+            found.add(block[name])
+            found.whole &= block[name].ndim == 1
+    return ranges
+
+
+def _choose_format(
+    header: laspy.LasHeader, ranges: dict[str, _Range], source_formats: list[int]
+) -> dict[str, str]:
+    """Give the header the smallest point format that takes the most columns without loss."""
+
+    def fits(found: _Range, dimension: Any) -> bool:
+        if dimension.kind == laspy.DimensionKind.FloatingPoint:
+            return True
+        # Among LAS files, 0 is what a point has for a dimension that its file lacked.
+        complete = bool(source_formats) or not found.has_gaps
+        return (
+            complete and found.whole and dimension.min <= found.low and found.high <= dimension.max
+        )
+
+    def placed(number: int) -> dict[str, str]:
+        free = {_key(d.name): d for d in laspy.PointFormat(number).dimensions[3:]}
+        return {
+            name: free.pop(_key(name)).name
+            for name, found in ranges.items()
+            if _key(name) in free and fits(found, free[_key(name)])
+        }
+
+    formats = sorted(laspy.supported_point_formats()) if source_formats else _NEW_FORMATS
+    best = max(formats, key=lambda number: len(placed(number)))
+    header.point_format = laspy.PointFormat(best)
+    return placed(best)
+
+
+def _add_dimensions(header: laspy.LasHeader, fields: dict[str, np.ndarray]) -> dict[str, str]:
+    count = len(list(header.point_format.extra_dimensions)) + len(fields)
+    if count > _MAX_EXTRA_DIMENSIONS:
+        raise InputError(
+            f"LAS holds at most {_MAX_EXTRA_DIMENSIONS} extra dimensions, and this export has "
+            f"{count}. Choose fewer with --features or --scales, or export to .parquet."
+        )
+    taken = {*header.point_format.dimension_names, *header.point_format.dtype().names, *"xyz"}
+    names = {name: free_name(name, taken) for name in fields}
+    for name in names.values():
+        if len(name.encode()) > _MAX_NAME_BYTES:
+            raise InputError(
+                f"LAS allows a name at most {_MAX_NAME_BYTES} characters, and {name!r} is longer. "
+                "Rename that column or leave that feature out, or export to .parquet."
+            )
+    described = [s for r in header.vlrs.get("ExtraBytesVlr") for s in r.extra_bytes_structs]
+    header.add_extra_dims(
+        [
+            laspy.ExtraBytesParams(names[name], np.uint8 if values.dtype == bool else values.dtype)
+            for name, values in fields.items()
+        ]
+    )
+    for record in header.vlrs.get("ExtraBytesVlr"):
+        # laspy forgets the input's no-data values, and takes ranges from each block's first point.
+        record.extra_bytes_structs[: len(described)] = described
+        for struct in record.extra_bytes_structs:
+            if struct.data_type:
+                struct.options &= ~(struct.MIN_BIT_MASK | struct.MAX_BIT_MASK)
+    return names
+
+
+def _set_grid(header: laspy.LasHeader, ranges: list[_Range], grids: list[dict[str, Any]]) -> None:
+    scales, offsets = [0.001] * 3, [0.0] * 3
+    for axis, found in enumerate(ranges):
+        if found.low <= found.high:
+            given = [(grid["scales"][axis], grid["offsets"][axis]) for grid in grids]
+            scales[axis], offsets[axis] = _common_grid(found, given) or _finest_grid(found)
+    header.scales, header.offsets = np.array(scales), np.array(offsets)
+
+
+def _common_grid(found: _Range, grids: list[tuple[float, float]]) -> tuple[float, float] | None:
+    """The finest of the inputs' grids, if every point lies on it and within its reach."""
+    if not grids:
+        return None
+    scale, offset = min(grids, key=lambda grid: grid[0])
+    steps = np.array([(other / scale, (start - offset) / scale) for other, start in grids])
+    reach = max(found.high - offset, offset - found.low) / scale
+    on_grid = np.allclose(steps, np.rint(steps), rtol=0, atol=1e-4)
+    return (scale, offset) if on_grid and reach <= _MAX_STEPS + 1.5 else None
+
+
+def _finest_grid(found: _Range) -> tuple[float, float]:
+    """The smallest power of ten in which 32-bit integers span the range."""
+    size = max(found.high - found.low, 1e-6 * max(abs(found.low), abs(found.high))) or 1.0
+    exponent = math.ceil(math.log10(size / _MAX_STEPS))
+    scale = float(f"1e{exponent}")
+    if scale > _COARSE:
+        warnings.warn(
+            f"The points span {size:g}, so LAS rounds their coordinates to {scale:g}. "
+            "PLY, Parquet and CSV keep them exact.",
+            MsvdWarning,
+            stacklevel=2,
+        )
+    return scale, float(round((found.low + found.high) / 2, -exponent - 8))
+
+
+def _set_crs(header: laspy.LasHeader, crs: str | None) -> None:
+    """Keep the input's own records while they are true, and valid for the point format."""
+    try:
+        unchanged = same_crs(declared_crs(header), crs)
+    except InputError:
+        unchanged = False
+    has_wkt = any(
+        isinstance(r, WktCoordinateSystemVlr) for r in [*header.vlrs, *(header.evlrs or [])]
+    )
+    if unchanged and (header.point_format.id < 6 or has_wkt):
+        header.global_encoding.wkt |= header.point_format.id >= 6
+        return
+    for records in (header.vlrs, header.evlrs or []):
+        records[:] = [record for record in records if record.user_id not in _CRS_RECORDS]
+    header.global_encoding.wkt = True
+    if crs:
+        header.vlrs.append(WktCoordinateSystemVlr(_wkt(crs)))
+
+
+def _wkt(crs: str) -> str:
+    """LAS 1.4 asks for the first version of WKT, which cannot express every system."""
+    from pyproj.exceptions import CRSError
+
+    try:
+        return parse_crs(crs).to_wkt("WKT1_GDAL")
+    except CRSError:
+        return parse_crs(crs).to_wkt()

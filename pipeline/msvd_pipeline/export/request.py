@@ -1,0 +1,93 @@
+"""Checking what an export is asked for, and handing it to the writer of its format."""
+
+from __future__ import annotations
+
+import importlib
+import json
+import os
+from collections.abc import Sequence
+
+import xarray as xr
+
+from msvd.errors import InputError
+from msvd.features.conventions import find_convention
+from msvd_pipeline import locations
+from msvd_pipeline.export.contents import Contents, split_names
+
+#: The module and function that write each suffix.
+_WRITERS = {
+    ".las": ("las", "write_las"),
+    ".laz": ("las", "write_laz"),
+    ".ply": ("ply", "write_ply"),
+    ".parquet": ("tables", "write_parquet"),
+    ".pq": ("tables", "write_parquet"),
+    ".csv": ("tables", "write_csv"),
+}
+
+
+def check_request(
+    path: locations.Location,
+    features: str | Sequence[str] | None = None,
+    scales: Sequence[float] | None = None,
+    convention: str = "default",
+) -> None:
+    """Refuse what can be seen to be wrong without a result."""
+    name = locations.base_name(path).lower()
+    if _suffix(path) not in _WRITERS or name.endswith(".copc.laz"):
+        raise InputError(
+            f"{locations.redact(path)}: that format is not exported. "
+            f"End the name with one of: {' '.join(_WRITERS)}."
+        )
+    if scales is not None and not len(scales):
+        raise InputError("Name at least one scale, or leave --scales out to get them all.")
+    find_convention(convention)
+    split_names(features, convention)
+
+
+def export(
+    result: locations.Location | xr.Dataset,
+    path: locations.Location,
+    features: str | Sequence[str] | None = None,
+    scales: Sequence[float] | None = None,
+    convention: str = "default",
+    overwrite: bool = False,
+) -> None:
+    """Write a result, or a selection of its points, to the format that the suffix names.
+
+    A result given by its path is written in input order, and a dataset in its own order. The file
+    appears only when it is complete.
+    """
+    check_request(path, features, scales, convention)
+    if isinstance(result, xr.Dataset):
+        dataset = result
+    else:
+        from msvd_pipeline.store import open_result
+
+        dataset = open_result(result)
+        if locations.contains(result, path):
+            raise InputError(f"{locations.redact(path)} lies inside the result. Put it beside it.")
+    _check_target(dataset, path, overwrite)
+    module, function = _WRITERS[_suffix(path)]
+    write = getattr(importlib.import_module(f"{__package__}.{module}"), function)
+    contents = Contents(dataset, features, scales, convention)
+    with locations.creating(path) as draft:
+        if dataset is not result:
+            contents.restore_input_order(scratch=os.path.dirname(draft))
+        write(contents, draft)
+
+
+def _suffix(path: locations.Location) -> str:
+    return os.path.splitext(locations.base_name(path))[1].lower()
+
+
+def _check_target(dataset: xr.Dataset, path: locations.Location, overwrite: bool) -> None:
+    label = locations.redact(path)
+    record = json.loads(dataset.attrs.get("msvd_run", "{}"))
+    for source in [*record.get("inputs", []), *(record.get("at") or [])]:
+        if locations.contains(source["location"], path):
+            raise InputError(f"{label} is an input, which is never replaced. Choose another name.")
+    fs, inner = locations.filesystem(path)
+    if fs.isdir(inner):
+        raise InputError(f"{label} is a folder. Choose another name.")
+    if not overwrite and fs.exists(inner):
+        raise InputError(f"{label} exists. Choose another name, or pass --overwrite.")

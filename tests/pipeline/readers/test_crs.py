@@ -1,0 +1,110 @@
+import numpy as np
+import pyproj
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from msvd.errors import InputError
+from msvd_pipeline.readers import ReadOptions, open_centres, open_inputs, read
+from tests.pipeline.clouds import survey, write_las
+
+POINTS = survey(20)
+FOOT, US_FOOT = 0.3048, 1200 / 3937
+
+
+def crs_of(cloud):
+    return pyproj.CRS(cloud.spatial_ref.attrs["crs_wkt"])
+
+
+def test_differing_systems_are_refused_or_reprojected(tmp_path):
+    moved = np.c_[*pyproj.Transformer.from_crs(32632, 32633).transform(*POINTS.T)]
+    write_las(tmp_path / "a.las", POINTS, 32632)
+    write_las(tmp_path / "b.las", moved, 32633, scale=1e-4)
+    with pytest.raises(InputError, match=r"zone 32N.*zone 33N.*--to-crs"):
+        read(tmp_path)
+    cloud = read(tmp_path, to_crs="EPSG:32632")
+    assert_allclose(cloud.position, np.r_[POINTS, POINTS], rtol=0, atol=1e-3)
+    assert crs_of(cloud).to_epsg() == 32632
+
+
+def test_a_missing_or_wrong_system_is_overridden(tmp_path):
+    write_las(tmp_path / "a.las", POINTS, 4326)
+    write_las(tmp_path / "b.las", POINTS)
+    with pytest.raises(InputError, match="cannot be reprojected"):
+        read(tmp_path / "a.las", to_crs=32632)
+    with pytest.raises(InputError, match="no coordinate system to reproject from"):
+        read(tmp_path / "b.las", to_crs=32632)
+    cloud = read(tmp_path, crs=32632)
+    assert_array_equal(cloud.position[:20], cloud.position[20:])
+    assert crs_of(cloud).to_epsg() == 32632
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"crs": "EPSG:0"}, "not a known coordinate system"),
+        ({"crs": "EPSG:5703"}, "only describes heights"),
+        ({"crs": 32632, "to_crs": 4326}, "in degrees"),
+    ],
+)
+def test_unusable_systems_are_refused(options, cause):
+    with pytest.raises(InputError, match=cause):
+        read(POINTS, **options)
+
+
+def test_latitude_and_longitude_in_text_are_degrees(tmp_path):
+    (tmp_path / "a.csv").write_text("lat,lon,alt\n0,9,5\n")
+    with pytest.raises(InputError, match=r"degrees.*--to-crs"):
+        read(tmp_path / "a.csv")
+    assert_allclose(read(tmp_path / "a.csv", to_crs=32632).position, [[500_000, 0, 5]], atol=1e-6)
+    by_hand = read(tmp_path / "a.csv", columns="lat,lon,alt", to_crs=32632)
+    assert_allclose(by_hand.position, [[500_000, 0, 5]], atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("declaration", "units", "height_factor"),
+    [
+        ({"crs": "EPSG:26910+6360", "point_format": 6}, "metre", US_FOOT),
+        ({"crs": "EPSG:2263+5703", "point_format": 6}, "US survey foot", 1 / US_FOOT),
+        ({"crs": "EPSG:2263"}, "US survey foot", 1),
+        ({"keys": [(1024, 1), (3072, 26910), (4099, 9002)]}, "metre", FOOT),
+        ({"keys": [(1024, 1), (3072, 26910), (4096, 6360)]}, "metre", US_FOOT),
+        ({"keys": [(1024, 1), (3072, 26910), (3076, 9002), (4099, 9001)]}, "foot", 1 / FOOT),
+        ({"keys": [(1024, 1), (2048, 4269), (3072, 32767), (3076, 9002)]}, "foot", 1),
+    ],
+)
+def test_heights_are_brought_to_the_horizontal_unit(tmp_path, declaration, units, height_factor):
+    cloud = read(write_las(tmp_path / "a.las", POINTS, **declaration))
+    assert_allclose(cloud.position, POINTS * [1, 1, height_factor], rtol=1e-14)
+    assert cloud.position.attrs["units"] == units
+    assert {axis.unit_name for axis in crs_of(cloud).axis_info} == {units}
+    assert_allclose(read(cloud).position, cloud.position, rtol=1e-14)
+
+
+@pytest.mark.parametrize("header", ["x (m),y (m),z (ft)\n", "x,y,z\nm,m,ft\n"])
+def test_units_in_a_header(tmp_path, header):
+    (tmp_path / "a.csv").write_text(header + "1,2,10\n")
+    assert_allclose(read(tmp_path / "a.csv").position, [[1, 2, 3.048]])
+
+
+@pytest.mark.parametrize("source", ["EPSG:2263", "EPSG:2263+6360"])
+@pytest.mark.parametrize("target", ["EPSG:26918", "EPSG:26918+6360", "EPSG:4978"])
+def test_reprojection_keeps_lengths_on_every_axis(source, target):
+    corner = [1e6, 2e5, 50] + np.r_[np.zeros((1, 3)), 100 * np.eye(3)]
+    position = read(corner, crs=source, to_crs=target).position.values
+    assert_allclose(np.linalg.norm(position[1:] - position[0], axis=1), 100 * US_FOOT, rtol=1e-3)
+
+
+@pytest.mark.parametrize("to_crs", [None, "EPSG:26911"])
+def test_centres_without_a_system_share_the_cloud_s(tmp_path, to_crs):
+    path = write_las(tmp_path / "a.las", POINTS, "EPSG:26910+6360", point_format=6)
+    options = ReadOptions(where="classification == 2", to_crs=to_crs)
+    centres = open_centres(POINTS[:5], open_inputs(path, options), options)
+    (batch,) = centres.parts(10)[0].batches(10)
+    assert_allclose(batch.position, read(path, to_crs=to_crs).position[:5], rtol=1e-14)
+    assert batch.keep is None
+
+
+def test_centres_in_another_system_are_refused(tmp_path):
+    cloud = open_inputs(write_las(tmp_path / "a.las", POINTS, 32632))
+    with pytest.raises(InputError, match="--to-crs"):
+        open_centres(write_las(tmp_path / "b.las", POINTS, 32633), cloud, ReadOptions())

@@ -1,0 +1,93 @@
+import os
+
+import numpy as np
+import pytest
+
+from msvd.errors import InputError
+from msvd_pipeline.locations import contains, creating, redact
+from msvd_pipeline.readers import NoMatchError, expand, identity, read
+
+
+def touch(folder, *names):
+    for name in names:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text("")
+    return [str(folder / name) for name in names]
+
+
+def test_folders_and_globs_are_sorted_and_files_are_not(tmp_path):
+    folder = tmp_path / "scans [2024]"
+    a, b, deep = touch(folder, "a.laz", "b.csv.gz", "sub/c.laz")
+    touch(
+        folder,
+        "README.txt",
+        ".hidden.laz",
+        "a.prj",
+        "out.zarr/zarr.json",
+        "out.zarr/eigenvalues/zarr.json",
+    )
+    assert expand(folder) == [a, b]
+    assert expand(folder / "**" / "*.laz") == [a, deep]
+    assert expand([b, a]) == [b, a]
+
+
+@pytest.mark.parametrize(
+    ("names", "error", "cause"),
+    [
+        (["absent.laz"], InputError, "does not exist"),
+        (["*.ply"], NoMatchError, "No file matches"),
+        (["absent/*.ply"], InputError, "No file matches"),
+        (["sub"], NoMatchError, "no point cloud files"),
+        (["a.laz", "*.laz"], InputError, "twice"),
+        (["sub/notes.doc"], InputError, "known format"),
+        (["b.laz.gz"], InputError, "Unpack"),
+    ],
+)
+def test_what_is_no_input_is_refused(tmp_path, names, error, cause):
+    touch(tmp_path, "a.laz", "b.laz.gz", "sub/notes.doc")
+    with pytest.raises(InputError, match=cause) as caught:
+        read([tmp_path / name for name in names])
+    assert caught.type is error
+
+
+def test_identity_changes_with_the_content(tmp_path):
+    path = tmp_path / "a.npy"
+    np.save(path, np.zeros((2, 3)))
+    os.utime(path, (1, 1))
+    before = identity(path)
+    assert identity(path) == before
+    np.save(path, np.ones((2, 3)))
+    assert identity(path) != before
+    assert identity(np.zeros((2, 3))) == identity(np.zeros((2, 3))) != identity(np.ones((2, 3)))
+
+
+@pytest.mark.parametrize(
+    ("text", "clean"),
+    [
+        ("s3://key:se/cr+et@bucket/a.laz", "s3://bucket/a.laz"),
+        (
+            "cannot open 'https://me:p@ss@host:81/a.laz?sig=1' now",
+            "cannot open 'https://host:81/a.laz' now",
+        ),
+        ("http://host:81/a@2x.laz", "http://host:81/a@2x.laz"),
+        ("/data/me@home/a?.laz", "/data/me@home/a?.laz"),
+    ],
+)
+def test_credentials_are_cut_from_urls(text, clean):
+    assert redact(text) == clean
+
+
+def test_contains_sees_through_links(tmp_path):
+    (real,) = touch(tmp_path, "a.laz")
+    (tmp_path / "link").symlink_to(tmp_path)
+    assert contains(real, tmp_path / "link" / "a.laz")
+    assert contains(tmp_path / "link", tmp_path / "new.laz")
+    assert not contains(tmp_path / "a", tmp_path / "a.laz")
+
+
+def test_a_file_appears_only_when_complete(tmp_path):
+    target = tmp_path / "a.csv"
+    target.write_text("old")
+    with pytest.raises(KeyboardInterrupt), creating(target):
+        raise KeyboardInterrupt
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]

@@ -1,0 +1,247 @@
+import pickle
+import struct
+
+import h5py
+import lzf
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pye57
+import pypcd4
+import pytest
+import xarray as xr
+import zarr
+from numpy.testing import assert_allclose, assert_array_equal
+
+from msvd.errors import InputError, MsvdWarning
+from msvd_pipeline.readers import open_inputs, read
+from tests.pipeline.clouds import survey, write_las
+
+POINTS = survey()
+INTENSITY = np.arange(len(POINTS), dtype=np.uint16)
+FRAME = pd.DataFrame(POINTS, columns=list("xyz")).assign(intensity=INTENSITY)
+RECORDS = FRAME.to_records(index=False)
+SEPARATE = xr.Dataset({name: ("n", column.to_numpy()) for name, column in FRAME.items()})
+TOGETHER = xr.Dataset({"xyz": (("n", "axis"), POINTS), "intensity": ("n", INTENSITY)})
+
+
+def write_ply(path, encoding, order="<", kind="double"):
+    header = f"ply\nformat {encoding} 1.0\nelement camera 1\nproperty uchar id\n"
+    header += f"element vertex {len(POINTS)}\n" + "".join(f"property {kind} {n}\n" for n in "xyz")
+    header += "property uint16 intensity\nelement face 1\nproperty list uchar int v\nend_header\n"
+    if encoding == "ascii":
+        body = f"7\n{FRAME.to_csv(sep=' ', header=False, index=False)}3 0 1 2\n".encode()
+    else:
+        body = b"\7" + RECORDS.astype(RECORDS.dtype.newbyteorder(order)).tobytes() + b"\0"
+    path.write_bytes(header.encode() + body)
+
+
+def write_pcd(path, encoding):
+    cloud = pypcd4.PointCloud.from_points([*POINTS.T, INTENSITY], list(FRAME), list(FRAME.dtypes))
+    cloud.save(path, pypcd4.Encoding(encoding))
+
+
+def write_e57(path, **pose):
+    with pye57.E57(str(path), "w") as e57:
+        for rows in np.array_split(np.arange(len(POINTS)), 3):
+            local = POINTS[rows] - POINTS[0]
+            scan = {f"cartesian{axis}": local[:, i].copy() for i, axis in enumerate("XYZ")}
+            e57.write_scan_raw(scan | {"intensity": INTENSITY[rows]}, translation=POINTS[0], **pose)
+
+
+def write_hdf5(path, arrays):
+    with h5py.File(path, "w") as file:
+        for name, values in arrays.items():
+            file[name] = values
+
+
+def write_group(path, zarr_format):
+    group = zarr.create_group(path, zarr_format=zarr_format)
+    for name, column in FRAME.items():
+        group.create_array(name, data=column.to_numpy(), chunks=(64,))
+
+
+def write_xarray(dataset, path, zarr_format):
+    encoding = {name: v.encoding | {"chunks": (64, *v.shape[1:])} for name, v in dataset.items()}
+    dataset.to_zarr(path, zarr_format=zarr_format, consolidated=zarr_format == 2, encoding=encoding)
+
+
+WRITERS = {
+    "a.las": lambda path: write_las(path, POINTS, intensity=INTENSITY),
+    "a.LAZ": lambda path: write_las(path, POINTS, point_format=6, intensity=INTENSITY),
+    "ascii.ply": lambda path: write_ply(path, "ascii"),
+    "ascii-float.ply": lambda path: write_ply(path, "ascii", kind="float"),
+    "little.ply": lambda path: write_ply(path, "binary_little_endian"),
+    "big.ply": lambda path: write_ply(path, "binary_big_endian", ">"),
+    "ascii.pcd": lambda path: write_pcd(path, "ascii"),
+    "binary.pcd": lambda path: write_pcd(path, "binary"),
+    "compressed.pcd": lambda path: write_pcd(path, "binary_compressed"),
+    "a.e57": write_e57,
+    "a.parquet": lambda path: FRAME.to_parquet(path, row_group_size=64),
+    "records.npy": lambda path: np.save(path, RECORDS),
+    "group.h5": lambda path: write_hdf5(path, {"scan/points": POINTS, "scan/intensity": INTENSITY}),
+    "compound.h5": lambda path: write_hdf5(path, {"table": RECORDS}),
+    "separate.nc": lambda path: SEPARATE.to_netcdf(path, engine="h5netcdf"),
+    "together.nc": lambda path: TOGETHER.to_netcdf(path, engine="h5netcdf"),
+    "classic.nc": lambda path: SEPARATE.assign(intensity=("n", INTENSITY.astype("i2"))).to_netcdf(
+        path, engine="scipy"
+    ),
+    "plain2.zarr": lambda path: write_group(path, 2),
+    "plain3.zarr": lambda path: write_group(path, 3),
+    "xarray2.zarr": lambda path: write_xarray(SEPARATE, path, 2),
+    "no-suffix": lambda path: write_xarray(TOGETHER, path, 3),
+}
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_each_format_reads_whole_and_in_parts(tmp_path, name):
+    WRITERS[name](tmp_path / name)
+    cloud = read(tmp_path / name)
+    assert_allclose(cloud.position, POINTS, rtol=0, atol=1e-6)
+    assert_array_equal(cloud.intensity, INTENSITY)
+
+    inputs = open_inputs(tmp_path / name)
+    for part in pickle.loads(pickle.dumps(inputs.parts(130))):
+        batches = list(part.batches(50))
+        assert max(len(batch.position) for batch in batches) <= 50
+        assert batches[0].columns["intensity"].dtype == inputs.columns["intensity"].dtype
+        expected = cloud.position[part.start : part.start + part.n_rows]
+        assert_array_equal(np.concatenate([batch.position for batch in batches]), expected)
+    if not name.lower().startswith(("ascii", "compressed", "a.laz")):
+        assert max(part.n_rows for part in inputs.parts(130)) <= 130
+
+
+@pytest.mark.parametrize("name", [name for name in WRITERS if "." in name and "zarr" not in name])
+@pytest.mark.parametrize("share", [0, 0.02, 0.7])
+def test_a_truncated_file_is_named_on_opening(tmp_path, name, share):
+    path = tmp_path / name
+    WRITERS[name](path)
+    path.write_bytes(path.read_bytes()[: int(path.stat().st_size * share)])
+    with pytest.raises(InputError, match=name):
+        open_inputs(path)
+
+
+def test_a_file_that_shrinks_after_opening_is_named(tmp_path):
+    path = write_las(tmp_path / "a.las", POINTS)
+    (part,) = open_inputs(path).parts(1000)
+    path.write_bytes(path.read_bytes()[: -34 * 10])
+    with pytest.raises(InputError, match=r"a\.las"):
+        list(part.batches(1000))
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_npy_in_either_order(tmp_path, order):
+    values = np.random.default_rng(0).normal(size=(50, 20)).astype(">f4", order=order)
+    np.save(tmp_path / "a.npy", values)
+    parts = open_inputs(tmp_path / "a.npy").parts(16)
+    assert_array_equal(np.concatenate([b.position for p in parts for b in p.batches(7)]), values)
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        np.zeros(5),
+        np.zeros((2, 2, 3)),
+        np.zeros((5, 3), complex),
+        np.zeros((5, 3), object),
+        POINTS.T,
+    ],
+)
+def test_npy_that_is_no_list_of_points_is_refused(tmp_path, values):
+    np.save(tmp_path / "a.npy", values)
+    with pytest.raises(InputError, match=r"shape|transposed"):
+        read(tmp_path / "a.npy")
+
+
+def test_e57_scans_are_placed_by_their_pose(tmp_path):
+    write_e57(tmp_path / "a.e57", rotation=np.array([0.0, 0, 0, 1]))
+    cloud = read(tmp_path / "a.e57")
+    assert_allclose(
+        cloud.position, (POINTS - POINTS[0]) * [-1, -1, 1] + POINTS[0], rtol=0, atol=1e-6
+    )
+    assert_array_equal(cloud.scan, np.repeat([0, 1, 2], 100))
+
+
+def test_e57_points_without_a_return_keep_their_rows(tmp_path):
+    scan = {f"cartesian{axis}": np.arange(3.0) for axis in "XYZ"}
+    with pye57.E57(str(tmp_path / "a.e57"), "w") as e57:
+        e57.write_scan_raw(scan | {"cartesianInvalidState": np.array([0, 2, 0], np.int8)})
+    assert_array_equal(read(tmp_path / "a.e57").position[:, 0], [0, np.nan, 2])
+
+
+@pytest.mark.parametrize("encoding", ["binary_compressed", "ascii"])
+def test_pcd_colours_padding_and_arrays(tmp_path, encoding):
+    header = "VERSION .6\nFIELDS x y z _ rgb hist\nSIZE 4 4 4 1 4 2\nTYPE F F F U F U\n"
+    header += f"COUNT 1 1 1 2 1 2\nWIDTH 50\nHEIGHT 1\nPOINTS 50\nDATA {encoding}\n"
+    if encoding == "ascii":
+        body = b"1 2 3 0 0 4294934529 7 8\n" * 50
+    else:
+        columns = [struct.pack("<f", v) for v in (1, 2, 3)] + [
+            b"\0\0",
+            b"\1\x80\xff\xff",
+            b"\7\0\10\0",
+        ]
+        raw = b"".join(column * 50 for column in columns)
+        body = struct.pack("<II", len(lzf.compress(raw)), len(raw)) + lzf.compress(raw)
+    (tmp_path / "a.pcd").write_bytes(header.encode() + body)
+    last = read(tmp_path / "a.pcd").isel(point=-1)
+    found = {name: values.values.tolist() for name, values in last.data_vars.items()}
+    assert found == {"hist": [7, 8], "red": 255, "green": 128, "blue": 1}
+
+
+def test_parquet_embeddings_gaps_and_text(tmp_path):
+    table = pa.table(
+        {
+            "embedding": [[1.5, 2.5, 3.5, 4.5], None, [5.5, 6.5, 7.5, 8.5]],
+            "count": pa.array([1, 2, None], pa.int16()),
+            "kind": pa.array(["a", None, "b"]).dictionary_encode(),
+            "seen": pa.array([0, None, 86_400], pa.timestamp("s", "UTC")),
+            "more": [{"flag": True}, {"flag": False}, {"flag": True}],
+            "blob": [b"", b"", b""],
+        }
+    )
+    pq.write_table(table, tmp_path / "a.parquet", row_group_size=2)
+    with pytest.warns(MsvdWarning, match="left out blob"):
+        cloud = read(tmp_path / "a.parquet")
+    assert_array_equal(cloud.position[:, 3], [4.5, np.nan, 8.5])
+    assert_array_equal(cloud["count"], [1, 2, np.nan])
+    assert cloud["kind"].values.tolist() == ["a", "", "b"]
+    assert_array_equal(cloud["seen"], np.array(["1970-01-01", "NaT", "1970-01-02"], "M8[ns]"))
+    assert cloud["more.flag"].values.tolist() == [True, False, True]
+
+
+@pytest.mark.parametrize("name", ["a.nc", "classic.nc", "2.zarr", "3.zarr"])
+def test_cf_packing_times_and_text_are_decoded(tmp_path, name):
+    dataset = SEPARATE[["x", "y", "z"]].copy(deep=True)
+    dataset["z"][5] = dataset["x"][6] = np.nan
+    dataset["seen"] = ("n", pd.date_range("2024", periods=len(POINTS)))
+    dataset["kind"] = ("n", np.array(["oak", "birch"] * 150, object))
+    dataset["z"].encoding = {"dtype": "int32", "scale_factor": 0.01, "_FillValue": -1}
+    dataset["x"].encoding = {"_FillValue": -9999.0}
+    if name.endswith(".nc"):
+        dataset.to_netcdf(tmp_path / name, engine="scipy" if "classic" in name else "h5netcdf")
+    else:
+        write_xarray(dataset, tmp_path / name, int(name[0]))
+    cloud = read(tmp_path / name)
+    assert_allclose(cloud.position, dataset[["x", "y", "z"]].to_dataarray().T, rtol=1e-14)
+    assert_array_equal(cloud["seen"], dataset["seen"])
+    assert cloud["kind"].values.tolist() == ["oak", "birch"] * 150
+
+
+def test_variable_chooses_among_several(tmp_path):
+    write_hdf5(tmp_path / "a.h5", {"train": POINTS, "test": POINTS[:10] + 1})
+    with pytest.raises(InputError, match=r"--variable.*test.*train"):
+        read(tmp_path / "a.h5")
+    assert_array_equal(read(tmp_path / "a.h5", variable="test").position, POINTS[:10] + 1)
+    with pytest.raises(InputError, match="--variable"):
+        read(tmp_path / "a.h5", variable="other")
+
+
+def test_a_raster_is_not_taken_for_points():
+    with pytest.raises(InputError, match="grid"):
+        read(
+            xr.Dataset(
+                {"height": (("y", "x"), np.ones((4, 4)))}, {"x": np.arange(4), "y": np.arange(4)}
+            )
+        )

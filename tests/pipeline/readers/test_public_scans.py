@@ -1,0 +1,85 @@
+import csv
+
+import laspy
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from msvd.errors import InputError
+from msvd_pipeline.readers import describe, open_inputs, read
+from tests.support import DATA
+
+MANIFEST = DATA / "MANIFEST.tsv"
+ENTRIES = (
+    list(csv.DictReader(MANIFEST.read_text().splitlines(), delimiter="\t"))
+    if MANIFEST.exists()
+    else []
+)
+REFUSED = {"epsg_4326.las": "--to-crs", "no-points.las": "no points", "digits.csv.gz": "--columns"}
+US_FOOT = 1200 / 3937
+
+
+@pytest.mark.parametrize("entry", ENTRIES, ids=lambda entry: entry["file"])
+def test_count_and_bounds_match_the_manifest(data, entry):
+    name = entry["file"]
+    if name in REFUSED:
+        with pytest.raises(InputError, match=REFUSED[name]):
+            read(data / name)
+        facts = describe(data / name)
+        assert facts["points"] == int(entry["points"])
+        assert REFUSED[name] in facts["problem"]
+        return
+    position = read(data / name).position.values
+    if name == "autzen-bmx-2010.las":
+        position = position / [1, 1, US_FOOT]
+    assert len(position) == int(entry["points"])
+    assert_allclose(np.nanmin(position, axis=0), np.array(entry["min"].split(), float), rtol=1e-11)
+    assert_allclose(np.nanmax(position, axis=0), np.array(entry["max"].split(), float), rtol=1e-11)
+
+
+@pytest.mark.parametrize("name", ["lone-star.copc.laz", "autzen_trim.laz", "extrabytes.las"])
+def test_parts_start_at_the_right_point(data, name):
+    whole, parts = laspy.read(data / name), open_inputs(data / name).parts(500)
+    assert len(parts) > 2
+    for part in parts:
+        batches = list(part.batches(30_000))
+        rows = slice(part.start, part.start + part.n_rows)
+        assert_array_equal(np.concatenate([b.position[:, 1] for b in batches]), whole.y[rows])
+        assert_array_equal(
+            np.concatenate([b.columns["intensity"] for b in batches]), whole.intensity[rows]
+        )
+
+
+def test_digits_with_a_range_of_columns(data):
+    cloud = read(data / "digits.csv.gz", columns="0-63")
+    assert cloud.position.shape == (1797, 64)
+    assert (cloud.position.min(), cloud.position.max()) == (0, 16)
+    assert set(cloud.column_64.values) == set(range(10))
+
+
+def test_degrees_are_reprojected(data):
+    cloud = read(data / "epsg_4326.las", to_crs="EPSG:32615")
+    assert cloud.position.attrs["units"] == "metre"
+    assert_allclose(np.ptp(cloud.position.values, axis=0), [2181, 1198, 39], atol=1)
+    assert_array_equal(cloud.original_x, laspy.read(data / "epsg_4326.las").x)
+
+
+def test_mixed_units_become_the_horizontal_one(data):
+    cloud = read(data / "autzen-bmx-2010.las")
+    assert cloud.position.attrs["units"] == "metre"
+    assert_allclose(cloud.position[:, 2], cloud.original_z * US_FOOT, rtol=1e-14)
+
+
+def test_columns_travel(data):
+    cloud = read(data / "extrabytes.las")
+    assert cloud["Colors"].shape == (1065, 3)
+    assert (cloud["Intensity"].dtype, cloud["intensity"].dtype) == (np.uint32, np.uint16)
+    bunny = read(data / "trimesh_bunny.ply")
+    assert {name.removeprefix("input_") for name in bunny.data_vars} == {"confidence", "intensity"}
+
+
+def test_describe(data):
+    facts = describe(data / "table_scene_mug_stereo_textured.pcd")
+    assert (facts["points"], facts["non_finite_points"]) == (307_200, 97_920)
+    assert facts["columns"] == dict.fromkeys(["red", "green", "blue"], "uint8")
+    assert describe(data / "Megaplot.laz")["crs"] == "NAD83 / UTM zone 17N (EPSG:26917)"

@@ -1,0 +1,115 @@
+import pickle
+
+import dask.array as da
+import numpy as np
+import pytest
+import xarray as xr
+import zarr
+from distributed import Client
+from numpy.testing import assert_array_equal
+
+from msvd.errors import InputError
+from msvd_pipeline.readers import identity, open_inputs, read
+from tests.pipeline.clouds import survey
+
+POINTS = survey(400)
+LAYOUTS = {
+    "zarr 2": ({"zarr_format": 2}, {}, "points/2.0"),
+    "zarr 3": ({}, {}, "points/c/2/0"),
+    "sharded": ({}, {"shards": (100, 3)}, "points/c/1/0"),
+}
+
+
+def write(path, layout, points=POINTS):
+    group_options, array_options, key = LAYOUTS[layout]
+    group = zarr.create_group(path, **group_options)
+    group.create_array("points", data=points, chunks=(50, 3), fill_value=0, **array_options)
+    group.create_array("label", data=np.repeat([0, 1], 200), chunks=(50,), fill_value=0)
+    return path / key
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_a_missing_chunk_of_coordinates_is_named(tmp_path, layout):
+    chunk = write(tmp_path / "a.zarr", layout)
+    assert_array_equal(read(tmp_path / "a.zarr").label, np.repeat([0, 1], 200))
+    before = identity(tmp_path / "a.zarr")
+    chunk.unlink()
+    assert identity(tmp_path / "a.zarr") != before
+    with pytest.raises(InputError, match=f"{chunk} .rows 100 to 149.*--accept-missing-chunks"):
+        read(tmp_path / "a.zarr")
+    assert not read(tmp_path / "a.zarr", accept_missing_chunks=True).position[100:150].any()
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_a_chunk_of_fill_is_missing_only_if_it_was_not_written(tmp_path, layout):
+    points = POINTS.copy()
+    points[150:200] = 0
+    write(tmp_path / "a.zarr", layout, points)
+    with pytest.raises(InputError, match="rows 150 to 199"):
+        read(tmp_path / "a.zarr")
+    with zarr.config.set({"array.write_empty_chunks": True}):
+        write(tmp_path / "b.zarr", layout, points)
+    assert_array_equal(read(tmp_path / "b.zarr").position, points)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("length", [0, 40])
+def test_a_damaged_chunk_is_named_even_if_missing_ones_are_accepted(tmp_path, layout, length):
+    chunk = write(tmp_path / "a.zarr", layout)
+    chunk.write_bytes(chunk.read_bytes()[:length])
+    with pytest.raises(InputError, match=f"{chunk} .*is damaged"):
+        read(tmp_path / "a.zarr", accept_missing_chunks=True)
+
+
+def test_a_huge_store_opens_and_splits_from_metadata(tmp_path):
+    zarr.create_array(tmp_path / "a.zarr", shape=(10**10, 3), chunks=(10**6, 3), dtype="f8")
+    parts = open_inputs(tmp_path / "a.zarr").parts(2_500_000)
+    assert (len(parts), parts[-1].start + parts[-1].n_rows) == (5000, 10**10)
+    assert len(pickle.dumps(parts[-1])) < 3000
+
+
+def load(part):
+    return np.concatenate([batch.position for batch in part.batches(64)])
+
+
+def test_lazy_arrays_are_computed_only_by_their_parts():
+    computed = []
+
+    def note(block, block_id):
+        computed.append(block_id[0])
+        return block
+
+    lazy = da.from_array(POINTS, chunks=(50, 3)).map_blocks(note, meta=POINTS[:0])
+    for source in (lazy, xr.DataArray(lazy), xr.Dataset({"position": (("n", "axis"), lazy)})):
+        computed.clear()
+        parts = open_inputs(source).parts(100)
+        assert not computed
+        assert_array_equal(load(parts[1]), POINTS[100:200])
+        assert computed == [2, 3]
+
+
+@pytest.mark.parametrize("wrap", [np.asarray, lambda x: da.from_array(x, chunks=(1000, 3)) + 1])
+def test_a_part_carries_only_its_own_rows(wrap):
+    part = open_inputs(wrap(np.ones((100_000, 3)))).parts(1000)[7]
+    assert len(pickle.dumps(part)) < 2 * 1000 * 3 * 8
+
+
+def test_arrays_of_unknown_length_and_persisted_ones():
+    lazy = da.from_array(POINTS, chunks=(50, 3))
+    high = POINTS[:, 2] > 100.5
+    assert_array_equal(read(lazy[lazy[:, 2] > 100.5]).position, POINTS[high])
+    options = {"n_workers": 1, "threads_per_worker": 1, "dashboard_address": None}
+    with Client(processes=False, **options) as client:
+        persisted = (lazy + 1).persist()
+        loaded = client.gather(client.map(load, open_inputs(persisted).parts(100)))
+    assert_array_equal(np.concatenate(loaded), POINTS + 1)
+
+
+def test_what_read_gives_is_an_input_again(tmp_path):
+    source = xr.DataArray(POINTS, {"kind": ("n", np.arange(400))}, ("n", "axis"))
+    cloud = read(source, crs="EPSG:2263")
+    again = read(cloud)
+    xr.testing.assert_identical(again, cloud)
+    assert again.position.attrs["units"] == "US survey foot"
+    cloud.to_netcdf(tmp_path / "a.nc")
+    assert_array_equal(read(tmp_path / "a.nc").position, POINTS)
