@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import glob
 import io
 import os
 import re
@@ -23,6 +24,7 @@ Location = str | os.PathLike[str]
 _EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs", "az": "azure", "abfs": "azure"}
 _URL = re.compile(r"(?P<scheme>[a-z][a-z0-9+.-]*://)(?P<rest>[^\s'\"]*)", re.IGNORECASE)
 _USER = re.compile(r"^[^/?]*@|^[^/:?]*:(?!\d+(/|$))[^?]*@")
+_DRAFT = ".{}.{}.part"
 _READ_AHEAD = 4 << 20
 
 
@@ -180,12 +182,20 @@ def open_file(location: str, kind: str) -> Iterator[BinaryIO]:
             raise
 
 
+def remove_drafts(location: Location) -> None:
+    """Delete what killed attempts at `creating` a local file have left."""
+    pattern = _DRAFT.format(glob.escape(base_name(location)[:100]), "[0-9a-f]" * 8)
+    folder = os.path.dirname(absolute(location))
+    for name in glob.glob(pattern, root_dir=folder):
+        os.remove(os.path.join(folder, name))
+
+
 @contextmanager
 def creating(location: Location) -> Iterator[str]:
     """A local path to write to. The file appears at `location` only if the block completes."""
     target = absolute(location)
     folder = tempfile.gettempdir() if is_url(target) else os.path.dirname(target)
-    draft = os.path.join(folder, f".{base_name(target)[:100]}.{secrets.token_hex(4)}.part")
+    draft = os.path.join(folder, _DRAFT.format(base_name(target)[:100], secrets.token_hex(4)))
     try:
         os.makedirs(folder, exist_ok=True)
         open(draft, "xb").close()

@@ -11,7 +11,7 @@ import numpy as np
 import xarray as xr
 
 from msvd.errors import InputError, MsvdWarning
-from msvd.features import available, features
+from msvd.features import available, column_name, features
 from msvd.features.conventions import find_convention
 from msvd.features.formulas import catalogue
 from msvd.variables import VARIABLES
@@ -62,11 +62,7 @@ class Contents:
         self.origin: dict[str, Any] = json.loads(result.attrs.get("origin", "{}"))
         self.crs: str | None = self.origin.get("crs")
         self.axes = _axes(result)
-        columns = {
-            variable.attrs.get("input_column", str(name)): str(name)
-            for name, variable in result.data_vars.items()
-            if name not in VARIABLES and variable.dims[:1] == ("point",)
-        }
+        columns = _input_columns(result, self.origin.get("columns", []))
         originals = self.origin.get("originals", {})
         if not columns.keys() >= originals.keys():  # the user has dropped them
             originals, self.origin = {}, {}
@@ -153,7 +149,7 @@ class Contents:
                 continue
             values = variable.transpose("scale", "point").to_numpy()
             for scale, each in zip(block["scale"].to_numpy(), values, strict=True):
-                fields[f"{name}_{scale:.12g}"] = each
+                fields[column_name(name, scale)] = each
         return fields
 
     def _block(self, block: xr.Dataset) -> Fields:
@@ -162,6 +158,16 @@ class Contents:
         if self.has_rows:
             fields["row"] = block["row"].to_numpy()
         return fields | self._ours(block)
+
+
+def _input_columns(result: xr.Dataset, order: list[str]) -> dict[str, str]:
+    """The variable that holds each column, in the input's order. Those a user added come last."""
+    found = {
+        variable.attrs.get("input_column", str(name)): str(name)
+        for name, variable in result.data_vars.items()
+        if name not in VARIABLES and variable.dims[:1] == ("point",)
+    }
+    return {name: found[name] for name in [*order, *found] if name in found}
 
 
 def _axes(result: xr.Dataset) -> list[str]:

@@ -61,7 +61,7 @@ def plan_las(contents: Contents) -> LasPlan:
     header = unpack_header(sources[0]) if sources else laspy.LasHeader()
     header.version = Version(1, 4)
     header.generating_software, header.creation_date = "msvd", datetime.date.today()
-    columns = [name for name in others if name in contents.columns]
+    columns = [name for name in others if name in contents.columns + contents.axes]
     keeps_format = len({(grid["point_format"], *grid["extra"]) for grid in grids}) == 1
     candidates = [] if keeps_format else [name for name in columns if _could_be_standard(name)]
     ranges = _survey(contents, xyz, candidates)
@@ -74,7 +74,7 @@ def plan_las(contents: Contents) -> LasPlan:
         formats = [source["grid"]["point_format"] for source in sources]
         own = _choose_format(header, {n: ranges[n] for n in candidates}, formats)
     added = [name for name in others if name not in own]
-    names = _add_dimensions(header, flatten({name: contents.fields[name] for name in added}))
+    names = _set_dimensions(header, own, flatten({name: contents.fields[name] for name in added}))
     _set_grid(header, [ranges[name] for name in xyz], grids)
     _set_crs(header, contents.crs)
     return LasPlan(header, xyz, own, added, names)
@@ -130,7 +130,17 @@ def _choose_format(
     return placed(best)
 
 
-def _add_dimensions(header: laspy.LasHeader, fields: dict[str, np.ndarray]) -> dict[str, str]:
+def _set_dimensions(
+    header: laspy.LasHeader, own: dict[str, str], fields: dict[str, np.ndarray]
+) -> dict[str, str]:
+    """Keep the input's extra dimensions that still have a field, and add one for each of these."""
+    described = {
+        struct.format_name(): struct
+        for record in header.vlrs.get("ExtraBytesVlr")
+        for struct in record.extra_bytes_structs
+        if struct.format_name() in own
+    }
+    header.remove_extra_dims([n for n in header.point_format.extra_dimension_names if n not in own])
     count = len(list(header.point_format.extra_dimensions)) + len(fields)
     if count > _MAX_EXTRA_DIMENSIONS:
         raise InputError(
@@ -145,7 +155,6 @@ def _add_dimensions(header: laspy.LasHeader, fields: dict[str, np.ndarray]) -> d
                 f"LAS allows a name at most {_MAX_NAME_BYTES} characters, and {name!r} is longer. "
                 "Rename that column or leave that feature out, or export to .parquet."
             )
-    described = [s for r in header.vlrs.get("ExtraBytesVlr") for s in r.extra_bytes_structs]
     header.add_extra_dims(
         [
             laspy.ExtraBytesParams(names[name], np.uint8 if values.dtype == bool else values.dtype)
@@ -154,7 +163,9 @@ def _add_dimensions(header: laspy.LasHeader, fields: dict[str, np.ndarray]) -> d
     )
     for record in header.vlrs.get("ExtraBytesVlr"):
         # laspy forgets the input's no-data values, and takes ranges from each block's first point.
-        record.extra_bytes_structs[: len(described)] = described
+        record.extra_bytes_structs = [
+            described.get(s.format_name(), s) for s in record.extra_bytes_structs
+        ]
         for struct in record.extra_bytes_structs:
             if struct.data_type:
                 struct.options &= ~(struct.MIN_BIT_MASK | struct.MAX_BIT_MASK)

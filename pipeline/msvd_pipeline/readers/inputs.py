@@ -133,7 +133,7 @@ class Inputs:
         self.columns = _merge_columns(self._tables, layouts)
         originals = self._add_originals(frame)
         #: JSON for the result's attribute `origin`, from which exports restore the input's form.
-        self.origin = json.dumps(_origin(self._tables, frame, originals))
+        self.origin = json.dumps(_origin(self._tables, frame, originals, list(self.columns)))
         condition = self._filter(options.where)
         self._recipes = [
             _Recipe(layout, conversion, self.axes, self.columns, originals, condition)
@@ -251,13 +251,16 @@ def _merge_columns(tables: list[Table], layouts: list[Layout]) -> dict[str, Colu
     return merged
 
 
-def _origin(tables: list[Table], frame: Frame, originals: dict[str, int]) -> dict[str, object]:
+def _origin(
+    tables: list[Table], frame: Frame, originals: dict[str, int], columns: list[str]
+) -> dict[str, object]:
     """How the inputs looked. Inputs in different systems have no one form to go back to."""
     if len(tables) == 1 and "originals" in tables[0].origin and not originals:
         inherited = tables[0].origin  # an ingested store speaks for the files it was made from
         if inherited.get("frame") == crs_name(frame.crs):
             return inherited
     origin: dict[str, object] = {"frame": crs_name(frame.crs), "crs": frame.crs, "originals": {}}
+    origin["columns"] = columns  # a store does not keep their order
     if frame.one_original:
         origin |= {"crs": frame.original_crs, "originals": originals}
     headers = [header for table in tables for header in table.origin.get("las", [])]

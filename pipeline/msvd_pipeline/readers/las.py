@@ -28,6 +28,7 @@ from msvd_pipeline.readers.table import (
 )
 
 _KIND = "LAS or LAZ"
+_USUAL_CHUNK = 50_000
 
 
 class _Chunk(NamedTuple):
@@ -102,7 +103,8 @@ def _read_span(location: str, start: int, stop: int, rows: int) -> Iterator[Fiel
         reader = laspy.LasReader(file, closefd=False, read_evlrs=False)
         if start:
             reader.seek(start)
-        for first, last in spans(start, stop, rows):
+        # Reads that end inside a chunk leave cores idle.
+        for first, last in spans(start, stop, rows // _USUAL_CHUNK * _USUAL_CHUNK or rows):
             yield _fields(reader.read_points(last - first))
 
 

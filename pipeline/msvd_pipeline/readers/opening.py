@@ -13,7 +13,7 @@ import numpy as np
 from msvd.errors import InputError
 from msvd_pipeline.crs import crs_name, grid_mapping
 from msvd_pipeline.readers.files import expand, format_of, is_location
-from msvd_pipeline.readers.inputs import Inputs
+from msvd_pipeline.readers.inputs import Batch, Inputs
 from msvd_pipeline.readers.table import Column, ReadOptions, Table
 
 if TYPE_CHECKING:
@@ -93,7 +93,10 @@ def read(path: Any, **options: Any) -> xr.Dataset:
     chosen = ReadOptions(**options, in_memory=True)
     tables = _open_tables(path, chosen)
     inputs = Inputs(tables, chosen)
-    position, columns, keep = _load(inputs, min(map(_batch_rows, tables)))
+    # A lone array is read straight into place. Records are unpacked faster in batches.
+    is_array = len(tables) == 1 and tables[0].format in ("NumPy", "HDF5", "Zarr")
+    rows = inputs.n_rows if is_array else min(map(_batch_rows, tables))
+    position, columns, keep = _load(inputs, rows)
     variables = {
         input_name(name): (("point", *(f"{name}_{i}" for i in range(1, values.ndim))), values)
         for name, values in columns.items()
@@ -109,11 +112,11 @@ def read(path: Any, **options: Any) -> xr.Dataset:
         cloud = cloud.assign_coords(spatial_ref=((), 0, grid_mapping(inputs.crs)))
     if keep is None:
         return cloud
-    rows = np.flatnonzero(keep)
-    return cloud.isel(point=rows).assign_coords(point=pd.RangeIndex(len(rows)), row=("point", rows))
+    kept = np.flatnonzero(keep)
+    return cloud.isel(point=kept).assign_coords(point=pd.RangeIndex(len(kept)), row=("point", kept))
 
 
-def _load(inputs: Inputs, rows: int) -> tuple[np.ndarray, dict[str, np.ndarray], np.ndarray | None]:
+def _load(inputs: Inputs, rows: int) -> Batch:
     n = inputs.n_rows
     position = np.empty((n, len(inputs.axes)))
     columns = {name: np.empty((n, *c.shape), c.dtype) for name, c in inputs.columns.items()}
@@ -121,11 +124,17 @@ def _load(inputs: Inputs, rows: int) -> tuple[np.ndarray, dict[str, np.ndarray],
     for part in inputs.parts(n):
         for batch in part.batches(rows):
             span = slice(start, start := start + len(batch.position))
-            position[span] = batch.position
-            for name, values in batch.columns.items():
-                columns[name][span] = values
             masks += [] if batch.keep is None else [batch.keep]
-    return position, columns, np.concatenate(masks) if masks else None
+            position = _place(position, span, batch.position)
+            columns = {name: _place(columns[name], span, batch.columns[name]) for name in columns}
+    return Batch(position, columns, np.concatenate(masks) if masks else None)
+
+
+def _place(whole: np.ndarray, span: slice, values: np.ndarray) -> np.ndarray:
+    if len(values) == len(whole) and values.flags.writeable:
+        return values
+    whole[span] = values
+    return whole
 
 
 def describe(path: Any, options: ReadOptions | None = None) -> dict[str, Any]:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from msvd.errors import InputError
-from msvd_pipeline.locations import contains, creating, redact
+from msvd_pipeline.locations import contains, creating, redact, remove_drafts
 from msvd_pipeline.readers import NoMatchError, expand, identity, read
 
 
@@ -91,3 +91,11 @@ def test_a_file_appears_only_when_complete(tmp_path):
     with pytest.raises(KeyboardInterrupt), creating(target):
         raise KeyboardInterrupt
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+def test_drafts_of_one_file_alone_are_removed(tmp_path):
+    (other,) = touch(tmp_path, ".a[1].csv.gz.0123abcd.part")
+    with creating(tmp_path / "a[1].csv") as draft:
+        remove_drafts(tmp_path / "a[1].csv")
+        assert [str(path) for path in tmp_path.iterdir()] == [other]
+        touch(tmp_path, draft)

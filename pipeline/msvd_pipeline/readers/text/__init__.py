@@ -81,9 +81,9 @@ def _first_kinds(preamble: Preamble) -> list[cells.Kind]:
             kind = "float64"
         elif name is not None and role(name):
             pass
-        elif not dialect.numeric[i] and not cells.MISSING.issuperset(column):
-            kind = "string"
-        elif name and any(re.fullmatch(r"0\d+", cell) for cell in column):
+        elif (not dialect.numeric[i] and not cells.MISSING.issuperset(column)) or (
+            name and any(re.fullmatch(r"0\d+", cell) for cell in column)
+        ):
             kind = "string"
         kinds.append(kind)
     return kinds

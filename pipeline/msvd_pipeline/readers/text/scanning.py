@@ -14,8 +14,8 @@ import pyarrow.compute as pc
 
 from msvd_pipeline.locations import redact
 from msvd_pipeline.readers.table import TEXT, Column, Fields, Reader, Table
-from msvd_pipeline.readers.text.cells import Dialect, Kind
 from msvd_pipeline.readers.text.blocks import Parsed, parse_block
+from msvd_pipeline.readers.text.cells import Dialect, Kind
 from msvd_pipeline.readers.text.stream import Stream, count_lines
 
 _DTYPES = {"int64": np.dtype(np.int64), "float64": np.dtype(np.float64), "string": TEXT}

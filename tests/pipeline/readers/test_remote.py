@@ -1,0 +1,47 @@
+import pickle
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from msvd.errors import InputError
+from msvd_pipeline.locations import filesystem
+from msvd_pipeline.readers import NoMatchError, expand, identity, open_inputs, read
+from tests.pipeline.clouds import survey
+from tests.pipeline.readers.samples import FRAME, WRITERS
+
+NAMES = [
+    "a.LAZ",
+    "a.e57",
+    "a.parquet",
+    "ascii.ply",
+    "classic.nc",
+    "group.h5",
+    "plain2.zarr",
+    "records.npy",
+]
+
+
+def test_a_folder_of_every_kind_is_read_from_s3(s3, tmp_path):
+    for name in NAMES:
+        WRITERS[name](tmp_path / name)
+    FRAME.to_csv(tmp_path / "table.csv.gz")
+    folder = f"{s3.url}/reading"
+    fs, path = filesystem(folder)
+    fs.put(f"{tmp_path}/", path, recursive=True)
+
+    assert expand(folder) == [f"{folder}/{name}" for name in [*NAMES, "table.csv.gz"]]
+    assert expand(f"{folder}/*.zarr") == [f"{folder}/plain2.zarr"]
+    parts = pickle.loads(pickle.dumps(open_inputs(folder).parts(200)))
+    position = np.concatenate([batch.position for part in parts for batch in part.batches(200)])
+    assert_allclose(position, np.tile(survey(), (len(NAMES) + 1, 1)), rtol=0, atol=1e-6)
+
+    before = identity(f"{folder}/plain2.zarr")
+    fs.rm(f"{path}/plain2.zarr/y/1")
+    assert identity(f"{folder}/plain2.zarr") != before
+    with pytest.raises(InputError, match="y/1 .* is missing"):
+        read(f"{folder}/plain2.zarr")
+    with pytest.raises(InputError, match="does not exist"):
+        read(f"{folder}/absent.laz")
+    with pytest.raises(NoMatchError):
+        read(f"{folder}/*.pcd")
