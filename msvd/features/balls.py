@@ -9,8 +9,8 @@ import xarray as xr
 from msvd.errors import InputError
 from msvd.features.conventions import Convention
 
-# Eigenvalues are exact to about this share of the largest, so a smaller λ2 spans no plane.
-_FLAT = 1e-9
+# Below this share of λ1, λ2 is rounding error, and the points span no plane.
+_FLAT = 1e-12
 
 
 class Need(Enum):
