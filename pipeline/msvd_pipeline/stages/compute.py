@@ -1,6 +1,5 @@
 """Measure each tile's centres against the whole cloud."""
 
-import warnings
 from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate
@@ -8,10 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from msvd.errors import MsvdWarning
 from msvd.measure import measure, measure_whole
 from msvd.method import Method
-from msvd.scales import choose_radii, warn_if_sparse
+from msvd.scales import choose_radii, sparse_advice
 from msvd_pipeline.folder import Folder
 from msvd_pipeline.stages import shuffle
 from msvd_pipeline.stages.sort import load_probes, move_to
@@ -126,10 +124,7 @@ def _summarise(cloud: StoredCloud, method: Method, tallies: Folder, n_tiles: int
         summary.append(
             {"scale": scale, "median_neighbors": middle.mean(), "share_too_few": too_few}
         )
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", MsvdWarning)
-        # The spacing costs a search, so look only when many balls are lonely.
-        if summary[0]["share_too_few"] > 0.4:
-            warn_if_sparse(cloud.open(), cloud.probes(), method)
-    advice = [str(each.message) for each in caught if each.category is MsvdWarning]
-    return {"summary": summary, "warnings": advice}
+    # The spacing costs a search, so look only when many balls are lonely.
+    lonely = summary[0]["share_too_few"] > 0.4
+    advice = sparse_advice(cloud.open(), cloud.probes(), method) if lonely else None
+    return {"summary": summary, "warnings": [advice] if advice else []}
