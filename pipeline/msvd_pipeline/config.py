@@ -194,6 +194,10 @@ class ResourceSettings(Table):
     slurm: Slurm | None = _about("Start workers as Slurm jobs.", {"cores": 8})
     kubernetes: Kubernetes | None = _about("Start workers on Kubernetes.", {"image": "msvd:0.1.0"})
 
+    @property
+    def names_cluster(self) -> bool:
+        return bool(self.scheduler or self.slurm or self.kubernetes)
+
 
 class ExportSettings(Table):
     """What an export holds."""
@@ -220,6 +224,11 @@ class JobSettings(Table):
     log_format: Literal["auto", "plain", "json"] = _about(
         "Form of the log; auto draws progress bars on a terminal.", default="auto"
     )
+
+    @property
+    def products(self) -> list[str]:
+        """The files to make from the result."""
+        return [*self.exports, *filter(None, [self.report])]
 
 
 GROUPS: Mapping[str, type[Table]] = {

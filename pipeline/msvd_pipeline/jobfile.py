@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import glob
 import json
 import os
 import tomllib
@@ -25,7 +24,7 @@ def load_job(path: str | os.PathLike[str], **overrides: Any) -> Settings:
     for rivals in RIVALS:
         if overrides.keys() & rivals:
             values = {k: v for k, v in values.items() if k not in rivals or k in overrides}
-    values = _with_paths(values, lambda item: _relative_to(Path(path).parent, item))
+    values = _with_paths(values, lambda item: str(Path(path).parent / os.path.expanduser(item)))
     for key, value in overrides.items():
         both_tables = isinstance(value, dict) and isinstance(values.get(key), dict)
         values[key] = values[key] | value if both_tables else value
@@ -57,11 +56,6 @@ def _with_paths(values: Mapping[str, Any], change: Callable[[str], str]) -> dict
         return change(value) if value and isinstance(value, str) and "://" not in value else value
 
     return {key: visit(value) if key in PATH_KEYS else value for key, value in values.items()}
-
-
-def _relative_to(folder: Path, path: str) -> str:
-    base = glob.escape(str(folder)) if glob.has_magic(path) else folder
-    return str(Path(base, os.path.expanduser(path)))
 
 
 def job_text(settings: Settings, path: str, notes: Mapping[str, str]) -> str:

@@ -8,12 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from msvd.errors import InputError
-from msvd_pipeline import jobs, locations, readers, store, templates
+from msvd_pipeline import jobs, locations, planning, readers, store
 from msvd_pipeline.cli import summaries
 from msvd_pipeline.cli.log import as_json
 from msvd_pipeline.cli.session import Session
 from msvd_pipeline.config import Settings, make_settings
 from msvd_pipeline.jobfile import job_text, load_job
+from msvd_pipeline.jobs.templates import stem_of
 
 Flags = dict[str, Any]
 
@@ -31,8 +32,6 @@ def run(session: Session, flags: Flags, arguments: Sequence[str]) -> None:
 
 
 def plan(session: Session, flags: Flags, arguments: Sequence[str], json: bool) -> None:
-    from msvd_pipeline import planning
-
     settings = _settings(arguments, flags)
     if settings.each:
         largest = max(readers.expand(settings.input), key=lambda f: readers.identity(f)["bytes"])
@@ -56,8 +55,7 @@ def plan(session: Session, flags: Flags, arguments: Sequence[str], json: bool) -
 def ingest(session: Session, flags: Flags, arguments: Sequence[str]) -> None:
     settings = _settings(arguments, flags)
     session.use_log(settings.log_format)
-    done = jobs.run_ingest(settings, session.log.on_event)
-    result = jobs.Result(str(settings.output), done.computed, done.record, [])
+    result = jobs.run_ingest(settings, session.log.on_event)
     session.log.result(summaries.of_run(result), results=[dataclasses.asdict(result)])
 
 
@@ -96,8 +94,6 @@ def report(session: Session, flags: Flags, result: str, file: str | None) -> Non
 
 
 def init(session: Session, flags: Flags, arguments: Sequence[str]) -> None:
-    from msvd_pipeline import planning
-
     if _is_job_file(flags.get("output", "")):
         arguments = [*arguments, flags.pop("output")]
     path, inputs = _split(arguments, flags)
@@ -127,7 +123,7 @@ def demo(session: Session, flags: Flags, folder: str) -> None:
 
 def _name_for(files: Sequence[str]) -> str:
     if len(files) == 1:
-        return templates.stem_of(files[0])
+        return stem_of(files[0])
     return locations.base_name(files[0].rpartition("/")[0])
 
 

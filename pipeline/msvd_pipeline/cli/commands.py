@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from typing import Any
 
 import click
@@ -15,11 +16,16 @@ json_flag = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 def _perform(action: str, *arguments: Any) -> None:
     flags = given_flags()
+    # What the libraries make on import lives to the end, so looking for garbage in it is waste.
+    gc.disable()
     from msvd_pipeline.cli import actions
     from msvd_pipeline.cli.session import Session
 
+    gc.freeze()
+    gc.enable()
     with Session(flags.get("log_format", "auto")) as session:
         getattr(actions, action)(session, flags, *arguments)
+    gc.freeze()
 
 
 @command(ALL_SETTINGS)

@@ -14,8 +14,8 @@ from typing import Any, NoReturn, Self
 
 from msvd.errors import InputError
 from msvd_pipeline.cli.log import make_log
-from msvd_pipeline.failures import explain
-from msvd_pipeline.lock import OutputBusyError
+from msvd_pipeline.jobs.failures import explain
+from msvd_pipeline.jobs.lock import OutputBusyError
 
 FAILED, BAD_INPUT, BUSY = 1, 2, 75
 # How long a stopped run may take to cancel its tasks, release its lock and close its cluster.

@@ -80,7 +80,9 @@ def of_plan(plan: Plan) -> str:
         [_scale_heading(plan.scale_kind), "expected neighbours"],
         [(f"{scale:g}", _number(count, digits=1)) for scale, count in rows],
     )
-    return "\n".join([f"{plan.n_rows:,} points in {plan.n_axes}-D", *_facts(facts), *table, *plan.notes])
+    return "\n".join(
+        [f"{plan.n_rows:,} points in {plan.n_axes}-D", *_facts(facts), *table, *plan.notes]
+    )
 
 
 def _rows(record: Record) -> str:

@@ -1,8 +1,8 @@
 """Any exception as one line for an operator."""
 
 from msvd.errors import InputError
+from msvd_pipeline.jobs.lock import OutputBusyError
 from msvd_pipeline.locations import redact
-from msvd_pipeline.lock import OutputBusyError
 from msvd_pipeline.retries import RunError
 
 

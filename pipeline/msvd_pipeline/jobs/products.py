@@ -17,14 +17,16 @@ from msvd_pipeline import locations, readers
 from msvd_pipeline.config import Settings
 from msvd_pipeline.events import OnEvent, StageFinished, StageStarted
 from msvd_pipeline.folder import Folder
+from msvd_pipeline.jobs.templates import can_name
 
 
-def product_paths(settings: Settings) -> list[str]:
-    return [*settings.exports, *filter(None, [settings.report])]
-
-
-def is_product(path: str) -> bool:
-    return _read_receipt(path) is not None
+def without_own_exports(files: list[str], settings: Settings) -> list[str]:
+    """A glob or folder must not feed a job its own exports."""
+    return [
+        file
+        for file in files
+        if not (any(can_name(name, file) for name in settings.exports) and _read_receipt(file))
+    ]
 
 
 def check_products(settings: Settings) -> None:
@@ -33,7 +35,7 @@ def check_products(settings: Settings) -> None:
         from msvd_pipeline.export import check_request
 
         check_request(path, **settings.export_options())
-    for path in product_paths(settings):
+    for path in settings.products:
         if locations.contains(str(settings.output), path):
             raise InputError(f"{path} lies inside the output: put it beside it")
         if not _exists(path):
@@ -41,7 +43,7 @@ def check_products(settings: Settings) -> None:
         named = [cloud for cloud in (settings.input, settings.at) if isinstance(cloud, list)]
         if any(locations.contains(file, path) for c in named for file in readers.expand(c)):
             raise InputError(f"{path} is an input, and is never replaced: choose another name")
-        if not (settings.overwrite or is_product(path)):
+        if not (settings.overwrite or _read_receipt(path)):
             raise InputError(
                 f"{path} exists, and no job wrote it: choose another name, or set overwrite"
             )
@@ -50,7 +52,7 @@ def check_products(settings: Settings) -> None:
 def write_products(settings: Settings, record: Mapping[str, Any], on_event: OnEvent) -> list[str]:
     """Write those that are missing or out of date, and return their paths."""
     written = []
-    for path in product_paths(settings):
+    for path in settings.products:
         stage = "export" if path in settings.exports else "report"
         options = settings.export_options() if stage == "export" else {}
         source = [record[key] for key in ("inputs", "settings", "finished")]
@@ -60,6 +62,7 @@ def write_products(settings: Settings, record: Mapping[str, Any], on_event: OnEv
         started = time.perf_counter()
         on_event(StageStarted(stage, 1))
         _write_receipt(path, "unfinished")
+        locations.remove_drafts(path)
         _write(stage, str(settings.output), path, options)
         _write_receipt(path, digest)
         on_event(StageFinished(stage, time.perf_counter() - started))

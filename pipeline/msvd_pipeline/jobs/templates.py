@@ -12,7 +12,6 @@ from fsspec import AbstractFileSystem
 from msvd.errors import InputError
 from msvd_pipeline import locations
 from msvd_pipeline.config import Settings
-from msvd_pipeline.products import product_paths
 from msvd_pipeline.readers.files import suffixes
 from msvd_pipeline.store.destination import WORK_SUFFIX
 
@@ -21,7 +20,7 @@ STEM, DATE = "{stem}", "{date}"
 
 def check_templates(settings: Settings) -> None:
     """Refuse names under which two things would be written to one place."""
-    names = [str(settings.output), *product_paths(settings)]
+    names = [str(settings.output), *settings.products]
     for name in names:
         if unknown := set(re.findall(r"\{\w*\}", name)) - {STEM, DATE}:
             raise InputError(f"{name} holds {min(unknown)}: names can hold {STEM} and {DATE}")
@@ -51,26 +50,12 @@ def fill_settings(settings: Settings, stem: str, date: str) -> Settings:
     )
 
 
-def match(template: str, location: str) -> dict[str, str] | None:
-    """The stem and date with which the template names this location, if it can."""
-    found = re.fullmatch(_pattern(template), locations.filesystem(location)[1])
-    return found.groupdict() if found else None
+def can_name(template: str, location: str) -> bool:
+    return bool(_pattern(template).fullmatch(locations.filesystem(location)[1]))
 
 
-def dates_in_use(template: str) -> dict[str, list[str]]:
-    """For each stem, the dates under which an output exists or has been begun."""
-    dates: dict[str, list[str]] = {}
-    if DATE in template:
-        for stem, date in _in_use(template):
-            dates.setdefault(stem, []).append(date)
-    return dates
-
-
-def outputs_in_use(template: str) -> list[str]:
-    return [fill(template, stem, date) for stem, date in _in_use(template)]
-
-
-def _in_use(template: str) -> list[tuple[str, str]]:
+def in_use(template: str) -> list[tuple[str, str]]:
+    """Each stem and date, sorted, under which an output exists or has been begun."""
     # Folder by folder: on an object store a glob would list every chunk of every result.
     fs, path = locations.filesystem(template)
     folder, rest = _split(path)
@@ -78,7 +63,7 @@ def _in_use(template: str) -> list[tuple[str, str]]:
     for name in rest.split("/"):
         shape = fill(glob.escape(name), "*", "????-??-??") + "*"
         paths = [f for p in paths for f in _listing(fs, p) if fnmatchcase(basename(f), shape)]
-    pattern = re.compile(_pattern(template))
+    pattern = _pattern(template)
     found = [pattern.fullmatch(path.removesuffix(WORK_SUFFIX)) for path in paths]
     parts = [each.groupdict() for each in found if each]
     return sorted({(each.get("stem", ""), each.get("date", "")) for each in parts})
@@ -87,16 +72,16 @@ def _in_use(template: str) -> list[tuple[str, str]]:
 def _listing(fs: AbstractFileSystem, path: str) -> list[str]:
     try:
         return [name.rstrip("/") for name in fs.ls(path or "/", detail=False)]
-    except FileNotFoundError:
+    except (FileNotFoundError, NotADirectoryError):
         return []
 
 
-def _pattern(template: str) -> str:
+def _pattern(template: str) -> re.Pattern[str]:
     pattern = re.escape(locations.filesystem(template)[1])
     for name, shape in [("stem", "[^/]+"), ("date", r"\d{4}-\d\d-\d\d")]:
         slot = re.escape(f"{{{name}}}")
         pattern = pattern.replace(slot, f"(?P<{name}>{shape})", 1).replace(slot, f"(?P={name})")
-    return pattern
+    return re.compile(pattern)
 
 
 def job_name(template: str) -> str:

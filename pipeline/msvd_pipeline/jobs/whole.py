@@ -1,0 +1,38 @@
+"""A job that takes all its input as one cloud."""
+
+from msvd_pipeline import readers, runner
+from msvd_pipeline.config import Settings
+from msvd_pipeline.jobs import pointer, products, templates
+from msvd_pipeline.jobs.job import Job, JobOutcome, needs_computing
+from msvd_pipeline.jobs.lock import OutputLock
+
+
+def run_whole(job: Job) -> JobOutcome:
+    settings = job.settings
+    if settings.exports and isinstance(settings.input, list):
+        files = products.without_own_exports(readers.expand(settings.input), settings)
+        # If nothing else is left, the checks below say that an export is an input.
+        settings = settings.replace(input=files or settings.input)
+    dated = templates.DATE in job.template
+    date = _date_to_use(settings, job.today) if dated else job.today
+    settings = templates.fill_settings(settings, "", date)
+    products.check_products(settings)
+    idle = settings.names_cluster and not needs_computing(settings)
+    result = job.update(settings, None if idle else job.client)
+    if dated:
+        pointer.point_to(job.template, result.output, date)
+    return JobOutcome({"": result})
+
+
+def _date_to_use(settings: Settings, today: str) -> str:
+    """Today, unless the latest output is still current, or was cut short and can be finished."""
+    dates = [date for _, date in templates.in_use(str(settings.output)) if date <= today]
+    latest = max(dates, default=today)
+    if latest == today:
+        return today
+    earlier = templates.fill_settings(settings, "", latest)
+    if runner.status(earlier) in ("current", "resumable"):
+        return latest
+    with OutputLock(str(earlier.output)):
+        runner.discard(earlier)
+    return today
