@@ -31,21 +31,28 @@ def without_own_exports(files: list[str], settings: Settings) -> list[str]:
 
 def check_products(settings: Settings) -> None:
     """Refuse, before any computing, what could not or must not be written afterwards."""
+    if (settings.features or settings.scales) and not settings.exports:
+        raise InputError(
+            "features and scales choose what exports hold, and no export is named. "
+            "Set exports, or use radii or neighbors for the scales to compute."
+        )
+    if settings.report and not settings.report.lower().endswith((".html", ".htm")):
+        raise InputError(f"The report {settings.report} is a web page. End its name with .html.")
     for path in settings.exports:
         from msvd_pipeline.export import check_request
 
         check_request(path, **settings.export_options())
     for path in settings.products:
         if locations.contains(str(settings.output), path):
-            raise InputError(f"{path} lies inside the output: put it beside it")
+            raise InputError(f"{path} lies inside the output. Put it beside it.")
         if not _exists(path):
             continue
         named = [cloud for cloud in (settings.input, settings.at) if isinstance(cloud, list)]
         if any(locations.contains(file, path) for c in named for file in readers.expand(c)):
-            raise InputError(f"{path} is an input, and is never replaced: choose another name")
+            raise InputError(f"{path} is an input, and is never replaced. Choose another name.")
         if not (settings.overwrite or _read_receipt(path)):
             raise InputError(
-                f"{path} exists, and no job wrote it: choose another name, or set overwrite"
+                f"{path} exists, and no job wrote it. Choose another name, or set overwrite."
             )
 
 
