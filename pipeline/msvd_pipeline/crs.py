@@ -169,7 +169,7 @@ def choose_frame(inputs: Sequence[Declared], to_crs: str | None) -> Frame:
     if text is None:
         unit = next((unit for declared in inputs for unit in declared.units if unit), None)
         conversions = [Conversion(each.label, _factors(each, unit, unit)) for each in inputs]
-        return Frame(None, unit and unit.name, tuple(conversions), None, one_original)
+        return Frame(None, unit.name if unit else None, tuple(conversions), None, one_original)
     target = parse_crs(text)
     if target.is_geographic:
         raise InputError(f"--to-crs {text} is in degrees. Choose a projected system.")

@@ -139,8 +139,11 @@ def _open(location: str) -> BinaryIO:
         if not is_url(location):
             return open(location, "rb")
         fs, path = filesystem(location)
-        remote = _RemoteFile(fs.open(path, "rb", block_size=_READ_AHEAD))
-        return cast(BinaryIO, io.BufferedReader(remote))
+        file = fs.open(path, "rb", block_size=_READ_AHEAD)
+        if (file.size or 0) <= _READ_AHEAD:
+            with file:
+                return io.BytesIO(file.read())
+        return cast(BinaryIO, io.BufferedReader(_RemoteFile(file)))
     except FileNotFoundError:
         raise InputError(f"{redact(location)} does not exist. Check the path.") from None
     except PermissionError:
@@ -172,13 +175,18 @@ def parsing(location: str, kind: str) -> Iterator[None]:
 def open_file(location: str, kind: str) -> Iterator[BinaryIO]:
     """Open a file to parse it. Failures of the storage pass unchanged, so that they are retried."""
     with _open(location) as file:
-        raw = cast(io.BufferedReader, file).raw
+        raw = getattr(file, "raw", None)
         try:
             with parsing(location, kind):
                 yield file
         except InputError:
-            if isinstance(raw, _RemoteFile) and raw.failure:
-                raise raw.failure from None
+            failure = raw.failure if isinstance(raw, _RemoteFile) else None
+            if isinstance(failure, ValueError):
+                raise InputError(
+                    f"The server of {redact(location)} does not send parts of files. Download it first."
+                ) from failure
+            if failure:
+                raise failure from None
             raise
 
 

@@ -84,7 +84,7 @@ def _is_fill(values: np.ndarray, array: zarr.Array) -> bool:
 
 def _is_missing(array: zarr.Array, chunk: Region) -> bool:
     """Only a missing chunk changes with the fill value. This holds inside shards too."""
-    other = np.zeros((), array.dtype) if array.fill_value == 1 else np.ones((), array.dtype)
+    other: Any = np.zeros((), array.dtype) if array.fill_value == 1 else np.ones((), array.dtype)
     metadata: Any = dataclasses.replace(array.metadata, fill_value=other[()])
     probe = zarr.Array(zarr.AsyncArray(metadata, array.store_path))
     return bool(np.all(probe[tuple(slice(cut.start, cut.start + 1) for cut in chunk)] == other))

@@ -36,7 +36,7 @@ def write_ply(contents: Contents, path: str) -> None:
             for name, values in flatten({name: block[name] for name in others}).items():
                 _check_exact(name, values)
                 vertices[names[name]] = values
-            file.write(vertices.view(np.uint8))
+            file.write(vertices.tobytes())
 
 
 def _storage(dtype: np.dtype) -> np.dtype:

@@ -13,6 +13,7 @@ import numpy as np
 
 from msvd.errors import InputError
 from msvd_pipeline.readers import names
+from msvd_pipeline.readers.selection import split_items
 from msvd_pipeline.readers.table import Column, ReadOptions, carried_fields
 
 _CF_KEYS = ("scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned", "dtype")
@@ -77,7 +78,7 @@ def _anchor(label: str, arrays: Mapping[str, Array], options: ReadOptions) -> st
     if options.variable is not None:
         wanted = options.variable.strip("/")
         usable = {p: a for p, a in usable.items() if wanted in (p, posixpath.dirname(p))}
-    columns = options.columns.split(",") if isinstance(options.columns, str) else options.columns
+    columns = split_items(options.columns or [])
     leaf = {path: posixpath.basename(path) for path in usable}
     for candidates in (
         [path for path in usable if columns and leaf[path] == columns[0]],

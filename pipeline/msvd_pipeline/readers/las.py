@@ -93,7 +93,7 @@ def _chunking(file: BinaryIO, header: laspy.LasHeader) -> tuple[list[int] | int,
     if not compression.uses_variable_size_chunks():
         return compression.chunk_size(), []
     offsets = itertools.accumulate((n for _, n in sizes), initial=header.offset_to_point_data + 8)
-    chunks = [_Chunk(*size, at) for size, at in zip(sizes, offsets, strict=False) if size[0]]
+    chunks = [_Chunk(n, size, at) for (n, size), at in zip(sizes, offsets, strict=False) if n]
     return [0, *itertools.accumulate(chunk.n_rows for chunk in chunks[:-1])], chunks
 
 

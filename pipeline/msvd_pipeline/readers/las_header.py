@@ -17,7 +17,7 @@ from msvd_pipeline.crs import METRE, Unit, axis_units, parse_crs, unit_named, wi
 # GeoTIFF keys
 _MODEL, _GEOGRAPHIC, _PROJECTED, _LINEAR_UNIT = 1024, 2048, 3072, 3076
 _VERTICAL, _VERTICAL_UNIT = 4096, 4099
-_MODEL_PROJECTED, _MODEL_GEOCENTRIC = 1, 3
+_MODEL_PROJECTED, _MODEL_GEOGRAPHIC, _MODEL_GEOCENTRIC = 1, 2, 3
 _EPSG_CODES = range(1024, 32767)
 _UNIT_CODES = {9001: METRE, 9002: unit_named("ft"), 9003: unit_named("ftUS")}
 
@@ -51,10 +51,10 @@ def _horizontal_crs(keys: dict[int, int]) -> str | None:
     if keys.get(_MODEL) in (_MODEL_PROJECTED, _MODEL_GEOCENTRIC) or keys.get(_PROJECTED):
         # A projection spelled out key by key: its unit is all that the computation needs.
         unit = _UNIT_CODES.get(keys.get(_LINEAR_UNIT, 0))
-        return unit and f'LOCAL_CS["user-defined",UNIT["{unit.name}",{unit.metres!r}]]'
+        return f'LOCAL_CS["user-defined",UNIT["{unit.name}",{unit.metres!r}]]' if unit else None
     if keys.get(_GEOGRAPHIC) in _EPSG_CODES:
         return f"EPSG:{keys[_GEOGRAPHIC]}"
-    return "+proj=longlat +ellps=WGS84" if keys.get(_MODEL) == 2 else None
+    return "+proj=longlat +ellps=WGS84" if keys.get(_MODEL) == _MODEL_GEOGRAPHIC else None
 
 
 def _with_key_units(text: str, keys: dict[int, int], trust_horizontal: bool) -> str:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import fnmatch
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,9 +12,11 @@ import numpy as np
 from msvd.errors import InputError
 from msvd_pipeline.crs import Unit, unit_named
 from msvd_pipeline.readers import names
+from msvd_pipeline.readers.selection import resolve_item, split_items
 from msvd_pipeline.readers.table import Column, Fields, ReadOptions, Table, distinct
 
-_AUTOMATIC_PREFIXES = ("", "v", "col", "column", "field", "var")
+#: Programs number columns like this when they have no names.
+_AUTOMATIC_STEMS = ("", "v", "col", "column", "field", "var")
 
 
 class Slot(NamedTuple):
@@ -43,7 +44,7 @@ class Layout:
     def position(self, fields: Fields) -> np.ndarray:
         first = fields[self.coordinates[0].field]
         if len({slot.field for slot in self.coordinates}) == 1 and first.ndim == 2:
-            elements = [slot.element for slot in self.coordinates]
+            elements = [slot.element or 0 for slot in self.coordinates]
             whole = elements == list(range(first.shape[1]))
             return np.ascontiguousarray(first if whole else first[:, elements], np.float64)
         position = np.empty((len(first), len(self.coordinates)))
@@ -127,7 +128,7 @@ def _matrix(table: Table, options: ReadOptions) -> str | None:
         for name, column in table.fields.items()
         if len(column.shape) == 1 and column.dtype.kind in "biuf"
     ]
-    wanted = _items(options.columns) if options.columns is not None else []
+    wanted = split_items(options.columns) if options.columns is not None else []
     if options.variable in matrices:
         return options.variable
     if options.variable is not None and matrices:
@@ -164,54 +165,26 @@ def _ambiguous(table: Table, slots: list[Slot], cause: str) -> InputError:
     listed = [f"{i} {slot.name}" for i, slot in enumerate(slots)]
     if len(listed) > 30:
         listed[20:-5] = ["..."]
-    last = max(len(slots) - 2, 1)
+    example = f"0-{len(slots) - 2}" if len(slots) > 7 else "0,1,2"
     return InputError(
         f"{table.label}: {cause}. Choose the coordinates with --columns, by name or by number "
-        f"from 0, such as --columns 0,1,2 or --columns 0-{last}. "
+        f"from 0, such as --columns {example}. "
         f"The columns are: {', '.join(listed)}."
     )
-
-
-def _items(columns: str | Sequence[str | int]) -> list[str]:
-    items = columns.split(",") if isinstance(columns, str) else columns
-    return [str(item).strip() for item in items]
 
 
 def _select(table: Table, slots: list[Slot], columns: str | Sequence[str | int]) -> list[Slot]:
     labels = [slot.name for slot in slots]
     chosen = []
-    for item in _items(columns):
+    for item in split_items(columns):
         elements = [i for i, s in enumerate(slots) if s.field == item and s.element is not None]
-        indices = elements or _resolve(item, labels)
+        indices = elements or resolve_item(item, labels)
         if not indices:
             raise _ambiguous(table, slots, f"there is no column or range {item!r}")
         chosen += [slots[index] for index in indices]
     if not chosen or len(set(chosen)) < len(chosen):
         raise _ambiguous(table, slots, "--columns must name each coordinate once")
     return chosen
-
-
-def _resolve(item: str, labels: list[str]) -> Sequence[int]:
-    """The columns meant by a name, a number, `first-last`, `start:stop` or a pattern."""
-    if (index := _index(item, labels)) is not None:
-        return [index]
-    if match := re.fullmatch(r"(\d*):(-?\d*)", item):
-        start, stop = int(match[1] or 0), int(match[2] or len(labels))
-        return range(len(labels))[start:stop] if stop <= len(labels) else []
-    for dash in re.finditer(r"-|:|\.\.", item):
-        first, last = _index(item[: dash.start()], labels), _index(item[dash.end() :], labels)
-        if first is not None and last is not None:
-            return range(first, last + 1)
-    return [i for i, label in enumerate(labels) if fnmatch.fnmatch(label.lower(), item.lower())]
-
-
-def _index(item: str, labels: list[str]) -> int | None:
-    if item in labels:
-        return labels.index(item)
-    if item.isdecimal():
-        return int(item) if int(item) < len(labels) else None
-    matches = [i for i, label in enumerate(labels) if label.lower() == item.lower()]
-    return matches[0] if len(matches) == 1 else None
 
 
 def _by_name(table: Table, slots: list[Slot]) -> list[Slot] | None:
@@ -243,12 +216,13 @@ def _unexplained(table: Table, slots: list[Slot], chosen: list[Slot]) -> list[Sl
 
 def _from_matrix(table: Table, elements: list[Slot], slots: list[Slot]) -> list[Slot]:
     if elements[0].field in table.element_names:
-        if len(elements) > 3 and any(names.is_attribute(s.name) for s in elements[1:]):
+        is_ours = bool(table.origin)  # its axes were chosen when it was ingested
+        if not is_ours and len(elements) > 3 and any(names.is_attribute(s.name) for s in elements):
             return _by_name(table, elements) or _by_place(table, elements)
         return elements
     if table.n_rows <= 3 and len(elements) > 30:
         raise _ambiguous(table, slots, "points must be rows, but this array looks transposed")
-    if len(elements) > 3 and table.format != "array":
+    if len(elements) > 3 and table.format != "array" and not table.origin:
         _refuse_labels(table, elements, slots)
     return elements
 
@@ -256,35 +230,50 @@ def _from_matrix(table: Table, elements: list[Slot], slots: list[Slot]) -> list[
 def _by_place(table: Table, slots: list[Slot]) -> list[Slot]:
     """Columns whose names do not say x and y: a numbered series, or those of a bare table."""
     numeric = [slot for slot in slots if _is_numeric(table, slot)]
+    plain_xyz = table.leads_with_xyz and not any(names.is_attribute(s.name) for s in numeric[:3])
     if table.named:
-        numeric = _unexplained(table, slots, [])
-        stems = {re.sub(r"[\W_]*\d+$", "", slot.name.lower()) for slot in numeric}
-        numbered = len(numeric) > 1 and all(slot.name[-1].isdigit() for slot in numeric)
-        if not numbered or len(stems) > 1 or names.is_attribute(stem := stems.pop()):
+        series = [
+            slot
+            for slot in _unexplained(table, slots, [])
+            if slot.name[-1].isdigit() or slot.field not in table.faults
+        ]
+        stem = names.common_stem([slot.name for slot in series])
+        if stem is None and not plain_xyz:
             raise _ambiguous(table, slots, "no columns are named x, y and z")
-        if stem not in _AUTOMATIC_PREFIXES:
-            return numeric
+        if stem is not None and stem not in _AUTOMATIC_STEMS:
+            return series
+        numeric = numeric if stem is None else series
     if len(numeric) < 2 or (len(numeric) > 3 and not table.leads_with_xyz):
         raise _ambiguous(table, slots, "no header says which columns are the coordinates")
-    if len(numeric) > 3 or not table.leads_with_xyz:
-        _refuse_labels(table, numeric[:3], slots)
+    if not table.leads_with_xyz:
+        _refuse_labels(table, numeric, slots)
+    elif len(numeric) > 3:
+        first, *others = _sampled(table, numeric[:4])
+        if _is_whole(first) and len(np.unique(first)) > 1 and not any(map(_is_whole, others)):
+            raise _ambiguous(table, slots, f"{numeric[0].name} looks like an id or label")
     return numeric[:3]
+
+
+def _sampled(table: Table, chosen: list[Slot]) -> list[np.ndarray]:
+    """The finite values of each column in the first rows; none for a spoiled column."""
+    sample = table.sample()
+    columns = [np.empty(0) if s.field in table.faults else s.take(sample) for s in chosen]
+    return [values[np.isfinite(values)].astype(np.float64) for values in columns]
+
+
+def _is_whole(values: np.ndarray) -> bool:
+    return bool(np.all(values == np.round(values)))
 
 
 def _refuse_labels(table: Table, chosen: list[Slot], slots: list[Slot]) -> None:
     """Refuse whole numbers that count or repeat, where the other columns are measurements."""
-    if any(slot.field in table.faults for slot in chosen):
-        return
-    sample = table.sample()
-    columns = [slot.take(sample).astype(np.float64) for slot in chosen]
-    columns = [values[np.isfinite(values)] for values in columns]
-    whole = [bool(np.all(values == np.round(values))) for values in columns]
-    if whole.count(False) < 2:
+    columns = _sampled(table, chosen)
+    if sum(not _is_whole(values) for values in columns) < 2:
         return
     # Among very many columns one is whole by chance; labels there stand first or last.
     for i in range(len(chosen)) if len(chosen) <= 16 else (0, len(chosen) - 1):
         values, n_distinct = columns[i], len(np.unique(columns[i]))
-        counts = len(values) > 2 and bool(np.all(np.diff(values) > 0)) and i == 0
-        repeats = 1 < n_distinct <= len(values) / 2 or (len(chosen) > 3 and n_distinct > 1)
-        if whole[i] and (counts or (repeats and not table.leads_with_xyz)):
+        counts = i == 0 and len(values) > 2 and bool(np.all(np.diff(values) > 0))
+        varies = n_distinct > 1 and (len(chosen) > 3 or n_distinct <= len(values) / 2)
+        if _is_whole(values) and (counts or varies):
             raise _ambiguous(table, slots, f"{chosen[i].name} looks like an id, colour or label")

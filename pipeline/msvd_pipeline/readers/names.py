@@ -69,6 +69,14 @@ def is_attribute(name: str) -> bool:
     return bool(_ATTRIBUTE.fullmatch(name.lower()))
 
 
+def common_stem(names: list[str]) -> str | None:
+    """What the names of a numbered series, such as `dim_0`, `dim_1`, have in common."""
+    matches = [re.fullmatch(r"(.*?)[\W_]*\d+", name.lower()) for name in names]
+    stems = {match[1] if match else None for match in matches}
+    stem = stems.pop() if len(names) > 1 and len(stems) == 1 else None
+    return None if stem is None or is_attribute(stem) else stem
+
+
 def storable(name: str) -> str:
     """The name, changed as little as it takes to name an array in a Zarr store."""
     name = re.sub(r"[/\\\x00-\x1f]", "_", name).encode()[:200].decode(errors="ignore")

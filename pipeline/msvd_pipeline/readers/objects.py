@@ -17,7 +17,7 @@ import xarray as xr
 
 from msvd.errors import InputError
 from msvd_pipeline.readers import arrays
-from msvd_pipeline.readers.table import Fields, Reader, ReadOptions, Table, spans
+from msvd_pipeline.readers.table import Fields, Reader, ReadOptions, Table, distinct, spans
 
 _MATRIX = "points"
 
@@ -77,15 +77,28 @@ def _compute(lazy: dict[str, da.Array]) -> dict[str, np.ndarray]:
 
 
 def open_object(source: Any, options: ReadOptions) -> Table:
-    label = f"<{type(source).__module__.partition('.')[0]} {type(source).__name__}>"
-    if isinstance(source, pd.DataFrame):
-        columns = {str(name): ("row_", column.to_numpy()) for name, column in source.items()}
-        return _dataset_table(xr.Dataset(columns), label, options)
+    label = f"<{type(source).__module__.partition('.')[0]}.{type(source).__name__}>".replace(
+        "builtins.", ""
+    )
+    if hasattr(source, "columns") and not isinstance(source, xr.Dataset | xr.DataArray):
+        source = _frame_as_dataset(source, label)
     if not isinstance(source, xr.Dataset):
         source = _as_dataset(source, label)
         matrix = _MATRIX if source[_MATRIX].ndim == 2 else None
         options = dataclasses.replace(options, variable=matrix)
     return _dataset_table(source, label, options)
+
+
+def _frame_as_dataset(frame: Any, label: str) -> xr.Dataset:
+    if isinstance(frame, pd.DataFrame):
+        columns = [column.to_numpy() for _, column in frame.items()]
+    elif hasattr(frame, "map_partitions"):
+        lengths = list(frame.map_partitions(len).compute())
+        columns = [frame[name].to_dask_array(lengths) for name in frame.columns]
+    else:
+        raise InputError(f"{label} is not read. Pass a pandas or Dask DataFrame, or a file.")
+    names = distinct(map(str, frame.columns))
+    return xr.Dataset({name: ("row_", each) for name, each in zip(names, columns, strict=True)})
 
 
 def _as_dataset(source: Any, label: str) -> xr.Dataset:

@@ -87,7 +87,7 @@ def _column(values: pa.ChunkedArray, has_gaps: bool) -> Column | None:
         lengths = pc.unique(pc.list_value_length(values)).drop_null().to_pylist()
         if len(lengths) != 1 or pa.types.is_nested(kind.value_type) or not lengths[0]:
             return None
-        kind, shape = kind.value_type, tuple(lengths)  # type: ignore[assignment]
+        kind, shape = kind.value_type, tuple(lengths)
     if pa.types.is_string(kind) or pa.types.is_large_string(kind) or pa.types.is_time(kind):
         return Column(TEXT, shape)
     if pa.types.is_temporal(kind):

@@ -34,7 +34,7 @@ class _Element:
     count: int
     properties: list[list[str]] = field(default_factory=list)
 
-    def record(self, order: str, label: str) -> np.dtype:
+    def record(self, order: Any, label: str) -> np.dtype:
         if any(words[0] == "list" for words in self.properties):
             raise InputError(
                 f"{label}: the element {self.name!r} has a list property, which is only read "

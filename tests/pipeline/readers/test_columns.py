@@ -49,6 +49,7 @@ def test_unclear_names_are_listed(tmp_path, header):
         (VALUES, "wide.csv"),
         (np.c_[VALUES[:, :2], LABELS], "labelled.csv"),
         (np.c_[np.arange(20), VALUES[:, :3]], "numbered.xyz"),
+        (np.c_[LABELS, VALUES[:, :3]], "labelled.xyz"),
     ],
 )
 def test_an_id_or_label_without_a_name_never_becomes_an_axis(tmp_path, values, name):

@@ -39,7 +39,7 @@ def test_a_folder_of_every_kind_is_read_from_s3(s3, tmp_path):
     before = identity(f"{folder}/plain2.zarr")
     fs.rm(f"{path}/plain2.zarr/y/1")
     assert identity(f"{folder}/plain2.zarr") != before
-    with pytest.raises(InputError, match="y/1 .* is missing"):
+    with pytest.raises(InputError, match=r"y/1 .* is missing"):
         read(f"{folder}/plain2.zarr")
     with pytest.raises(InputError, match="does not exist"):
         read(f"{folder}/absent.laz")

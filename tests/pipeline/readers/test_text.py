@@ -53,6 +53,7 @@ SAME_AS_CLEAN = {
     "title": "Survey of x and y, 2024\n\n" + CLEAN,
     "padded title": "Survey,,\nPoints,3,\n,,\n" + CLEAN,
     "title without header": "Scan 1 of the north wall\n" + SPACED,
+    "long comment": "# remark\n" * 3000 + CLEAN,
     "separator hint": "sep=;\n" + CLEAN.replace(",", ";"),
     "comments": "# made 2024\n" + CLEAN.replace("\n2000", "\n# 1,2,3\n// more\n2000") + "% end\n",
     "a row commented out": "#9.5,9.5,9.5\n" + ROWS,
@@ -99,7 +100,7 @@ def test_compressed_text(load, suffix):
         CLEAN.encode()
     )
     assert_array_equal(load(packed, f"cloud.CSV.{suffix}").position, POINTS)
-    with pytest.raises(InputError, match="cut.csv"):
+    with pytest.raises(InputError, match=r"cut\.csv"):
         load(packed[:-12], f"cut.csv.{suffix}")
 
 
@@ -141,6 +142,7 @@ def test_pts_with_and_without_count_lines(load, counts):
         (CLEAN.replace(".", ","), "header names 3 columns"),
         ("4\n" + SPACED, "announces 4 points, but holds 3"),
         ("name,x,y,z\n" + prefixed(["a,", "b,", "Total,"]), "summary"),
+        ("ncols 3\nnrows 3\n" + SPACED, "raster"),
         ("x,y,z\n", "no points"),
         ("", "no points"),
         ("\0\1\2\3", "not text"),

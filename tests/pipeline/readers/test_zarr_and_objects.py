@@ -1,7 +1,9 @@
 import pickle
 
 import dask.array as da
+import dask.dataframe as dd
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 import zarr
@@ -103,6 +105,13 @@ def test_arrays_of_unknown_length_and_persisted_ones():
         persisted = (lazy + 1).persist()
         loaded = client.gather(client.map(load, open_inputs(persisted).parts(100)))
     assert_array_equal(np.concatenate(loaded), POINTS + 1)
+
+
+def test_a_dask_dataframe_keeps_its_labels_out_of_the_axes():
+    frame = pd.DataFrame(POINTS, columns=list("xyz")).assign(label=7, kind="oak")
+    cloud = read(dd.from_pandas(frame, npartitions=3))
+    assert_array_equal(cloud.position, POINTS)
+    assert (cloud["label"][-1], cloud["kind"][-1]) == (7, "oak")
 
 
 def test_what_read_gives_is_an_input_again(tmp_path):

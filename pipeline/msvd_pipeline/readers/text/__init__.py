@@ -7,7 +7,7 @@ import re
 from typing import Any
 
 from msvd.errors import InputError
-from msvd_pipeline.locations import parsing, redact
+from msvd_pipeline.locations import damaged, redact
 from msvd_pipeline.readers.files import suffixes
 from msvd_pipeline.readers.names import role
 from msvd_pipeline.readers.table import ReadOptions, Table, distinct
@@ -16,7 +16,7 @@ from msvd_pipeline.readers.text.scanning import Scan, TextTable
 from msvd_pipeline.readers.text.sniffing import Preamble, sniff
 from msvd_pipeline.readers.text.stream import Stream, decode, skip_mark
 
-_HEAD_BYTES, _HEAD_RECORDS = 1 << 20, 2000
+_HEAD_BYTES, _HEAD_RECORDS = 1 << 20, 500
 _XYZ_FIRST = (".xyz", ".xyzi", ".xyzn", ".xyzrgb", ".pts", ".asc")
 _TOTAL = re.compile(r"((grand |sub)?totals?|sum|summe|gesamt|average|mean):?", re.IGNORECASE)
 
@@ -25,10 +25,9 @@ def open_table(location: str, options: ReadOptions) -> Table:
     label = redact(location)
     suffix, compression = suffixes(location)
     stream = Stream.of(location, compression)
-    with parsing(location, "text"):
-        preamble, offset, line = _read_preamble(label, stream)
-        dialect, held = preamble.dialect, _holder(options)
-        scan = Scan(stream, dialect, _first_kinds(preamble), [offset], [line], held=held).run()
+    preamble, offset, line = _read_preamble(label, stream)
+    dialect = preamble.dialect
+    scan = Scan(stream, dialect, _first_kinds(preamble), [offset], [line], options.in_memory).run()
     _check_complete(label, scan)
     header = dialect.header or [""] * len(dialect.numeric)
     names = distinct(name or f"column_{i}" for i, name in enumerate(header))
@@ -50,19 +49,21 @@ def open_table(location: str, options: ReadOptions) -> Table:
     )
 
 
-def _holder(options: ReadOptions) -> list[Any] | None:
-    return [] if options.in_memory else None
-
-
 def _read_preamble(label: str, stream: Stream) -> tuple[Preamble, int, int]:
     """The preamble, and the offset and line at which the rows begin."""
     block = next(stream.blocks(), b"")
     mark = skip_mark(block)
     head = block[mark : block.find(b"\n", _HEAD_BYTES) + 1 or len(block)]
     if b"\0" in head:
-        raise ValueError("it holds zero bytes")
-    matches = itertools.islice(cells.RECORD.finditer(decode(head)), _HEAD_RECORDS)
-    records = [match[0] for match in matches]
+        raise damaged(stream.location, "text", "it holds NUL bytes")
+    if head[:5].lower() == b"ncols":
+        raise InputError(f"{label} is a raster. List its cells first, as `gdal2xyz` does.")
+    records, budget = [], _HEAD_RECORDS
+    for match in cells.RECORD.finditer(decode(head)):
+        records.append(match[0])
+        budget -= bool(match[0].strip()) and not cells.COMMENT.match(match[0])
+        if not budget:
+            break
     preamble = sniff(label, records)
     n_lines = len("".join(records[: preamble.n_records]).encode().splitlines())
     skipped = b"".join(head.splitlines(keepends=True)[:n_lines])

@@ -29,8 +29,7 @@ def embedded_table(
         places[name] = list(range(len(kinds), len(kinds) + count)) if column.shape else len(kinds)
         kinds += ["float64" if column.dtype.kind == "f" else "int64"] * count
     dialect = Dialect(WHITESPACE, ".", (True,) * len(kinds))
-    held: Any = [] if options.in_memory else None
-    scan = Scan(Stream(location), dialect, kinds, [offset], [line], held=held).run(n_rows)
+    scan = Scan(Stream(location), dialect, kinds, [offset], [line], options.in_memory).run(n_rows)
     if scan.faults:
         fault = next(iter(scan.faults.values()))
         raise InputError(f"{label}, {fault} is not a number. Correct it, or export the file again.")

@@ -18,7 +18,11 @@ from msvd_pipeline.readers.text.blocks import Parsed, parse_block
 from msvd_pipeline.readers.text.cells import Dialect, Kind
 from msvd_pipeline.readers.text.stream import Stream, count_lines
 
-_DTYPES = {"int64": np.dtype(np.int64), "float64": np.dtype(np.float64), "string": TEXT}
+_DTYPES: dict[Kind, np.dtype] = {
+    "int64": np.dtype(np.int64),
+    "float64": np.dtype(np.float64),
+    "string": TEXT,
+}
 
 
 @dataclass
@@ -30,13 +34,14 @@ class Scan:
     kinds: list[Kind]
     offsets: list[int]
     lines: list[int]
+    #: Whether to keep the parsed blocks, because the caller will load them all anyway.
+    hold: bool
     starts: list[int] = field(default_factory=lambda: [0])
     announced: int = 0
     faults: dict[int, str] = field(default_factory=dict)
     gaps: dict[int, int] = field(default_factory=dict)
     last_row: list[Any] = field(default_factory=list)
-    #: The parsed blocks, where the caller is going to load them all anyway.
-    held: list[list[pa.ChunkedArray]] | None = None
+    held: list[list[pa.ChunkedArray]] = field(default_factory=list)
 
     @property
     def n_rows(self) -> int:
@@ -57,7 +62,7 @@ class Scan:
         if self.held and any(
             _is_text(self.held[0][i]) != (k == "string") for i, k in enumerate(self.kinds)
         ):
-            self.held = None  # numbers that turned out to be text must keep their spelling
+            self.held = []  # numbers that turned out to be text must keep their spelling
         return self
 
     def _add(self, parsed: Parsed) -> None:
@@ -70,7 +75,7 @@ class Scan:
         self.starts.append(self.n_rows + len(parsed.columns[0]))
         if len(parsed.columns[0]):
             self.last_row = [column[-1].as_py() for column in parsed.columns]
-        if self.held is not None:
+        if self.hold:
             self.held.append(parsed.columns)
 
     def column(self, index: int) -> Column:
@@ -107,7 +112,7 @@ class TextTable(Table):
     def reader(self, start: int, stop: int) -> Reader:
         scan = self.scan
         first, last = bisect.bisect_left(scan.starts, start), bisect.bisect_left(scan.starts, stop)
-        if scan.held is not None:
+        if scan.held:
             blocks = functools.partial(iter, scan.held[first:last])
         else:
             span = (scan.offsets[first], scan.offsets[last], scan.lines[first])

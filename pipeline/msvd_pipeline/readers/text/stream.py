@@ -36,7 +36,7 @@ def count_lines(block: bytes) -> int:
 
 @dataclass(frozen=True)
 class Stream:
-    """Offsets count the bytes left once the file is unpacked and any wide encoding is made UTF-8."""
+    """Offsets count bytes once the file is unpacked and any wide encoding is made UTF-8."""
 
     location: str
     compression: str = ""
