@@ -1,12 +1,13 @@
 """Put the records in their slots and write the output, each block of chunks by one task."""
 
+import uuid
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from msvd_pipeline.folder import Folder
-from msvd_pipeline.store.chunks import Stored, write_chunk
+from msvd_pipeline.store.chunks import Stored, chunk_problem, write_chunk
 from msvd_pipeline.store.destination import Destination
 from msvd_pipeline.tiling.cloud import unknown
 from msvd_pipeline.tiling.geometry import MAX_AXES, run_bounds, run_lengths
@@ -32,18 +33,33 @@ def write(
 ) -> np.ndarray:
     """Write every chunk, and return the boxes about them in the leading axes."""
     block_rows, chunk_rows = run.layout.block_rows, run.layout.chunk_rows
+    starts = range(0, n_rows, block_rows)
+    blocks = [range(start, min(start + block_rows, n_rows), chunk_rows) for start in starts]
+    # A machine that lost power may have kept a block's receipt, but not all its chunks.
+    if written := sorted(run.finished("write" + attempt)):
+        checks = [partial(_is_whole, destination.folder, arrays, blocks[i]) for i in written]
+        for block, whole in zip(
+            written, run.stage("verify", checks, uuid.uuid4().hex), strict=True
+        ):
+            if not whole:
+                run.forget("write" + attempt, block)
     tasks = [
         partial(
             _write_block,
             [(source.folder, source.blocks.get(block, [])) for source in sources],
             arrays,
-            range(start, min(start + block_rows, n_rows), chunk_rows),
+            rows,
             destination,
             attempt,
         )
-        for block, start in enumerate(range(0, n_rows, block_rows))
+        for block, rows in enumerate(blocks)
     ]
     return np.concatenate(run.stage("write", tasks, attempt), axis=1)
+
+
+def _is_whole(folder: Folder, arrays: list[Stored], rows: range) -> bool:
+    keys = (array.key(start // rows.step) for array in arrays for start in rows)
+    return not any(chunk_problem(folder, key) for key in keys)
 
 
 def _write_block(
@@ -56,7 +72,7 @@ def _write_block(
     """`rows` steps from chunk to chunk."""
     # A stored chunk is always whole, so the last is padded.
     n_rows = len(rows) * rows.step
-    block = {array.field: unknown(n_rows, array.shape, array.dtype) for array in arrays}
+    block = {a.field: unknown(a.field, n_rows, a.shape, a.dtype) for a in arrays}
     if "row" in block:
         block["row"] = np.arange(rows.start, rows.start + n_rows)
     for folder, segments in sources:
@@ -65,7 +81,7 @@ def _write_block(
     destination.check_attempt(attempt)
     for array in arrays:
         for start, chunk in zip(rows, np.split(block[array.field], len(rows)), strict=True):
-            write_chunk(destination.folder, array.name, start // rows.step, chunk)
+            write_chunk(destination.folder, array.key(start // rows.step), chunk)
     leading = np.ascontiguousarray(block["position"][:, :MAX_AXES])
     return run_bounds(leading, run_lengths(n_rows, rows.step)).tolist()
 

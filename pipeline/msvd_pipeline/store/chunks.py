@@ -22,6 +22,9 @@ class Stored(NamedTuple):
     dtype: np.dtype
     shape: tuple[int, ...]
 
+    def key(self, chunk: int) -> str:
+        return chunk_key(self.name, (chunk, *[0] * len(self.shape)))
+
 
 def codecs(dtype: np.dtype) -> list[Any]:
     """How the metadata name what `write_chunk` does."""
@@ -36,7 +39,7 @@ def chunk_key(name: str, index: tuple[int, ...]) -> str:
     return "/".join([name, "c", *map(str, index)])
 
 
-def write_chunk(folder: Folder, name: str, number: int, values: np.ndarray) -> None:
+def write_chunk(folder: Folder, key: str, values: np.ndarray) -> None:
     from numcodecs import Blosc, VLenUTF8
 
     if values.dtype.kind == "T":
@@ -44,11 +47,17 @@ def write_chunk(folder: Folder, name: str, number: int, values: np.ndarray) -> N
     else:
         plain = values.astype(values.dtype.newbyteorder("<"), copy=False)
     data = Blosc("lz4", _LEVEL, Blosc.SHUFFLE).encode(plain)
-    folder.write(chunk_key(name, (number, *[0] * (values.ndim - 1))), [data, _checksum(data)])
+    folder.write(key, [data, _checksum(data)])
 
 
-def is_sound(data: bytes) -> bool:
-    return len(data) > 4 and data[-4:] == _checksum(data[:-4])
+def chunk_problem(folder: Folder, key: str) -> str:
+    """What is wrong with a stored chunk, or "" if nothing is."""
+    try:
+        data = folder.read(key)
+    except FileNotFoundError:
+        return f"the chunk {key} is missing"
+    sound = len(data) > 4 and data[-4:] == _checksum(data[:-4])
+    return "" if sound else f"the chunk {key} is damaged"
 
 
 def _checksum(data: bytes) -> bytes:

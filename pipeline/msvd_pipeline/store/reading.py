@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from msvd.errors import InputError
 from msvd_pipeline import locations
 from msvd_pipeline.folder import Folder
-from msvd_pipeline.store.chunks import chunk_key, is_sound
+from msvd_pipeline.store.chunks import chunk_key, chunk_problem
 from msvd_pipeline.store.destination import UNFINISHED, WORK_SUFFIX
 from msvd_pipeline.store.metadata import BOUNDS, ROOT, members, read_root, record_of
 
@@ -78,14 +78,7 @@ def verify(path: Location) -> list[str]:
             grid = itertools.product(*(range(-(-size // chunk)) for size, chunk in sizes))
             keys += [chunk_key(name, index) for index in grid]
     with ThreadPoolExecutor(_VERIFYING_THREADS) as pool:
-        return [problem for problem in pool.map(partial(_problem, folder), keys) if problem]
-
-
-def _problem(folder: Folder, key: str) -> str:
-    try:
-        return "" if is_sound(folder.read(key)) else f"the chunk {key} is damaged"
-    except FileNotFoundError:
-        return f"the chunk {key} is missing"
+        return [problem for problem in pool.map(partial(chunk_problem, folder), keys) if problem]
 
 
 def _root(folder: Folder) -> dict[str, Any]:

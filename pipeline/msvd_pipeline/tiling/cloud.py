@@ -184,10 +184,11 @@ class TiledCloud:
         return Balls.about(centres, radii, self._tiles.axes)
 
 
-def unknown(n_rows: int, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-    """The values of rows that have no ball: NaN, or a count of zero."""
+def unknown(name: str, n_rows: int, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """A variable's values in rows that have no ball."""
     shape = (n_rows, *shape)
-    return np.full(shape, np.nan, dtype) if dtype.kind == "f" else np.zeros(shape, dtype)
+    is_zero = dtype.kind != "f" or name in ("weight", "confidence")
+    return np.zeros(shape, dtype) if is_zero else np.full(shape, np.nan, dtype)
 
 
 def _assemble(answers: Answers[Arrays], n_rows: int) -> Arrays:
@@ -198,7 +199,7 @@ def _assemble(answers: Answers[Arrays], n_rows: int) -> Arrays:
                 whole[name] = values
                 continue
             if name not in whole:
-                whole[name] = unknown(n_rows, values.shape[1:], values.dtype)
+                whole[name] = unknown(name, n_rows, values.shape[1:], values.dtype)
             whole[name][rows] = values
     return whole
 

@@ -28,26 +28,41 @@ class Run:
     def stage(self, name: str, tasks: Sequence[Task], attempt: str = "") -> list[Any]:
         """Each task's result, as JSON gives it back. Receipts count within one `attempt` only."""
         started, retries = time.perf_counter(), 0
-        receipts = f"done/{name}{attempt}"
-        results = _read_receipts(self.folder / receipts)
+        results = self.finished(name + attempt)
         self._on_event(StageStarted(name, len(tasks), len(results)))
 
-        def finished(index: int, outcome: tuple[str, int]) -> None:
+        def record(index: int, outcome: tuple[str, int]) -> None:
             nonlocal retries
             results[index] = json.loads(outcome[0])
             retries += outcome[1]
             self._on_event(TaskFinished(name, len(tasks), len(results)))
 
         waiting = {
-            index: partial(_perform, task, self.folder, f"{receipts}/{index}")
+            index: partial(_perform, task, self.folder, f"done/{name}{attempt}/{index}")
             for index, task in enumerate(tasks)
             if index not in results
         }
-        lost = self._workers.run(name, waiting, finished)
+        lost = self._workers.run(name, waiting, record)
         self.retries += retries + lost
         self.seconds[name] = round(time.perf_counter() - started, 3)
         self._on_event(StageFinished(name, self.seconds[name], retries + lost))
         return [results[index] for index in range(len(tasks))]
+
+    def finished(self, stage: str) -> dict[int, Any]:
+        """The results of the stage's tasks that have a receipt."""
+        folder = self.folder / f"done/{stage}"
+        names = [name for name in folder.names() if name.isdecimal()]
+        found = folder.read_ranges([(name, 0, None) for name in names]) if names else []
+        results = {}
+        for name, text in zip(names, found, strict=True):
+            # A power cut can leave a receipt empty. Its task then runs again.
+            with suppress(ValueError):
+                results[int(name)] = json.loads(text)
+        return results
+
+    def forget(self, stage: str, index: int) -> None:
+        """Have a finished task run again."""
+        self.folder.remove(f"done/{stage}/{index}")
 
 
 def _perform(task: Task, folder: Folder, receipt: str) -> tuple[str, int]:
@@ -57,14 +72,3 @@ def _perform(task: Task, folder: Folder, receipt: str) -> tuple[str, int]:
     result = json.dumps(task())
     folder.write(receipt, [result.encode()])
     return result, retries_so_far() - before
-
-
-def _read_receipts(folder: Folder) -> dict[int, Any]:
-    names = [name for name in folder.names() if name.isdecimal()]
-    found = folder.read_ranges([(name, 0, None) for name in names]) if names else []
-    results = {}
-    for name, text in zip(names, found, strict=True):
-        # A power cut can leave a receipt empty. Its task then runs again.
-        with suppress(ValueError):
-            results[int(name)] = json.loads(text)
-    return results

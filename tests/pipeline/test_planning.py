@@ -1,0 +1,88 @@
+"""A plan foretells the run, and what cannot fit is refused before any work."""
+
+import numpy as np
+import pytest
+import zarr
+
+import msvd
+from msvd.errors import InputError
+from msvd_pipeline import folder, planning, survey
+from msvd_pipeline.config import make_settings
+from tests.pipeline.runs import compute, tasks_left, terrain
+
+
+def plan(source, **options):
+    return planning.plan(make_settings(input=source, **options))
+
+
+def empty_store(folder, rows, axes=3):
+    path = folder / f"{rows}.zarr"
+    zarr.create_array(path, shape=(rows, axes), chunks=(3_000_000 // axes, axes), dtype="f8")
+    return path
+
+
+def test_a_plan_foretells_the_run(tmp_path, monkeypatch):
+    written, replace, events = [], folder._replace, []
+    monkeypatch.setattr(folder, "_replace", lambda *a: written.append(a[0]) or replace(*a))
+    foretold = plan(terrain(2000), tile_points=100)
+    assert not written
+    record = compute(terrain(2000), tmp_path / "o", None, events.append, tile_points=100).record
+    assert foretold.exact
+    assert (list(foretold.scales), foretold.tiles) == (record["scales"], record["tiles"])
+    medians = [line["median_neighbors"] for line in record["summary"]]
+    np.testing.assert_allclose(foretold.expected_neighbors, medians, rtol=0.15)
+    assert foretold.tasks == pytest.approx(sum(tasks_left(events).values()), rel=0.1)
+    assert foretold.objects == pytest.approx(len(written), rel=0.2)
+
+
+@pytest.mark.parametrize("in_patches", [False, True])
+def test_a_sample_tells_the_counts_whatever_the_row_order(in_patches, monkeypatch):
+    monkeypatch.setattr(survey, "_MOST_POINTS", 16_000)
+    monkeypatch.setattr(survey, "_BLOCKS", 4)
+    monkeypatch.setattr(survey, "_CENTRES", 500)
+    points = terrain(100_000)
+    if in_patches:
+        points = points[np.lexsort((points[:, 0] // 1, points[:, 1] // 1))]
+    foretold = plan(points, radii=[0.08, 0.2])
+    counts = msvd.spectra(points, [0.08, 0.2], at=points[::200]).n_neighbors.mean("point")
+    assert not foretold.exact
+    np.testing.assert_allclose(foretold.expected_neighbors, counts, rtol=0.35)
+    assert plan(points).scales[2] == pytest.approx(0.1, rel=0.3)
+
+
+@pytest.mark.parametrize("points", [np.ones((1, 3)), np.ones((50, 3)), terrain(2)])
+def test_degenerate_clouds_have_a_plan(points):
+    assert len(plan(points).scales) == len(plan(points).expected_neighbors) == 8
+
+
+def test_ten_billion_points_take_near_linear_traffic(tmp_path):
+    options = {"radii": np.arange(1, 9), "memory": "16GB", "workers": 8}
+    small, large = (plan(empty_store(tmp_path, 10**power), **options) for power in (9, 10))
+    assert "metadata alone" in large.notes[0]
+    assert large.peak_memory <= 16e9
+    assert large.tasks <= 11 * small.tasks
+    assert large.objects <= 11 * small.objects
+    assert large.requests <= 20 * small.requests
+
+
+@pytest.mark.parametrize("memory", [8 * 10**8, 3 * 10**9, 10**11])
+@pytest.mark.parametrize("axes", [1, 3, 100])
+@pytest.mark.parametrize("options", [{}, {"estimate": True}, {"vectors": True}])
+def test_the_planned_peak_is_within_the_budget(memory, axes, options, tmp_path):
+    assert plan(empty_store(tmp_path, 10**7, axes), memory=memory, **options).peak_memory <= memory
+
+
+@pytest.mark.parametrize(
+    ("rows", "axes", "options", "advice"),
+    [
+        (10**8, 3, {"memory": "1GB", "tile_points": 10**7}, "Use at most"),
+        (10**8, 3, {"memory": "1GB", "workers": 64}, "lower --workers"),
+        (10**6, 2000, {"memory": "1GB", "vectors": True}, "--n-components"),
+        (10**14, 3, {}, "Free some space"),
+    ],
+)
+def test_what_cannot_fit_is_refused_up_front(rows, axes, options, advice, tmp_path):
+    source = empty_store(tmp_path, rows, axes)
+    with pytest.raises(InputError, match=advice):
+        compute(source, tmp_path / "out.zarr", **options)
+    assert list(tmp_path.iterdir()) == [source]

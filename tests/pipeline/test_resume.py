@@ -1,0 +1,170 @@
+"""Running again: nothing finished is redone, and nothing stale passes as current."""
+
+import errno
+import shutil
+
+import dask.array as da
+import numpy as np
+import pytest
+import zarr
+
+from msvd.errors import InputError
+from msvd_pipeline import folder, retries, runner, store
+from msvd_pipeline.config import make_settings
+from msvd_pipeline.events import Notice, StageStarted
+from tests.command import tree
+from tests.pipeline.runs import assert_same_bits, compute, stop_in, tasks_left, terrain
+from tests.reference import assert_exact
+
+OPTIONS = {"neighbors": [4, 12], "dtype": "float64", "tile_points": 100}
+
+
+@pytest.fixture
+def source(tmp_path):
+    np.save(tmp_path / "in.npy", terrain(500))
+    return tmp_path / "in.npy"
+
+
+@pytest.fixture
+def output(tmp_path):
+    return tmp_path / "out.zarr"
+
+
+def notices(events):
+    return " ".join(event.message for event in events if isinstance(event, Notice))
+
+
+def status(source, output, **options):
+    return runner.status(make_settings(input=source, output=output, **options))
+
+
+@pytest.mark.parametrize(
+    ("stage", "extra"),
+    [
+        ("sample", {"sample": 200}),
+        ("tile-centres", {"at": terrain(300, 1)}),
+        ("compute", {"order": "spatial"}),
+        ("write", {"estimate": True}),
+    ],
+)
+def test_a_resumed_run_gives_the_same_bits_with_other_workers(source, output, stage, extra):
+    whole, options, events = output.with_name("whole.zarr"), OPTIONS | extra, []
+    compute(source, whole, **options)
+    stop_in(stage, source, output, **options)
+    assert status(source, output, **options) == "resumable"
+    compute(source, output, None, events.append, workers=3, **options)
+    assert tasks_left(events)["read"] == 0
+    assert_same_bits(output, whole)
+
+
+def test_working_data_go_where_asked_and_are_removed(source, output, tmp_path):
+    scratch = tmp_path / "scratch"
+    scratch.mkdir()
+    (scratch / "mine").touch()
+    stop_in("compute", source, output, work_dir=scratch, **OPTIONS)
+    assert list(tmp_path.rglob("*.bin")) == list(scratch.rglob("*.bin")) != []
+    assert compute(source, output, work_dir=scratch, **OPTIONS).record["resumed"]
+    assert {path.name for path in tmp_path.iterdir()} == {"in.npy", "out.zarr", "scratch"}
+    assert list(scratch.iterdir()) == [scratch / "mine"]
+
+
+@pytest.mark.parametrize("stage", ["compute", "write"])
+def test_a_resumed_run_never_mixes_inputs_or_settings(source, output, stage):
+    stop_in(stage, source, output, **OPTIONS)
+    np.save(source, terrain(500, 1))
+    events = []
+    compute(source, output, None, events.append, **OPTIONS | {"kernel": "biweight"})
+    assert "kernel was" in notices(events)
+    assert "in.npy has changed" in notices(events)
+    assert_exact(store.open_result(output), terrain(500, 1), kernel="biweight")
+
+
+@pytest.mark.parametrize("damage", ["flip", "truncate", "delete"])
+def test_damaged_working_data_are_not_used(source, output, tmp_path, damage):
+    stop_in("summarise", source, output, **OPTIONS)
+    [file] = tmp_path.glob("*.msvd-work/*/compute/2")
+    data = file.read_bytes()
+    file.write_bytes(data[:9] + bytes([data[9] ^ 1]) + data[10:] if damage == "flip" else data[:9])
+    if damage == "delete":
+        file.unlink()
+    events = []
+    compute(source, output, None, events.append, **OPTIONS)
+    assert "Starting over" in notices(events)
+    assert_exact(store.open_result(output), terrain(500))
+
+
+def test_a_half_written_output_that_was_deleted_is_written_in_full(source, output):
+    stop_in("write", source, output, **OPTIONS)
+    shutil.rmtree(output)
+    compute(source, output, **OPTIONS)
+    assert store.verify(output) == []
+
+
+def test_chunks_lost_in_a_power_cut_are_written_again(source, output):
+    stop_in("write", source, output, workers=1, **OPTIONS)
+    (output / "eigenvalues/c/0/0/0").write_bytes(b"")
+    compute(source, output, **OPTIONS)
+    assert store.verify(output) == []
+
+
+def test_an_up_to_date_result_is_left_alone(source, output, tmp_path):
+    assert status(source, output) == "absent"
+    first, before = compute(source, output), tree(tmp_path)
+    assert status(source, output) == "current"
+    for options in [{}, {"overwrite": True, "workers": 1}, {"radii": first.record["scales"]}]:
+        events = []
+        again = compute(source, output, None, events.append, **options)
+        assert (again.computed, again.record, events) == (False, first.record, [])
+    assert tree(tmp_path) == before
+    assert store.describe(output) == first.record
+
+
+def test_a_change_is_named(source, output, tmp_path):
+    other = tmp_path / "other.npy"
+    np.save(other, terrain(20))
+    compute(source, output, radii=[1, 2])
+    for given, options, message in [
+        (source, {"radii": [1, 3]}, "radii was 1.0,2.0 and is now 1.0,3.0"),
+        (source, {"radii": None}, "radii was 1.0,2.0 and is now not set"),
+        (source, {"where": "z > 0"}, "where was not set"),
+        (source, {"at": other}, "other.npy is new"),
+        ([source, other], {}, "other.npy is new"),
+        (other, {}, "in.npy is no longer"),
+    ]:
+        assert status(given, output, **{"radii": [1, 2]} | options) == "changed"
+        with pytest.raises(InputError, match=f"{message}.*--overwrite"):
+            compute(given, output, **{"radii": [1, 2]} | options)
+
+
+def test_a_change_behind_a_lazy_array_is_noticed(output, tmp_path):
+    array = zarr.create_array(tmp_path / "in.zarr", data=terrain(200), chunks=(50, 3))
+    compute(da.from_zarr(array), output, radii=[1])
+    assert not compute(da.from_zarr(array), output, radii=[1]).computed
+    array[120] = 0
+    with pytest.raises(InputError, match="the array has changed"):
+        compute(da.from_zarr(array), output, radii=[1])
+
+
+def test_an_input_that_changes_while_it_is_read_is_refused(source, output):
+    def replace_input(event):
+        if event == StageStarted("read", 1):
+            np.save(source, terrain(500, 1))
+
+    with pytest.raises(InputError, match="While it was read"):
+        compute(source, output, None, replace_input)
+
+
+def test_storage_errors_are_retried_for_a_while(source, output, monkeypatch):
+    monkeypatch.setattr(retries, "PAUSES", (0, 0, 0))
+    replace, failures = folder._replace, [OSError(errno.EIO, "Input/output error")] * 7
+
+    def flaky(path, *arguments):
+        if path.parent.name == "compute" and failures:
+            raise failures.pop()
+        replace(path, *arguments)
+
+    monkeypatch.setattr(folder, "_replace", flaky)
+    with pytest.raises(retries.RunError, match="keeps failing"):
+        compute(source, output, workers=1, **OPTIONS)
+    assert compute(source, output, workers=1, **OPTIONS).record["retries"] == 3
+    assert_exact(store.open_result(output), terrain(500))
