@@ -30,7 +30,8 @@ def graded(
     """Colour by size, between the limits or else over the middle 98% of the values."""
     known = np.isfinite(values)
     if limits is None:
-        limits = tuple(np.quantile(values[known], [0.01, 0.99])) if known.any() else (0, 1)
+        usual = values[known] if known.any() else [0, 1]
+        limits = tuple(np.quantile(usual, [0.01, 0.99], method="nearest").astype(float))
     low, high = limits
     ramp = colormaps[palette].with_extremes(bad=UNKNOWN)
     colours = ramp(np.where(known, (values - low) / (high - low or 1), np.nan))[:, :3]

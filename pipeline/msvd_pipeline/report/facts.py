@@ -14,7 +14,9 @@ from msvd_pipeline.report.text import in_unit, number, scale_name, share, with_u
 
 # Fewer points than this show no shape.
 TOO_FEW = 3
+_WEAK = 0.2  # confidence
 _MAX_LISTED = 24
+_MAX_DIMENSIONS = 12
 _PARAMETERS = ("radii", "neighbors", "kernel", "center", "n_components", "vectors", "normals")
 _PARAMETERS += ("viewpoint", "estimate")
 
@@ -26,7 +28,7 @@ def run_record(result: xr.Dataset) -> dict[str, Any]:
     return json.loads(result.attrs.get("msvd_run", "{}"))
 
 
-def headlines(result: xr.Dataset, sample: Sample) -> Pairs:
+def headlines(sample: Sample) -> Pairs:
     """The few figures that open the page."""
     points, scales = sample.points, sample.points["scale"].values
     found = [("Points", f"{sample.n_rows:,}")]
@@ -38,15 +40,25 @@ def headlines(result: xr.Dataset, sample: Sample) -> Pairs:
         found.append(("Extent" if whole else "Extent of the sample", with_unit(sides, points)))
     ends = " to ".join(f"{scale:g}" for scale in np.unique(scales[[0, -1]]))
     found.append(("Neighbours", ends) if "radius" in points else ("Radii", with_unit(ends, points)))
-    if "cloud_dimension" in result:
-        found.append(("Dimension", number(float(result["cloud_dimension"]))))
-        found.append(("Noise σ", with_unit(number(float(result["cloud_noise"])), points)))
+    if "cloud_dimension" in points:
+        found.append(("Dimension", number(float(points["cloud_dimension"]))))
+        found.append(("Confidence", number(round(float(points["cloud_confidence"]), 2))))
+        found.append(("Noise σ", with_unit(number(float(points["cloud_noise"])), points)))
     return found
+
+
+def plan_bounds(points: xr.Dataset) -> str:
+    """For example "x from 0 to 120 and y from 40 to 80"."""
+    columns = zip("xy", points["position"].values.T, strict=False)
+    spans = [(name, v.min(), v.max(), np.ptp(v)) for name, v in columns]
+    return " and ".join(f"{x} from {number(a, d)} to {number(b, d)}" for x, a, b, d in spans)
 
 
 def cautions(sample: Sample) -> Iterator[str]:
     """What a reader should know before trusting the maps."""
     points = sample.points
+    if "cloud_confidence" in points and not points["cloud_confidence"] >= _WEAK:
+        yield "No range of scales shows a clear gap, so the cloud's dimension is a rough guide."
     if missing := sample.n_drawn - points.sizes["point"]:
         yield (
             f"{share(missing / sample.n_drawn)} of the rows have no result, and are left out "
@@ -85,7 +97,7 @@ def scale_table(points: xr.Dataset) -> dict[str, list[str]]:
     names = ["linearity", "planarity", "sphericity"] if "sphericity" in possible else ["pca1"]
     names += ["eigenentropy"] * ("eigenentropy" in possible)
     for name, values in features(points, names).items():
-        medians["Leading share" if name == "pca1" else str(name).capitalize()] = values
+        medians["Leading share" if name == "pca1" else str(name).capitalize()] = values.round(6)
     return columns | {
         title: [_median(v) for v in values.values.T] for title, values in medians.items()
     }
@@ -97,13 +109,14 @@ def _median(values: np.ndarray) -> str:
 
 
 def dimension_shares(points: xr.Dataset) -> list[tuple[str, float, str]]:
-    """Each estimated dimension, its share of the points, and that share as text."""
+    """Each common dimension, its share of the points, and that share as text."""
     if "dimension" not in points:
         return []
     found, counts = np.unique(points["dimension"].values, return_counts=True)
-    labels = ["unknown" if np.isnan(value) else f"{value:g}" for value in found]
-    fractions = (counts / counts.sum()).tolist()
-    return list(zip(labels, fractions, map(share, fractions), strict=True))
+    common = np.sort(np.argsort(-counts, kind="stable")[:_MAX_DIMENSIONS])
+    rows = {"unknown" if np.isnan(found[i]) else f"{found[i]:g}": counts[i] for i in common}
+    rows["others"] = counts.sum() - counts[common].sum()
+    return [(name, n / counts.sum(), share(n / counts.sum())) for name, n in rows.items() if n]
 
 
 def data_facts(result: xr.Dataset) -> Pairs:
@@ -116,7 +129,7 @@ def data_facts(result: xr.Dataset) -> Pairs:
     wkt = result["spatial_ref"].attrs.get("crs_wkt") if "spatial_ref" in result.variables else None
     columns = [v.attrs["input_column"] for v in result.values() if "input_column" in v.attrs]
     found += [
-        ("Coordinate system", crs_name(wkt)),
+        ("Coordinate system", crs_name(wkt) if wkt else "not stated"),
         ("Unit", str(result["position"].attrs.get("units", "not stated"))),
         ("Axes", _listed(np.atleast_1d(result.attrs.get("axes", [])).tolist())),
         ("Other columns", _listed(columns)),
@@ -152,7 +165,7 @@ def run_facts(result: xr.Dataset) -> Pairs:
     return [
         ("Finished", str(record["finished"])),
         ("Time", f"{number(record['seconds'])} s"),
-        ("Stages", "\n".join(stages)),
+        ("Stages", ", ".join(stages)),
         ("Tiles", f"{record['tiles']:,}"),
         ("Retries", f"{record['retries']:,}"),
         ("Versions", ", ".join(versions)),

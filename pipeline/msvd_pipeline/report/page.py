@@ -36,7 +36,7 @@ def _render(result: xr.Dataset, title: str) -> str:
         "sample": sample,
         "n_axes": result.sizes["axis"],
         "estimated": "dimension" in result,
-        "headlines": facts.headlines(result, sample),
+        "headlines": facts.headlines(sample),
         "cautions": list(facts.cautions(sample)),
         "data": facts.data_facts(result),
         "settings": facts.settings(result),
@@ -46,6 +46,7 @@ def _render(result: xr.Dataset, title: str) -> str:
     if sample.points.sizes["point"]:
         content |= {
             "atlas": draw_atlas(sample.points),
+            "bounds": facts.plan_bounds(sample.points),
             "spectra_chart": charts.spectra_chart(sample.points),
             "ball_chart": charts.ball_chart(sample.points),
             "scale_table": facts.scale_table(sample.points),

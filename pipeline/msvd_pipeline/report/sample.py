@@ -6,6 +6,7 @@ import numpy as np
 import xarray as xr
 
 from msvd.errors import InputError
+from msvd.variables import VARIABLES
 
 MAX_ROWS = 500_000
 MAX_BYTES = 80 << 20
@@ -13,6 +14,7 @@ MAX_BYTES_READ = 4 << 30
 
 _SHOWN = ["eigenvalues", "n_neighbors", "total_variance", "radius", "normal"]
 _SHOWN += ["dimension", "confidence", "noise", "best_scale"]
+_SHOWN += [name for name, variable in VARIABLES.items() if not variable.dims]
 
 
 @dataclass(frozen=True)

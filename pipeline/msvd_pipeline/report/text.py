@@ -45,4 +45,5 @@ def in_unit(title: str, ds: xr.Dataset) -> str:
 
 def scale_name(ds: xr.Dataset, scale: float) -> str:
     """For example "r = 0.5 m" or "k = 16"."""
-    return f"k = {scale:.0f}" if "radius" in ds else with_unit(f"r = {scale:g}", ds)
+    name = f"k = {scale:.0f}" if "radius" in ds else with_unit(f"r = {scale:.12g}", ds)
+    return name.replace(" ", "\N{NO-BREAK SPACE}")

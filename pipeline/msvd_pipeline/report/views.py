@@ -9,6 +9,7 @@ from PIL import Image
 from scipy import ndimage
 
 _MARGIN = 12
+_LARGEST_DOT = 4.5
 _NO_POINT = -1
 
 
@@ -48,6 +49,8 @@ def plan_view(position: np.ndarray) -> View:
     if n_axes > 3:
         position = _principal(position, 2)
     padded = np.zeros((n_points, 3))
+    # Without a height, chance decides which point is on top, so that late rows hide no others.
+    padded[:, 2] = np.random.default_rng(0).random(n_points) * np.ptp(position[:, 0]) / 1000
     padded[:, : position.shape[1]] = position
     return _render(padded, n_pixels=420_000, relief=0.35 if n_axes == 3 else 0)
 
@@ -105,10 +108,11 @@ def _close_up(rank: np.ndarray) -> np.ndarray:
     """Grow points into dots that about touch, and fill the pinholes left between them."""
     hit = rank != _NO_POINT
     spacing = np.sqrt(ndimage.maximum_filter(hit, size=15).sum() / hit.sum())
-    radius = np.clip(0.8 * spacing, 1, 4.5)
+    radius = np.clip(0.8 * spacing, 1, _LARGEST_DOT)
     reach = np.arange(-int(radius), int(radius) + 1)
     dots = ndimage.maximum_filter(rank, footprint=np.hypot(*np.meshgrid(reach, reach)) <= radius)
-    return ndimage.grey_closing(dots, size=len(reach) + 2)
+    # A sparse cloud stays a scatter of dots.
+    return ndimage.grey_closing(dots, size=len(reach) + 2) if radius < _LARGEST_DOT else dots
 
 
 def _light(depth: np.ndarray, relief: float) -> np.ndarray:
