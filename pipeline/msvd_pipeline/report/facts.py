@@ -2,12 +2,14 @@
 
 import json
 from collections.abc import Iterator
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from msvd.features import available, features
+from msvd.method import Method
 from msvd_pipeline.crs import crs_name
 from msvd_pipeline.report.sample import Sample
 from msvd_pipeline.report.text import in_unit, number, scale_name, share, with_unit
@@ -17,8 +19,6 @@ TOO_FEW = 3
 _WEAK = 0.2  # confidence
 _MAX_LISTED = 24
 _MAX_DIMENSIONS = 12
-_PARAMETERS = ("radii", "neighbors", "kernel", "center", "n_components", "vectors", "normals")
-_PARAMETERS += ("viewpoint", "estimate")
 
 Pairs = list[tuple[str, str]]
 
@@ -141,7 +141,7 @@ def data_facts(result: xr.Dataset) -> Pairs:
 
 def settings(result: xr.Dataset) -> Pairs:
     """The settings of the run, under the names of its flags."""
-    values = {name: result.attrs[name] for name in _PARAMETERS if name in result.attrs}
+    values = {name: result.attrs[name] for name in asdict(Method()) if name in result.attrs}
     recorded = run_record(result).get("settings", {})
     values |= {name: value for name, value in recorded.items() if value not in (None, False, [])}
     return [(name, _setting(name, value)) for name, value in values.items()]

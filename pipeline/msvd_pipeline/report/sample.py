@@ -32,7 +32,7 @@ def draw_sample(result: xr.Dataset) -> Sample:
     shown = _shown(result)
     n_rows = shown.sizes["point"]
     row_bytes = shown.nbytes / n_rows
-    sizes = np.array((shown["eigenvalues"].chunksizes or {"point": [n_rows]})["point"])
+    sizes = np.array(shown["eigenvalues"].chunksizes.get("point", (n_rows,)))
     n_read = int(np.clip(len(sizes) * MAX_BYTES_READ / shown.nbytes, 1, len(sizes)))
     chunks = np.linspace(0, len(sizes) - 1, n_read).round().astype(int)
     wanted = max(1, min(MAX_ROWS, int(MAX_BYTES / row_bytes)))
