@@ -1,6 +1,6 @@
 """Features as labelled data: per scale, at each point's optimal scale, and as a table."""
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator
 
 import numpy as np
 import xarray as xr
@@ -111,10 +111,9 @@ def _choose(balls: Balls, names: Names) -> dict[str, Feature]:
         usual = {name: feature for name, feature in known.items() if not feature.by_name_only}
         return {name: feature for name, feature in usual.items() if balls.meets(feature.need)}
     chosen = {}
-    for given in [names] if isinstance(names, str) else names:
-        name = str(given).strip().lower().replace(" ", "_")
+    for name in _spelled_out(names):
         if name not in known:
-            raise InputError(f"There is no feature {given!r}. Choose from {', '.join(known)}.")
+            raise InputError(f"There is no feature {name!r}. Choose from {', '.join(known)}.")
         need = known[name].need
         if not balls.meets(need):
             raise InputError(f"The feature {name} needs {need.value}.")
@@ -122,6 +121,12 @@ def _choose(balls: Balls, names: Names) -> dict[str, Feature]:
     if not chosen:
         raise InputError("Name at least one feature, or leave the names out to get them all.")
     return chosen
+
+
+def _spelled_out(names: str | Iterable[str]) -> Iterator[str]:
+    for given in [names] if isinstance(names, str) else names:
+        name = str(given).strip().lower().replace(" ", "_")
+        yield from [f"normal_{axis}" for axis in AXES] if name == "normals" else [name]
 
 
 def _units(length: str | None, power: int | None) -> dict[str, str]:

@@ -30,7 +30,7 @@ def grid(first, second):
 
 
 def normals(ds):
-    return ds.msvd.features(NORMAL).to_dataarray().transpose(..., "variable").values
+    return ds.msvd.features("normals").to_dataarray().transpose(..., "variable").values
 
 
 def refuse_to_compute(*args, **kwargs):

@@ -96,7 +96,7 @@ def _lead(ball: xr.Dataset, scale: str) -> Map:
     ball = ball.isel(point=view.rows)
     colouring = _shape(ball)
     if "normal_z" in available(ball):
-        normal = features(ball, ["normal_x", "normal_y", "normal_z"]).to_dataarray().values
+        normal = features(ball, "normals").to_dataarray().values
         light = 0.62 + 0.38 * np.nan_to_num(np.abs(_SUN @ normal), nan=1)
         colouring = replace(colouring, colours=colouring.colours * light[:, None])
     return _map(view, f"Local shape at {scale}", "Seen from 35° above the horizon.", colouring)

@@ -12,7 +12,7 @@ def number(value: float, span: float = 0) -> str:
     if not math.isfinite(value):
         return "–"
     size = min(abs(value), span or math.inf)
-    if size == 0:
+    if size <= span / 1e4:
         return "0"
     if not 1e-4 <= abs(value) < 1e12:
         return f"{value:.3g}"
