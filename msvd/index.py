@@ -9,9 +9,8 @@ from numpy.typing import ArrayLike
 
 from msvd.cloud import Arrays, Floats, Nearest
 from msvd.kernels.copies import Copies, find_copies, has_heaps, repeat_copies
-from msvd.kernels.drivers import Engine
+from msvd.kernels.engine import Balls, Engine
 from msvd.kernels.lanes import LANES
-from msvd.kernels.listed import Balls
 from msvd.kernels.parallel import available_cores, empty_vectors, spans
 from msvd.kernels.spectra import Solver, solve_moments
 from msvd.kernels.tree import Tree, build_tree, principal_frame
@@ -42,7 +41,8 @@ class Index:
         self._points = _contiguous(points)
         self._frame = principal_frame(self._points)
         self._own = self._sort(self._points)
-        self._engine = Engine(self._own.points, self._frame, self._own.tree, self.threads)
+        copies = self._own.copies.counts if self._own.copies else np.empty(0, np.int64)
+        self._engine = Engine(self._own.points, self._frame, self._own.tree, copies, self.threads)
         self.n_axes: int = points.shape[1]
         self.n_points = int(self._own.tree.leaves[:, -1].sum())
 
@@ -70,7 +70,7 @@ class Index:
         """
         tree = build_tree(_contiguous(centres), self._frame, None, self.threads)
         balls = self._balls(tree, radii, method)._replace(counts=np.empty(0, np.int64))
-        by_lane = self._engine.moments(tree, balls, allocate_results(0, self.n_axes, method))
+        by_lane = self._engine.moments(tree, balls)
         # The padding's row is −1, which is the spare one.
         moments = np.empty((len(centres) + 1, *by_lane.shape[1:-1]))
         moments[tree.rows] = np.moveaxis(by_lane, -1, 1)
@@ -95,8 +95,7 @@ class Index:
         aligned = empty_vectors(*by_lane.shape[:2])
         aligned[...] = by_lane
         counts = np.array(method.neighbors or (), np.int64)
-        power, about_mean = KERNEL_POWERS[method.kernel], method.center == "mean"
-        return Balls(aligned, counts, power, about_mean, self._own.copies is not None)
+        return Balls(aligned, counts, KERNEL_POWERS[method.kernel], method.center == "mean")
 
 
 def spectra_from_moments(moments: Floats, method: Method, centres: Floats | None = None) -> Arrays:
@@ -110,7 +109,9 @@ def spectra_from_moments(moments: Floats, method: Method, centres: Floats | None
         rows = np.arange(start, stop + -stop % LANES).reshape(-1, LANES)
         rows[rows >= stop] = -1
         by_lane = np.ascontiguousarray(np.moveaxis(moments[rows], 1, -1))
-        solve_moments(by_lane, rows, method.center == "mean", solver, out)
+        solve_moments(
+            by_lane, rows, np.zeros(len(rows), np.int64), method.center == "mean", solver, out
+        )
     return finish_results(out, centres, method)
 
 

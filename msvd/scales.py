@@ -56,7 +56,7 @@ def spacing(cloud: Cloud, probes: Floats) -> float:
 
 
 def sparse_advice(cloud: Cloud, probes: Floats, method: Method) -> str | None:
-    """Return a warning about radii far below the point spacing, which are often in the wrong unit."""
+    """Return a warning about radii far below the point spacing: often a wrong unit."""
     if not method.radii:
         return None
     distance = spacing(cloud, probes)

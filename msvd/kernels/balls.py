@@ -14,7 +14,7 @@ from msvd.kernels.lanes import binade, maximum, minimum, splat, sqrt, where
 # A distance this many roundings past the radius still counts as a tie.
 TIE_ULPS = 8
 _EPSILON = 2.0**-52
-# Distances to boxes are rounded otherwise than those to points, by less than this share.
+# Bounds on distances are rounded otherwise than the distances, by less than this share.
 BOX_MARGIN = 1e-14
 
 

@@ -205,6 +205,29 @@ def compress(builder: Any, values: Any, lanes: Any) -> Any:
     return _call(builder, name, _VECTOR, values, lanes, _VECTOR(ir.Undefined))
 
 
+def _interleave(builder: Any, a: Any, b: Any, first: int) -> Any:
+    order = [first + i // 2 + i % 2 * LANES for i in range(LANES)]
+    return builder.shuffle_vector(a, b, ir.VectorType(_INT32, LANES)(order))
+
+
+@_primitive(types.none, strip)
+def transpose(builder: Any, square: Any) -> None:
+    """Swap vectors and lanes in a strip of eight vectors."""
+    places = [builder.gep(square, [_INT64(i)]) for i in range(LANES)]
+    rows = [builder.load(place, align=8) for place in places]
+    for _ in range(3):
+        pairs = zip(rows[:4], rows[4:], strict=True)
+        rows = [_interleave(builder, a, b, first) for a, b in pairs for first in (0, 4)]
+    for place, row in zip(places, rows, strict=True):
+        builder.store(row, place, align=8)
+
+
+@_primitive(vector, strip, mask)
+def load_where(builder: Any, source: Any, lanes: Any) -> Any:
+    """The mask's lanes of a strip's first vector, and 0 in the others, which are not read."""
+    return _call(builder, "masked.load.v8f64.p0", _VECTOR, source, _INT32(8), lanes, _VECTOR(None))
+
+
 @_primitive(strip)
 def registers(builder: Any) -> Any:
     """A short strip on the stack. LLVM keeps it in registers if its indices are constant."""

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from msvd.kernels.lanes import LANES
 
 Item = TypeVar("Item")
-_FIRST_CAPACITY = 1024
+_FIRST_CAPACITY = 4096
 
 
 def available_cores() -> int:
@@ -59,25 +59,28 @@ def spans(size: int, step: int) -> list[tuple[int, int]]:
 
 
 def each_span(
-    function: Callable[[Any, int, int], int],
-    workspace: Callable[[int], Any],
+    start_worker: Callable[[int], Callable[[int, int], int]],
     all_spans: Sequence[tuple[int, int]],
     threads: int,
 ) -> None:
-    """Call `function(space, start, stop)` on every span, with one workspace per thread.
+    """Give every span to a worker, which `start_worker(capacity)` makes for each thread.
 
-    The function returns how far it came. If that is short of `stop`, it goes on from there in a
-    workspace of larger capacity, so memory follows the largest ball rather than the cloud.
+    A worker takes (start, stop) and returns how many items it had room for. If that is none,
+    one of larger capacity takes over, so memory follows the largest ball and not the cloud.
     """
     own = threading.local()
 
     def work(span: tuple[int, int]) -> None:
-        if not hasattr(own, "space"):
-            own.capacity, own.space = _FIRST_CAPACITY, workspace(_FIRST_CAPACITY)
-        start, stop = span
-        while (start := function(own.space, start, stop)) < stop:
-            own.capacity *= 4
-            own.space = workspace(own.capacity)
+        if not hasattr(own, "worker"):
+            own.worker = start_worker(_FIRST_CAPACITY)
+        # Every span starts alike, so its results do not depend on what its thread did before.
+        (start, stop), worker, capacity = span, own.worker, _FIRST_CAPACITY
+        while start < stop:
+            done = worker(start, stop)
+            start += done
+            if not done:
+                capacity *= 4
+                worker = start_worker(capacity)
 
     each(work, all_spans, threads)
 

@@ -1,8 +1,8 @@
 """Find the points within a radius, or the k nearest, for a leaf of eight centres in any dimension.
 
 The walk goes nearest child first, and a centre's bound shrinks whenever its list has grown to
-twice what it needs. Distances are sums of squared differences, never differences of products, so
-they are exact at any offset.
+three times what it needs. Distances are sums of squared differences, never differences of
+products, so they are exact at any offset.
 """
 
 from __future__ import annotations
@@ -13,17 +13,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from msvd.kernels.balls import BOX_MARGIN, clear, magnitude, squared_reach
-from msvd.kernels.jit import helper, inlined
+from msvd.kernels.jit import inlined
 from msvd.kernels.lanes import (
     LANES,
-    append_run,
     at,
     bits,
     lane_numbers,
     maximum,
     minimum,
     registers,
-    shifted,
     smallest,
     splat,
     sqrt,
@@ -31,7 +29,7 @@ from msvd.kernels.lanes import (
     where,
 )
 from msvd.kernels.parallel import empty_vectors
-from msvd.kernels.selection import append, kth_smallest, vectors_in
+from msvd.kernels.selection import append, kth_smallest, partition
 from msvd.kernels.tree import KEY_LIMIT, Floats
 
 # Eight children wait on each level, and no tree has more levels than this.
@@ -42,7 +40,7 @@ class Lists(NamedTuple):
     """One list of neighbours per centre of a leaf, and the memory to make them."""
 
     squared: Floats  # (8, vectors, 8): squared distances
-    slots: NDArray[np.int64]  # (8, capacity): places in the tree's order
+    rows: NDArray[np.int64]  # (8, capacity)
     sizes: NDArray[np.int64]
     spare: Floats  # (2, vectors, 8)
     stack: NDArray[np.int64]
@@ -62,27 +60,11 @@ class Lists(NamedTuple):
         )
 
 
-@helper
-def keep_within(lists: Any, lane: int, size: int, limit: float) -> int:
+@inlined
+def keep_within(lists: Any, lane: int, size: int, limit: float) -> Any:
     """Move those of a list's first `size` entries that are within `limit` to its front."""
-    squared, slots = at(lists.squared, lane), at(lists.slots, lane)
-    far_squared, far_slots = at(lists.spare, 0), at(lists.spare, 1)
-    near = far = 0
-    whole = size // LANES
-    # The last vector runs past `size`, and what lies there must survive.
-    after_squared, after_slots = shifted(squared, size)[0], shifted(slots, size)[0]
-    for i in range(whole + 1):
-        distances, places = squared[i], slots[i]
-        real = lane_numbers() < size - i * LANES
-        inside = distances <= limit
-        append(slots, near, places, real & inside)
-        near = append(squared, near, distances, real & inside)
-        append(far_slots, far, places, real & ~inside)
-        far = append(far_squared, far, distances, real & ~inside)
-    for i in range(vectors_in(far)):
-        shifted(squared, near)[i], shifted(slots, near)[i] = far_squared[i], far_slots[i]
-    shifted(squared, size)[0], shifted(slots, size)[0] = after_squared, after_slots
-    return near
+    squared, rows = at(lists.squared, lane), at(lists.rows, lane)
+    return partition(squared, rows, size, limit, at(lists.spare, 0), at(lists.spare, 1))
 
 
 @inlined
@@ -108,21 +90,23 @@ def _centre_keys(frame: Any, centres: Any, low: Any, high: Any) -> None:
 
 
 @inlined
-def _scan_leaf(leaf: Any, first: int, centres: Any, n_axes: int, bounds: Any, lists: Any) -> int:
+def _scan_leaf(leaf: Any, rows: Any, centres: Any, n_axes: int, bounds: Any, lists: Any) -> int:
     """Append a leaf's points to the lists whose bound they are within. Return the longest size."""
     squared = registers()
     clear(squared, LANES)
-    for axis in range(n_axes):
+    # NumPy adds fewer than eight squares in this way, and so gets the same bits.
+    for axis in range(n_axes if n_axes < 8 else 0):
+        for lane in range(LANES):
+            squared[lane] += square(leaf[axis] - centres[axis, lane])
+    for axis in range(n_axes if n_axes >= 8 else 0):
         for lane in range(LANES):
             offset = leaf[axis] - centres[axis, lane]
-            # NumPy adds fewer than eight squares in this order, and so gets the same bits.
-            squared[lane] += square(offset) if n_axes < 8 else offset * offset
+            squared[lane] += offset * offset
     longest = 0
     for lane in range(LANES):
         size, within = lists.sizes[lane], squared[lane] <= bounds[0, lane]
-        append(at(lists.squared, lane), size, squared[lane], within)
-        size = append_run(lists.slots[lane], size, first, within)
-        lists.sizes[lane] = size
+        append(at(lists.rows, lane), size, rows, within)
+        size = lists.sizes[lane] = append(at(lists.squared, lane), size, squared[lane], within)
         longest = max(longest, size)
     return longest
 
@@ -153,7 +137,7 @@ def _push(lists: Any, floor: int, top: int, node: int, distances: Any, least: fl
     at(lists.stack_distances, top)[0], at(lists.stack_distances, top)[1, 0] = distances, least
 
 
-@helper
+@inlined
 def search(tree: Any, frame: Any, centres: Any, bound: Any, k: int, lists: Any) -> bool:
     """List the points within each squared `bound`, or at least the k nearest of them and ties.
 
@@ -165,8 +149,8 @@ def search(tree: Any, frame: Any, centres: Any, bound: Any, k: int, lists: Any) 
     bounds[0], magnitudes = bound, magnitude(centres, n_axes)
     for lane in range(LANES):
         lists.sizes[lane] = 0
-    room = lists.slots.shape[1] - 3 * LANES
-    crowded = 2 * k + 2 * LANES if k else room
+    room = lists.rows.shape[1] - 3 * LANES
+    crowded = 3 * k + 3 * LANES if k else room
     _push(lists, 0, 0, len(tree.boxes) - 1, splat(0), 0.0)
     top = 1
     while top:
@@ -191,11 +175,11 @@ def search(tree: Any, frame: Any, centres: Any, bound: Any, k: int, lists: Any) 
                 top += 1
                 continue
             longest = _scan_leaf(
-                at(tree.leaves, child), child * LANES, centres, n_axes, bounds, lists
+                at(tree.leaves, child), at(tree.rows, child)[0], centres, n_axes, bounds, lists
             )
             if k and longest > crowded:
                 # Ties may keep a list long: let it grow before trying again.
-                longest = _shrink(lists, k, 3 * crowded // 4, magnitudes, bounds)
+                longest = _shrink(lists, k, 2 * crowded // 3, magnitudes, bounds)
                 crowded = max(crowded, 3 * longest // 2)
             if longest > room:
                 return False
@@ -203,8 +187,8 @@ def search(tree: Any, frame: Any, centres: Any, bound: Any, k: int, lists: Any) 
 
 
 @inlined
-def nearest_bound(centres: Any, previous: Any, previous_radii: Any, n_axes: int) -> Any:
-    """A squared distance that holds k points, given balls about other centres that do."""
+def enclosing_radius(centres: Any, previous: Any, previous_radii: Any, n_axes: int) -> Any:
+    """A radius about each centre that takes in a whole ball about one of the previous centres."""
     least = splat(np.inf)
     for lane in range(LANES):
         squared = splat(0)
@@ -212,4 +196,4 @@ def nearest_bound(centres: Any, previous: Any, previous_radii: Any, n_axes: int)
             offset = centres[axis] - previous[axis, lane]
             squared += offset * offset
         least = minimum(sqrt(squared) + previous_radii[0, lane], least)
-    return squared_reach(least * (1 + 1e-9), magnitude(centres, n_axes))
+    return least * (1 + 1e-9)

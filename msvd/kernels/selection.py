@@ -1,4 +1,4 @@
-"""Order statistics of unsorted numbers, eight at a time.
+"""Order statistics and partitions of unsorted numbers, eight at a time.
 
 Lists are strips with room for one vector past their end.
 """
@@ -82,3 +82,24 @@ def kth_smallest(values: Any, size: int, k: int, spare: Any) -> Any:
         size, k = (less, k) if k <= less else (size - most, k - most)
         values = spare
     return _kth_of_few(values, size, k)
+
+
+@helper
+def partition(
+    keys: Any, values: Any, size: int, limit: float, spare_keys: Any, spare_values: Any
+) -> int:
+    """Move the keys up to `limit` to the front, with their values, and return how many they are."""
+    low = high = 0
+    # The last vector runs past `size`, and what lies there must survive.
+    keys_after, values_after = shifted(keys, size)[0], shifted(values, size)[0]
+    for i in range(vectors_in(size)):
+        key, value, real = keys[i], values[i], lane_numbers() < size - i * LANES
+        below = key <= limit
+        append(values, low, value, real & below)
+        low = append(keys, low, key, real & below)
+        append(spare_values, high, value, real & ~below)
+        high = append(spare_keys, high, key, real & ~below)
+    for i in range(vectors_in(high)):
+        shifted(keys, low)[i], shifted(values, low)[i] = spare_keys[i], spare_values[i]
+    shifted(keys, size)[0], shifted(values, size)[0] = keys_after, values_after
+    return low

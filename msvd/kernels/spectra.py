@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from msvd.kernels.balls import triangle
 from msvd.kernels.eigen import Scratch, solve
 from msvd.kernels.eigen3 import solve_3x3
-from msvd.kernels.jit import helper, inlined, kernel
+from msvd.kernels.jit import inlined, kernel
 from msvd.kernels.lanes import LANES, at, maximum, minimum, registers, splat, where
 from msvd.kernels.parallel import empty_vectors
 from msvd.kernels.tree import Floats
@@ -41,6 +41,7 @@ class Solver(NamedTuple):
     matrix: Floats
     values: Floats
     vectors: Floats  # (axis, component, 8)
+    spare: Floats  # as large as `vectors`
     scratch: Scratch
 
     @classmethod
@@ -52,6 +53,7 @@ class Solver(NamedTuple):
         return cls(
             empty_vectors(triangle.py_func(size)),
             empty_vectors(n_axes),
+            empty_vectors(n_axes, n_vectors),
             empty_vectors(n_axes, n_vectors),
             Scratch.allocate(size, n_vectors > 0),
         )
@@ -103,11 +105,6 @@ def _put_one(array: Any, rows: Any, scale: int, values: Any) -> None:
 
 
 @inlined
-def put_radius(out: Any, rows: Any, scale: int, radius: Any) -> None:
-    _put_one(out.radius, rows, scale, radius)
-
-
-@inlined
 def _put_vectors(
     out: Any, rows: Any, scale: int, values: Any, vectors: Any, n_vectors: int, n_axes: int
 ) -> None:
@@ -135,58 +132,55 @@ def _put_vectors(
 
 @inlined
 def put_results(
-    out: Any, rows: Any, scale: int, moments: Any, trace: Any, solver: Any, n_axes: int
+    out: Any, rows: Any, scale: int, held: Any, weight: Any, trace: Any, solver: Any, n_axes: int
 ) -> None:
     """Write what the solver holds, for matrices that had this trace."""
     values = at(solver.values, 0)
-    ceiling = trace = where(moments[1] > 0, trace, np.nan)
+    ceiling = trace = where(weight > 0, trace, np.nan)
     for i in range(n_axes):
         ceiling = values[i] = minimum(maximum(values[i], 0) * trace, ceiling)
     _put(out.eigenvalues, rows, scale, values, out.eigenvalues.shape[2])
-    _put_one(out.n_neighbors, rows, scale, moments[0])
-    _put_one(out.weight, rows, scale, moments[1])
+    _put_one(out.n_neighbors, rows, scale, held)
+    _put_one(out.weight, rows, scale, weight)
     _put_one(out.total_variance, rows, scale, trace)
     if solver.vectors.size:
         vectors, n_vectors = at(solver.vectors, 0), solver.vectors.shape[1]
         _put_vectors(out, rows, scale, values, vectors, n_vectors, n_axes)
 
 
-@inlined
-def finish_3d(out: Any, rows: Any, scale: int, moments: Any, about_mean: bool, solver: Any) -> None:
-    """Solve eight 3-D balls and write their results."""
-    matrix = registers()
-    trace = _covariance(moments, 3, about_mean, matrix)
-    solve_3x3(matrix, at(solver.values, 0), at(solver.vectors, 0), solver.vectors.size > 0)
-    put_results(out, rows, scale, moments, trace, solver, 3)
-
-
-@helper
-def finish(out: Any, rows: Any, scale: int, moments: Any, about_mean: bool, solver: Any) -> None:
-    """Solve eight balls of any dimension and write their results."""
-    n_axes, n_vectors = solver.vectors.shape[:2]
-    matrix = at(solver.matrix, 0)
-    trace = _covariance(moments, n_axes, about_mean, matrix)
-    solve(matrix, n_axes, at(solver.values, 0), at(solver.vectors, 0), n_vectors, solver.scratch)
-    put_results(out, rows, scale, moments, trace, solver, n_axes)
-
-
 def solve_moments(
-    moments: Floats, rows: Any, about_mean: bool, solver: Solver, out: Results
+    moments: Floats, rows: Any, skipped: Any, about_mean: bool, solver: Solver, out: Results
 ) -> None:
-    """Write the results for moments (leaves, scales, moments, 8) to these rows (leaves, 8)."""
-    solve_all = _finish_all_3d if len(solver.values) == 3 else _finish_all
-    solve_all(moments, rows, about_mean, solver, out)
+    """Write the results for moments (leaves, scales, moments, 8) to these rows (leaves, 8).
+
+    Each leaf's first `skipped` scales are left alone.
+    """
+    solve_all = _solve_3d if len(solver.values) == 3 else _solve_any
+    solve_all(moments, rows, skipped, about_mean, solver, out)
 
 
 @kernel
-def _finish_all_3d(moments: Any, rows: Any, about_mean: bool, solver: Any, out: Any) -> None:
+def _solve_3d(
+    moments: Any, rows: Any, skipped: Any, about_mean: bool, solver: Any, out: Any
+) -> None:
+    matrix, values, vectors = registers(), at(solver.values, 0), at(solver.vectors, 0)
     for i in range(len(moments)):
-        for scale in range(moments.shape[1]):
-            finish_3d(out, rows[i], scale, at(moments[i], scale), about_mean, solver)
+        for scale in range(skipped[i], moments.shape[1]):
+            ball = at(moments[i], scale)
+            trace = _covariance(ball, 3, about_mean, matrix)
+            solve_3x3(matrix, values, vectors, solver.vectors.size > 0)
+            put_results(out, rows[i], scale, ball[0], ball[1], trace, solver, 3)
 
 
 @kernel
-def _finish_all(moments: Any, rows: Any, about_mean: bool, solver: Any, out: Any) -> None:
+def _solve_any(
+    moments: Any, rows: Any, skipped: Any, about_mean: bool, solver: Any, out: Any
+) -> None:
+    n_axes, n_vectors = solver.vectors.shape[:2]
+    matrix, values, vectors = at(solver.matrix, 0), at(solver.values, 0), at(solver.vectors, 0)
     for i in range(len(moments)):
-        for scale in range(moments.shape[1]):
-            finish(out, rows[i], scale, at(moments[i], scale), about_mean, solver)
+        for scale in range(skipped[i], moments.shape[1]):
+            ball = at(moments[i], scale)
+            trace = _covariance(ball, n_axes, about_mean, matrix)
+            solve(matrix, n_axes, values, vectors, n_vectors, solver.scratch)
+            put_results(out, rows[i], scale, ball[0], ball[1], trace, solver, n_axes)

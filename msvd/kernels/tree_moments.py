@@ -25,7 +25,7 @@ from msvd.kernels.balls import (
     squared_reach,
     triangle,
 )
-from msvd.kernels.jit import helper, inlined, kernel
+from msvd.kernels.jit import inlined, kernel
 from msvd.kernels.lanes import (
     LANES,
     append_run,
@@ -47,22 +47,22 @@ from msvd.kernels.tree import TASK_NODES, Floats, Tree, upper_levels
 
 # Beyond this, so many points lie near the rim that neighbour lists are faster.
 MAX_AXES = 4
+# Centres further apart than the root of this could overflow an expanded distance.
+_WIDEST_EXPANDED = 1e200
 
 
 class Frontier(NamedTuple):
-    """The nodes and leaves that a walk has reached, and the points near the current rim."""
+    """What a walk has reached: upper nodes, twigs, leaves, and points near the current rim."""
 
-    nodes: NDArray[np.int64]
-    node_ranges: Floats  # least and greatest squared distance of each child from the centres
-    leaves: NDArray[np.int64]
-    leaf_ranges: Floats
+    reached: NDArray[np.int64]  # (3, capacity)
+    # (3, capacity, 2, 8): the least and greatest squared distances of their children or points
+    ranges: Floats
     rim: NDArray[np.int64]  # offsets into the tree's leaves
 
     @classmethod
     def allocate(cls, capacity: int) -> Frontier:
-        nodes, leaves = np.empty((2, capacity), np.int64)
         rim = np.empty(capacity * LANES, np.int64)
-        return cls(nodes, empty_vectors(capacity, 2), leaves, empty_vectors(capacity, 2), rim)
+        return cls(np.empty((3, capacity), np.int64), empty_vectors(3, capacity, 2), rim)
 
 
 def node_moments(tree: Tree, threads: int) -> Floats:
@@ -87,11 +87,26 @@ def _add_points(sums: Any, offsets: Any, weight: Any, n_axes: int) -> None:
 
 
 @inlined
-def _add_leaf(sums: Any, leaf: Any, origin: Any, lanes: Any, n_axes: int) -> None:
+def _add_single_points(sums: Any, offsets: Any, lanes: Any, n_axes: int) -> None:
+    """`_add_points` for weights of 1 in the mask and 0 outside it, which saves the products."""
+    sums[0] = where(lanes, sums[0] + 1, sums[0])
+    for a in range(n_axes):
+        offsets[a] = where(lanes, offsets[a], 0)
+        row = sums + triangle(a + 1)
+        row[0] += offsets[a]
+        for b in range(a + 1):
+            row[b + 1] += offsets[a] * offsets[b]
+
+
+@inlined
+def _add_leaf(sums: Any, leaf: Any, origin: Any, lanes: Any, power: Any, n_axes: int) -> None:
     offsets = registers()
     for axis in range(n_axes):
         offsets[axis] = where(lanes, leaf[axis] - origin[axis], 0)
-    _add_points(sums, offsets, where(lanes, leaf[n_axes], 0), n_axes)
+    if power is None:
+        _add_single_points(sums, offsets, lanes, n_axes)
+    else:
+        _add_points(sums, offsets, where(lanes, leaf[n_axes], 0), n_axes)
 
 
 @inlined
@@ -121,7 +136,7 @@ def _sum_nodes(tree: Any, moments: Any, axes: Any, start: int, stop: int) -> Non
                 pass
             elif node < tree.twigs:
                 leaf = at(tree.leaves, child)
-                _add_leaf(sums, leaf, corner, leaf[n_axes] > 0, n_axes)
+                _add_leaf(sums, leaf, corner, leaf[n_axes] > 0, 0, n_axes)
             else:
                 box = at(tree.boxes, child)
                 _add_moments(sums, at(moments, child), box, corner, box[0] < np.inf, n_axes)
@@ -130,7 +145,7 @@ def _sum_nodes(tree: Any, moments: Any, axes: Any, start: int, stop: int) -> Non
 
 
 @inlined
-def _measure(ranges: Any, lower: Any, upper: Any, low: Any, high: Any, n_axes: int) -> None:
+def _measure_boxes(ranges: Any, lower: Any, upper: Any, low: Any, high: Any, n_axes: int) -> None:
     """Store the least and greatest squared distances from eight boxes to the centres' box."""
     near, far = splat(0), splat(0)
     for axis in range(n_axes):
@@ -142,6 +157,52 @@ def _measure(ranges: Any, lower: Any, upper: Any, low: Any, high: Any, n_axes: i
 
 
 @inlined
+def _expand(terms: Any, centres: Any, low: Any, n_axes: int) -> float:
+    """Store −2c and |c|² for the centres c, taken from `low`. Return the largest |c|²."""
+    terms[n_axes] = splat(0)
+    for axis in range(n_axes):
+        offset = centres[axis] - low[axis]
+        terms[axis] = -2 * offset
+        terms[n_axes] += offset * offset
+    return float(largest(maximum(terms[n_axes], 0)))
+
+
+@inlined
+def _measure_points(
+    ranges: Any, leaf: Any, terms: Any, low: Any, extent: float, n_axes: int
+) -> None:
+    """Bound the squared distances from eight points to the centres, by |p|² − 2p·c + |c|².
+
+    That leaves a quarter fewer points near the rim than the centres' box does.
+    """
+    offsets, squared = registers(), splat(0)
+    for axis in range(n_axes):
+        offsets[axis] = leaf[axis] - low[axis]
+        squared += offsets[axis] * offsets[axis]
+    near, far = splat(np.inf), splat(-np.inf)
+    for lane in range(LANES):
+        rest = splat(terms[n_axes, lane])
+        for axis in range(n_axes):
+            rest += offsets[axis] * terms[axis, lane]
+        near, far = minimum(rest, near), maximum(rest, far)
+    ranges[0] = near + (squared * (1 - BOX_MARGIN) - extent * BOX_MARGIN)
+    ranges[1] = far + (squared * (1 + BOX_MARGIN) + extent * BOX_MARGIN)
+
+
+@inlined
+def _take_children(
+    sums: Any, box: Any, moments: Any, ranges: Any, low: Any, limits: Any, n_axes: int
+) -> Any:
+    """Add a node's newly reached children that lie inside, and return the mask of the others."""
+    was_outer, outer, inner = limits
+    reached = (ranges[0] <= outer) & (ranges[0] > was_outer)
+    inside = reached & (ranges[1] <= inner)
+    if bits(inside):
+        _add_moments(sums, moments, box, low, inside, n_axes)
+    return reached & ~inside
+
+
+@inlined
 def _scan_rim(
     out: Any, points: Any, rim: Any, centres: Any, reach: Any, radius: Any, power: Any, n_axes: int
 ) -> None:
@@ -149,96 +210,122 @@ def _scan_rim(
     sums, offsets = registers(), registers()
     clear(sums, triangle(n_axes + 1))
     held, inverse = splat(0), inverse_square(radius)
-    for place in rim:
-        point = shifted(points, place)
+    for i in range(len(rim)):
+        point = shifted(points, rim[i])
         squared = splat(0)
         for axis in range(n_axes):
             offsets[axis] = point[axis, 0] - centres[axis]
             squared = squared + square(offsets[axis]) if axis else square(offsets[0])
-        weight = where(squared <= reach, splat(point[n_axes, 0]), 0)
-        if power is not None:
+        inside = squared <= reach
+        if power is None:
+            _add_single_points(sums, offsets, inside, n_axes)
+        else:
+            weight = where(inside, splat(point[n_axes, 0]), 0)
             held += weight
-            weight *= smooth_weight(squared, inverse, power)
-        _add_points(sums, offsets, weight, n_axes)
-    out[0] = held
+            if power:
+                weight *= smooth_weight(squared, inverse, power)
+            _add_points(sums, offsets, weight, n_axes)
+    out[0] = sums[0] if power is None else held
     for i in range(triangle(n_axes + 1)):
         out[i + 1] = sums[i]
 
 
-@helper
+@inlined
 def _walk(
     tree: Any, moments: Any, front: Any, centres: Any, radii: Any, power: Any, axes: Any, out: Any
 ) -> bool:
     """Fill `out` (scales, moments, 8) for one leaf of centres. False if `front` is too small."""
     n_axes = len(axes)
-    n_sums = triangle(n_axes + 1)
-    low, high, shared, pooled = registers(), registers(), registers(), registers()
+    n_sums, room = triangle(n_axes + 1), front.reached.shape[1] - LANES
+    low, high, terms, shared, pooled = (
+        registers(),
+        registers(),
+        registers(),
+        registers(),
+        registers(),
+    )
     for axis in range(n_axes):
         low[axis] = splat(smallest(minimum(centres[axis], np.inf)))
         high[axis] = splat(largest(maximum(centres[axis], -np.inf)))
+    extent, magnitudes = _expand(terms, centres, low, n_axes), magnitude(centres, n_axes)
     clear(shared, n_sums)
-    front.nodes[0] = len(tree.boxes) - 1
-    n_nodes, n_leaves, measured_nodes, measured_leaves = 1, 0, 0, 0
-    was_inner = was_outer = -1.0
+    nodes, twigs, leaves = front.reached[0], front.reached[1], front.reached[2]
+    node_ranges, twig_ranges, leaf_ranges = (
+        at(front.ranges, 0),
+        at(front.ranges, 1),
+        at(front.ranges, 2),
+    )
+    nodes[0] = twigs[0] = len(tree.boxes) - 1
+    n_twigs = int(len(tree.boxes) == 1)
+    n_nodes, n_leaves, old_nodes, old_twigs = 1 - n_twigs, 0, 0, 0
+    was_inner = was_outer = -np.inf
 
     for scale in range(len(out)):
-        reach = squared_reach(radii[scale], magnitude(centres, n_axes))
+        reach = squared_reach(radii[scale], magnitudes)
         outer = largest(reach) * (1 + BOX_MARGIN)
-        # With smooth weights no sum can be shared.
-        inner = (
-            smallest(where(reach >= 0, reach, outer)) * (1 - BOX_MARGIN) if power is None else -1.0
-        )
+        inner = smallest(where(reach >= 0, reach, outer)) * (1 - BOX_MARGIN)
+        if power is not None and power:  # smooth weights differ from centre to centre
+            inner = -np.inf
+        limits, old_leaves = (was_outer, outer, inner), n_leaves
 
         i = 0
         while i < n_nodes:
-            node, ranges = front.nodes[i], at(front.node_ranges, i)
-            box = at(tree.boxes, node)
-            if i >= measured_nodes:
-                _measure(ranges, box, box + n_axes, low, high, n_axes)
+            box, ranges = at(tree.boxes, nodes[i]), node_ranges + 2 * i
+            if i >= old_nodes:
+                _measure_boxes(ranges, box, box + n_axes, low, high, n_axes)
+            opened = _take_children(shared, box, at(moments, nodes[i]), ranges, low, limits, n_axes)
+            if bits(opened):
+                first = tree.children[nodes[i]]
+                if max(n_nodes, n_twigs) > room:
+                    return False
+                if first < tree.twigs:
+                    n_twigs = append_run(twigs, n_twigs, first, opened)
+                else:
+                    n_nodes = append_run(nodes, n_nodes, first, opened)
             i += 1
-            reached = (ranges[0] <= outer) & (ranges[0] > was_outer)
-            if not bits(reached):
-                continue
-            inside = reached & (ranges[1] <= inner)
-            if bits(inside):
-                _add_moments(shared, at(moments, node), box, low, inside, n_axes)
-            if max(n_nodes, n_leaves) + LANES > len(front.nodes):
-                return False
-            if node < tree.twigs:
-                n_leaves = append_run(front.leaves, n_leaves, node * LANES, reached & ~inside)
-            else:
-                n_nodes = append_run(front.nodes, n_nodes, tree.children[node], reached & ~inside)
-        measured_nodes = n_nodes
 
-        for i in range(measured_leaves, n_leaves):
-            leaf = at(tree.leaves, front.leaves[i])
-            _measure(at(front.leaf_ranges, i), leaf, leaf, low, high, n_axes)
-        n_rim = measured_leaves = 0
+        for i in range(old_twigs, n_twigs):
+            box = at(tree.boxes, twigs[i])
+            _measure_boxes(twig_ranges + 2 * i, box, box + n_axes, low, high, n_axes)
+        for i in range(n_twigs):
+            box, ranges = at(tree.boxes, twigs[i]), twig_ranges + 2 * i
+            opened = _take_children(shared, box, at(moments, twigs[i]), ranges, low, limits, n_axes)
+            if n_leaves > room:
+                return False
+            n_leaves = append_run(leaves, n_leaves, twigs[i] * LANES, opened)
+
+        for i in range(old_leaves, n_leaves):
+            leaf = at(tree.leaves, leaves[i])
+            if extent < _WIDEST_EXPANDED:
+                _measure_points(leaf_ranges + 2 * i, leaf, terms, low, extent, n_axes)
+            else:
+                _measure_boxes(leaf_ranges + 2 * i, leaf, leaf, low, high, n_axes)
+        n_rim = n_pending = 0
         for i in range(n_leaves):
-            number, near, far = (
-                front.leaves[i],
-                at(front.leaf_ranges, i)[0],
-                at(front.leaf_ranges, i)[1],
-            )
-            if power is None:
-                inside = (far <= inner) & (far > was_inner)
-                _add_leaf(shared, at(tree.leaves, number), low, inside, n_axes)
-            start = number * (n_axes + 1) * LANES
-            n_rim = append_run(front.rim, n_rim, start, (near <= outer) & (far > inner))
+            start, near, far = leaves[i] * (n_axes + 1), leaf_ranges[2 * i], leaf_ranges[2 * i + 1]
+            leaf, inside = at(tree.leaves, 0) + start, (far <= inner) & (far > was_inner)
+            if power is None or not power:
+                _add_leaf(shared, leaf, low, inside, power, n_axes)
+            n_rim = append_run(front.rim, n_rim, start * LANES, (near <= outer) & (far > inner))
             # Leaves that lie wholly inside are done with.
-            front.leaves[measured_leaves] = number
-            kept = at(front.leaf_ranges, measured_leaves)
-            kept[0], kept[1] = near, far
-            measured_leaves += bits(far > inner) != 0
-        n_leaves, was_inner, was_outer = measured_leaves, inner, outer
+            leaves[n_pending] = leaves[i]
+            leaf_ranges[2 * n_pending], leaf_ranges[2 * n_pending + 1] = near, far
+            n_pending += bits(far > inner) != 0
+        n_leaves, old_nodes, old_twigs, was_inner, was_outer = (
+            n_pending,
+            n_nodes,
+            n_twigs,
+            inner,
+            outer,
+        )
 
         ball, rim = at(out, scale), front.rim[:n_rim]
         _scan_rim(ball, at(tree.leaves, 0), rim, centres, reach, radii[scale], power, n_axes)
-        if power is None:
-            for j in range(n_sums):
-                pooled[j] = splat(total(shared[j]))
-            _add_moments(ball + 1, pooled, low, centres, (reach >= 0) & (pooled[0] > 0), n_axes)
-            ball[0] = ball[1]
+        for j in range(n_sums):
+            pooled[j] = splat(total(shared[j]))
+        holding = (reach >= 0) & (pooled[0] > 0)
+        _add_moments(ball + 1, pooled, low, centres, holding, n_axes)
+        ball[0] += where(holding, pooled[0], 0)
     return True
 
 
@@ -248,7 +335,8 @@ def ball_moments(
 ) -> int:
     """Fill `out` (leaves, scales, moments, 8) for leaves of centres. Return how many are done.
 
-    `radii` is (leaves or 1, scales, 8), ascending. `power` is the kernel's, or None if uniform.
+    `radii` is (leaves or 1, scales, 8), ascending. `power` is the kernel's, or None if every
+    point has the weight 1.
     """
     for i in range(len(centres)):
         own_radii = at(radii, min(i, len(radii) - 1))

@@ -1,0 +1,171 @@
+"""Neighbour lists for a run of centres, partitioned so that every ball is a prefix of its list."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from msvd.kernels.balls import magnitude, squared_reach
+from msvd.kernels.jit import inlined, kernel
+from msvd.kernels.lanes import LANES, at, count, registers, shifted, splat, sqrt, where
+from msvd.kernels.parallel import empty_vectors
+from msvd.kernels.search import enclosing_radius, keep_within, kth_squared, search
+from msvd.kernels.selection import vectors_in
+from msvd.kernels.tree import Floats
+
+
+class Neighbors(NamedTuple):
+    """The lists of many leaves of centres, one after the other."""
+
+    rows: NDArray[np.int64]
+    squared: Floats
+    stops: NDArray[np.int64]  # (leaves, 1 + scales, 8): where a list starts, then each ball ends
+    radii: Floats  # (leaves, scales, 8)
+
+    @classmethod
+    def allocate(cls, capacity: int, n_leaves: int, n_scales: int) -> Neighbors:
+        """Make room for at least one leaf whose lists are as long as `capacity`."""
+        size = max((capacity + LANES) * LANES, 2**17)
+        stops = np.empty((n_leaves, 1 + n_scales, LANES), np.int64)
+        return cls(
+            np.empty(size, np.int64), np.empty(size), stops, empty_vectors(n_leaves, n_scales)
+        )
+
+    def leading(self, n_leaves: int) -> Neighbors:
+        return self._replace(stops=self.stops[:n_leaves], radii=self.radii[:n_leaves])
+
+
+@inlined
+def _count_within(lists: Any, lane: int, limit: float, copies: Any) -> int:
+    held = 0
+    for j in range(lists.sizes[lane]):
+        held += copies[lists.rows[lane, j]] * (at(lists.squared, lane)[0, j] <= limit)
+    return held
+
+
+@inlined
+def _kth_distance(lists: Any, lane: int, k: int, copies: Any) -> Any:
+    """The squared distance to the k-th neighbour; infinite if the list is too short."""
+    size = lists.sizes[lane]
+    held = _count_within(lists, lane, np.inf, copies) if len(copies) else size
+    if held < k:
+        return np.inf
+    # With copies, bisect for the rank of the position at which the count reaches k.
+    low, high = max(k - 1 - (held - size), 0), min(k, size)
+    while True:
+        rank = high if high - low == 1 else (low + high) // 2
+        squared = kth_squared(lists, lane, size, rank)
+        if high - low == 1:
+            return squared
+        enough = _count_within(lists, lane, squared, copies) >= k
+        low, high = (low, rank) if enough else (rank, high)
+
+
+@inlined
+def _cut_balls(
+    lists: Any, counts: Any, copies: Any, magnitudes: Any, radii: Any, stops: Any
+) -> None:
+    """Partition the lists from the largest ball down. With `counts`, find the radii too."""
+    squared = registers()
+    for scale in range(len(stops) - 2, -1, -1):
+        if len(counts):
+            for lane in range(LANES):
+                squared[0, lane] = _kth_distance(lists, lane, counts[scale], copies)
+            radii[scale] = where(magnitudes >= 0, sqrt(squared[0]), np.nan)
+        squared[0] = squared_reach(radii[scale], magnitudes)
+        for lane in range(LANES):
+            size = keep_within(lists, lane, lists.sizes[lane], squared[0, lane])
+            stops[scale + 1, lane] = lists.sizes[lane] = size
+
+
+@inlined
+def _store_lists(lists: Any, stops: Any, used: int, found: Any) -> int:
+    """Copy a leaf's lists to `found` from `used` on. Return its new size, or −1 if it is full."""
+    for lane in range(LANES):
+        size = stops[len(stops) - 1, lane]
+        if used + size + LANES > len(found.rows):
+            return -1
+        for i in range(vectors_in(size)):
+            at(found.rows, used)[i] = at(lists.rows, lane)[i]
+            at(found.squared, used)[i] = at(lists.squared, lane)[i]
+        stops[0, lane] = 0
+        for scale in range(len(stops)):
+            stops[scale, lane] += used
+        used += size
+    return used
+
+
+@kernel
+def list_neighbors(
+    tree: Any,
+    frame: Any,
+    copies: Any,
+    centres: Any,
+    radii: Any,
+    counts: Any,
+    lists: Any,
+    found: Any,
+) -> int:
+    """List the balls of some leaves of `centres`, and return how many leaves had room.
+
+    Balls hold `counts` points each, or if that is empty have `radii` (leaves or 1, scales, 8).
+    """
+    n_axes, n_scales = len(frame.basis), found.radii.shape[1]
+    k, used = counts[n_scales - 1] if len(counts) else 0, 0
+    for leaf in range(len(centres)):
+        own, own_radii = at(centres, leaf), at(found.radii, leaf)
+        magnitudes = magnitude(own, n_axes)
+        for scale in range(n_scales):
+            own_radii[scale] = at(radii, min(leaf, len(radii) - 1))[scale]
+        radius = splat(np.inf) if k else own_radii[n_scales - 1]
+        if k and leaf:
+            radius = enclosing_radius(
+                own, at(centres, leaf - 1), at(found.radii, leaf - 1) + (n_scales - 1), n_axes
+            )
+        bound = squared_reach(radius, magnitudes)
+        if not search(tree, frame, own, bound, k, lists):
+            return leaf
+        _cut_balls(lists, counts, copies, magnitudes, own_radii, found.stops[leaf])
+        used = _store_lists(lists, found.stops[leaf], used, found)
+        if used < 0:
+            return leaf
+    return len(centres)
+
+
+@inlined
+def _precedes(points: Any, first: int, second: int) -> bool:
+    for axis in range(points.shape[1]):
+        if points[first, axis] != points[second, axis]:
+            return bool(points[first, axis] < points[second, axis])
+    return first < second
+
+
+@kernel
+def rank_neighbors(found: Any, points: Any, centre_rows: Any, indices: Any, distances: Any) -> None:
+    """Write each list's leading entries in order of distance, then of coordinates."""
+    for slot in range(centre_rows.size):
+        leaf, lane = slot >> 3, slot & 7
+        centre, start = centre_rows[leaf, lane], found.stops[leaf, 0, lane]
+        if centre < 0:
+            continue
+        size, squared, rows = (
+            found.stops[leaf, 1, lane] - start,
+            at(found.squared, start),
+            found.rows[start:],
+        )
+        for j in range(size, indices.shape[1]):  # too far off for float64
+            indices[centre, j], distances[centre, j] = 0, np.inf
+        following = shifted(squared, size)[0]
+        shifted(squared, size)[0] = splat(np.inf)
+        for j in range(size):
+            rank = most = 0
+            for i in range(vectors_in(size)):
+                rank += count(squared[i] < squared[0, j])
+                most += count(squared[i] <= squared[0, j])
+            for i in range(size if most > rank + 1 else 0):
+                rank += squared[0, i] == squared[0, j] and _precedes(points, rows[i], rows[j])
+            if rank < indices.shape[1]:
+                indices[centre, rank], distances[centre, rank] = rows[j], np.sqrt(squared[0, j])
+        shifted(squared, size)[0] = following
