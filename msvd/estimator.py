@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,8 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import validate_data
 
 from msvd.cloud import Floats
-from msvd.dimension.points import find_tangents, read_points
+from msvd.dimension.points import read_points
+from msvd.dimension.tangents import find_tangents, wants_vectors
 from msvd.dimension.whole import read_whole
 from msvd.errors import InputError, MsvdWarning
 from msvd.index import Index
@@ -66,7 +68,7 @@ class MultiscaleSVD(BaseEstimator):
             )
         cloud = Index(points, self.threads)
         whole, ladder = read_whole(cloud, _even_sample(points), "float64")
-        spectra = cloud.spectra(points, ladder)
+        spectra = cloud.spectra(points, replace(ladder, vectors=wants_vectors(points, ladder)))
         reading, read_again = read_points(cloud, points, spectra, ladder)
         self.dimension_pw_ = reading["dimension"][rows]
         self.confidence_pw_ = reading["confidence"][rows]

@@ -2,24 +2,25 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from msvd.cloud import Arrays, Cloud, Floats
+from msvd.dimension import estimate_points, estimate_whole, wants_vectors
 from msvd.method import Method
 
 
 def measure(cloud: Cloud, centres: Floats, method: Method) -> Arrays:
     """Return the variables that have one row per centre."""
-    arrays = cloud.spectra(centres, method)
-    if method.estimate:
-        from msvd.dimension import estimate_points
-
-        arrays |= estimate_points(cloud, centres, arrays, method)
+    if not method.estimate:
+        return cloud.spectra(centres, method)
+    vectors = method.vectors or wants_vectors(centres, method)
+    arrays = cloud.spectra(centres, replace(method, vectors=vectors))
+    arrays |= estimate_points(cloud, centres, arrays, method)
+    if not method.vectors:
+        arrays.pop("eigenvectors", None)
     return arrays
 
 
 def measure_whole(cloud: Cloud, probes: Floats, method: Method) -> Arrays:
     """Return the variables that describe the whole cloud."""
-    if not method.estimate:
-        return {}
-    from msvd.dimension import estimate_whole
-
-    return estimate_whole(cloud, probes, method)
+    return estimate_whole(cloud, probes, method) if method.estimate else {}

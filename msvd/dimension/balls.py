@@ -2,76 +2,65 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from msvd.cloud import Arrays, Cloud, Floats
+from msvd.cloud import Arrays, Floats
 from msvd.kernels.gaps import sampling_widths
-from msvd.kernels.reading import FIELDS, read_centres, weigh_balls
-from msvd.method import RADIUS_RANGE, Method
+from msvd.kernels.parallel import each, spans
+from msvd.kernels.reading import MEASURES, POSITIONS, read_centres, weigh_balls
 
 Rows = NDArray[np.int64]
+ROWS_PER_TASK = 4096
 
 
-@dataclass(frozen=True)
 class Balls:
-    """Spectra, (point, scale, component), with what `weigh_balls` makes of them."""
+    """Unweighted spectra about the mean, at points that each occur `copies` times in the cloud.
 
-    values: NDArray[Any]
-    sizes: Floats
-    weights: Floats
-    copies: Floats
-    radii: Floats
+    A reading has the MEASURES, NaN where unknown, and the POSITIONS in the ladder, -1 for none.
+    """
 
-    @classmethod
-    def weigh(cls, spectra: Arrays, copies: Floats, plain: Method) -> Balls:
-        """Wrap plain spectra of points that each occur `copies` times in the cloud."""
+    def __init__(self, spectra: Arrays, scales: Any, copies: Floats, threads: int = 1) -> None:
         values = np.ascontiguousarray(spectra["eigenvalues"])
         counts = np.ascontiguousarray(spectra["n_neighbors"], np.int32)
-        radii = np.ascontiguousarray(spectra.get("radius", [plain.scales]), np.float64)
-        balls = cls(values, np.empty(counts.shape), np.empty(counts.shape), copies, radii)
-        weigh_balls(
-            values, counts, radii, bool(plain.neighbors), copies, balls.sizes, balls.weights
-        )
-        return balls
+        radii = np.ascontiguousarray(spectra.get("radius", [scales]), np.float64)
+        self.sizes, weights = np.empty(counts.shape, np.float32), np.empty(counts.shape)
+        self._balls = values, self.sizes, weights, copies, radii
+        self._threads = threads
+        self._each(len(counts), weigh_balls, self._balls, counts, "radius" in spectra)
 
-    def read(self, pools: Rows, own_sizes: Floats, imposed: Any = 0) -> Arrays:
-        """Read the average over each row of `pools`, for centres whose balls hold `own_sizes`."""
-        return self._read(pools, own_sizes, imposed)[0]
+    def read(self, pools: Rows, own_sizes: Any, imposed: Any = 0) -> Arrays:
+        """Read the average over each row of `pools`, for centres whose balls hold `own_sizes`.
+
+        Where `imposed` is positive, it is taken as the dimension.
+        """
+        return self._read(pools, own_sizes, imposed, self._scratch)
 
     def read_singly(self, imposed: Any = 0) -> Arrays:
         """Read each point's own spectra."""
         return self.read(np.arange(len(self.sizes))[:, None], self.sizes, imposed)
 
-    def read_together(self, rows: Rows, imposed: int = 0) -> tuple[dict[str, float], Floats]:
-        """Return the reading of the average over `rows`, and that average."""
-        own_sizes = self.sizes[rows].mean(axis=0, keepdims=True)
-        reading, spectrum = self._read(rows[None], own_sizes, imposed)
-        return {name: float(values[0]) for name, values in reading.items()}, spectrum
+    def read_together(self, rows: Rows, imposed: int = 0) -> tuple[Arrays, Floats]:
+        """Return the one reading of the average over `rows`, and that average spectrum."""
+        scratch, own_sizes = self._scratch(), self.sizes[rows].mean(axis=0, keepdims=True)
+        reading = self._read(rows[None], own_sizes, imposed, lambda: scratch)
+        return {name: values[0] for name, values in reading.items()}, scratch[0]
 
-    def _read(self, pools: Rows, own_sizes: Floats, imposed: Any) -> tuple[Arrays, Floats]:
-        _, n_scales, n_axes = self.values.shape
-        scratch = (
-            np.empty((n_scales, n_axes)),
-            np.empty((2, n_scales)),
-            np.empty((n_scales + 1, n_axes)),
+    def _scratch(self) -> tuple[Floats, ...]:
+        _, n_scales, n_axes = self._balls[0].shape
+        return tuple(map(np.empty, [(n_scales, n_axes), (2, n_scales), (n_scales + 1, n_axes)]))
+
+    def _read(self, pools: Rows, own_sizes: Any, imposed: Any, scratch: Any) -> Arrays:
+        count = len(pools)
+        centres = np.ascontiguousarray(pools), own_sizes, np.full(count, imposed, np.int32)
+        out = np.empty((len(MEASURES), count)), np.empty((len(POSITIONS), count), np.int16)
+        widths = sampling_widths(self._balls[0].shape[2])
+        self._each(
+            count, lambda *span: read_centres(self._balls, centres, widths, scratch(), out, *span)
         )
-        out = np.empty((len(FIELDS), len(pools)))
-        balls = self.values, self.sizes, self.weights, self.copies, self.radii, own_sizes
-        imposed = np.full(len(pools), imposed, np.int64)
-        pools = np.ascontiguousarray(pools, np.int64)
-        read_centres(balls, pools, imposed, sampling_widths(n_axes), scratch, out)
-        return dict(zip(FIELDS, out, strict=True)), scratch[0]
+        return dict(zip(MEASURES + POSITIONS, [*out[0], *out[1]], strict=True))
 
-
-def count_copies(cloud: Cloud, centres: Floats) -> Floats:
-    """Return how often the cloud repeats each centre or, failing that, the point nearest to it."""
-    copies = cloud.spectra(centres, Method(radii=RADIUS_RANGE[:1]))["n_neighbors"][:, 0]
-    if (elsewhere := copies == 0).any():
-        copies[elsewhere] = cloud.spectra(centres[elsewhere], Method(neighbors=(1,)))[
-            "n_neighbors"
-        ][:, 0]
-    return np.maximum(copies, 1.0)
+    def _each(self, count: int, kernel: Any, *arguments: Any) -> None:
+        each(lambda span: kernel(*arguments, *span), spans(count, ROWS_PER_TASK), self._threads)

@@ -7,6 +7,8 @@ dimensions. So they overrule the spectra only where those see no manifold and ar
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from msvd.cloud import Arrays, Floats
@@ -21,19 +23,19 @@ MOST_NOISE = 0.25
 
 
 def growth_terms(distances: Floats) -> Floats:
-    """Return, per point, terms that add over a pool: 1, Σ ln(r₄/rⱼ) and r₂². Duplicates give 0."""
-    terms = np.zeros((len(distances), 3))
+    """Return rows of 1, Σ ln(r₄/rⱼ) and r₂², which add over a pool. Duplicates give 0."""
+    terms = np.zeros((3, len(distances)))
     if distances.shape[1] >= NEAREST:
         distinct = (distances[:, 1] > 0) & np.isfinite(distances[:, NEAREST - 1])
         near = distances[distinct, 1:NEAREST]
         logs = np.log(near[:, -1:] / near).sum(axis=1)
-        terms[distinct] = np.column_stack([np.ones(len(near)), logs, near[:, 1] ** 2])
+        terms[:, distinct] = np.ones(len(near)), logs, near[:, 1] ** 2
     return terms
 
 
-def overruling_dimension(terms: Floats, reading: Arrays, n_points: int, n_axes: int) -> Floats:
+def overruling_dimension(terms: Any, reading: Arrays, n_points: int, n_axes: int) -> Floats:
     """Return the dimension that pooled `terms` put in place of each reading's, or 0."""
-    count, logs, squares = terms.T
+    count, logs, squares = terms
     spectral = np.nan_to_num(reading["dimension"], nan=n_axes)
     variance = np.nan_to_num(reading["noise"]) ** 2
     with np.errstate(divide="ignore", invalid="ignore"):

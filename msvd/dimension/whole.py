@@ -5,17 +5,19 @@ It climbs a ladder of neighbour counts of its own, so it does not depend on the 
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from dataclasses import replace
 
 import numpy as np
 
 from msvd.cloud import Arrays, Cloud, Floats
 from msvd.dimension.balls import Balls, Rows
 from msvd.dimension.distances import NEAREST, growth_terms, overruling_dimension
+from msvd.dimension.points import count_copies
 from msvd.kernels.gaps import AMPLE_POINTS_PER_DIRECTION, FEWEST_POINTS
 from msvd.method import Method
 
 AVERAGED_PROBES = 256
+# Eight steps lead from 8 to the usual 512 points.
 STEPS_PER_DOUBLING = 7 / 6
 USUAL_COUNT = 512
 LARGEST_COUNT = 8192
@@ -23,33 +25,29 @@ LARGEST_COUNT = 8192
 ROUGHEST = 4
 
 
-class Whole(NamedTuple):
-    """The cloud's variables, and the ladder on which they were found."""
-
-    variables: Arrays
-    ladder: Method
-
-
 def estimate_whole(cloud: Cloud, probes: Floats, method: Method) -> Arrays:
     """Return the whole-cloud variables of `estimate=True`."""
-    return read_whole(cloud, probes, method.dtype).variables
+    return read_whole(cloud, probes, method.dtype)[0]
 
 
-def read_whole(cloud: Cloud, probes: Floats, dtype: str) -> Whole:
-    """Read the average spectrum of `probes`, any leading slice of which is a fair sample."""
+def read_whole(cloud: Cloud, probes: Floats, dtype: str) -> tuple[Arrays, Method]:
+    """Return the variables and their ladder. The first `probes` must be a fair sample too."""
     sample = probes[:AVERAGED_PROBES]
-    copies = cloud.spectra(sample, Method(neighbors=(1,)))["n_neighbors"][:, 0].astype(float)
+    copies = count_copies(cloud, sample)
     for ladder in _ladders(cloud.n_points, int(np.median(copies)), dtype):
         spectra = cloud.spectra(sample, ladder)
-        balls = Balls.weigh(spectra, copies, ladder)
+        balls = Balls(spectra, ladder.scales, copies)
         rows, agreement = _majority(balls)
         reading, spectrum = balls.read_together(rows)
         # Noise may hide the gap, or barely let it show, until the balls are larger still.
-        if reading["first"] < len(ladder.scales) - 3:
+        if 0 <= reading["first"] < len(ladder.scales) - 3:
             break
-    imposed = _second_opinion(cloud, probes, reading)
-    if not imposed and _is_shell(cloud, probes, ladder, reading, spectrum):
-        imposed = int(reading["dimension"]) - 1
+    distances = cloud.nearest(probes, min(NEAREST, cloud.n_points)).distances
+    terms = growth_terms(distances).sum(axis=1)
+    imposed = int(overruling_dimension(terms, reading, cloud.n_points, cloud.n_axes))
+    full = not imposed and reading["dimension"] == cloud.n_axes
+    if full and _is_shell(cloud, probes, ladder, spectrum[-1]):
+        imposed = cloud.n_axes - 1
     if imposed:
         reading = balls.read_together(rows, imposed)[0]
     radii = np.r_[np.median(spectra["radius"][rows], axis=0), np.nan]
@@ -57,10 +55,10 @@ def read_whole(cloud: Cloud, probes: Floats, dtype: str) -> Whole:
         "cloud_dimension": reading["dimension"],
         "cloud_confidence": reading["confidence"] * agreement,
         "cloud_noise": reading["noise"],
-        "cloud_radius_min": radii[int(np.fmax(reading["first"], -1))],
-        "cloud_radius_max": radii[int(np.fmax(reading["last"], -1))],
+        "cloud_radius_min": radii[reading["first"]],
+        "cloud_radius_max": radii[reading["last"]],
     }
-    return Whole({name: np.array(value, float) for name, value in variables.items()}, ladder)
+    return {name: np.array(value, float) for name, value in variables.items()}, ladder
 
 
 def _ladders(n_points: int, copies: int, dtype: str) -> list[Method]:
@@ -78,7 +76,7 @@ def _ladders(n_points: int, copies: int, dtype: str) -> list[Method]:
 
 
 def _majority(balls: Balls) -> tuple[Rows, float]:
-    """Return the probes to average, and the share that agree.
+    """Return the probes to average, and the share of all that agree with them.
 
     An average would blur a mixed cloud, so where most probes agree, the others are left out.
     """
@@ -94,33 +92,21 @@ def _majority(balls: Balls) -> tuple[Rows, float]:
     return rows[agree & (single["noise"] <= ROUGHEST * typical)], float(agree.mean())
 
 
-def _second_opinion(cloud: Cloud, probes: Floats, reading: dict[str, float]) -> int:
-    distances = cloud.nearest(probes, min(NEAREST, cloud.n_points)).distances
-    terms = growth_terms(distances).sum(axis=0, keepdims=True)
-    arrays = {name: np.array([value]) for name, value in reading.items()}
-    return int(overruling_dimension(terms, arrays, cloud.n_points, cloud.n_axes)[0])
-
-
-def _is_shell(
-    cloud: Cloud, probes: Floats, ladder: Method, reading: dict[str, float], spectrum: Floats
-) -> bool:
+def _is_shell(cloud: Cloud, probes: Floats, ladder: Method, values: Floats) -> bool:
     """Whether the last direction, too thick for a gap, crosses a rough shell and not a solid.
 
-    Either makes the ball's mean lie inwards of its centre. In a solid that offset is small, or
-    skewed by the points deep inside. In a shell it is large, and scatters evenly.
+    Both put a ball's mean inwards of its centre. In a solid that offset is under two standard
+    deviations, or is skewed by the points deep inside. In a shell it is large and scatters evenly.
     """
-    if not 1 < reading["dimension"] <= ladder.scales[-1] / AMPLE_POINTS_PER_DIRECTION:
+    count = int(ladder.scales[-1])
+    ample = count >= AMPLE_POINTS_PER_DIRECTION * cloud.n_axes
+    if not (ample and cloud.n_axes > 1 and values[-1] < values[-2] / 2):
         return False
-    thick, thin = spectrum[-1, int(reading["dimension"]) - 2 :][:2]
-    if thin > thick / 2 or (reading["first"] < len(ladder.scales) - 5 and reading["dimension"] < 6):
-        return False
+    widest = replace(ladder, neighbors=(count,), n_components=1)
     about_mean, about_centre = (
-        cloud.spectra(
-            probes, Method(neighbors=(int(ladder.scales[-1]),), center=center, n_components=1)
-        )["total_variance"][:, 0].astype(float)
+        cloud.spectra(probes, replace(widest, center=center))["total_variance"][:, 0]
         for center in ("mean", "point")
     )
-    offsets = np.sqrt(np.maximum(about_centre - about_mean, 0))
+    offsets = np.sqrt(np.maximum(about_centre - about_mean, 0) / values[-1])
     scatter = offsets - offsets.mean()
-    even = abs(np.mean(scatter**3)) < 0.25 * scatter.std() ** 3
-    return bool(even and offsets.mean() > 2.5 * np.sqrt(thin))
+    return bool(offsets.mean() > 2.5 and abs(np.mean(scatter**3)) < 0.25 * scatter.std() ** 3)

@@ -6,6 +6,7 @@ The gap after m components is ln(λ_m / λ_m+1), less what sampling alone would 
 
 import math
 from functools import cache
+from typing import Any
 
 import numpy as np
 
@@ -38,7 +39,7 @@ def sampling_widths(n_axes: int) -> np.ndarray:
 
 
 @inlined
-def chance_gaps(widths, size, m, standard):
+def chance_gaps(widths: Any, size: float, m: int, standard: Any) -> tuple[float, float]:
     """Return the gap that sampling opens on average, and the one that `standard` asks on top."""
     least_gap, spread = standard
     width = widths[min(int(size + 0.5), len(widths) - 1), m]
@@ -46,7 +47,7 @@ def chance_gaps(widths, size, m, standard):
 
 
 @helper
-def measure_gaps(spectrum, sizes, widths, standard, gaps):
+def measure_gaps(spectrum: Any, sizes: Any, widths: Any, standard: Any, gaps: Any) -> None:
     """Fill gaps[scale, m], with 0 for one that falls short of `standard`."""
     for s in range(len(sizes)):
         for m in range(1, spectrum.shape[1]):
@@ -60,20 +61,20 @@ def measure_gaps(spectrum, sizes, widths, standard, gaps):
 
 
 @inlined
-def lone_share(values, m):
+def lone_share(values: Any, m: int) -> float:
     """The height of λ_m+1 as a share of that of λ_m, both above the next eigenvalue down."""
     floor = values[m + 1] if m + 1 < len(values) else 0.0
     return (values[m] - floor) / (values[m - 1] - floor)
 
 
 @inlined
-def is_real(spectrum, gaps, s, m):
+def is_real(spectrum: Any, gaps: Any, s: int, m: int) -> bool:
     """Whether a gap is open, and not just one direction that an edge has squeezed."""
     return gaps[s, m] > 0 and lone_share(spectrum[s], m) < EDGE_SHARE
 
 
 @helper
-def find_dimension(spectrum, sizes, gaps):
+def find_dimension(spectrum: Any, sizes: Any, gaps: Any) -> int:
     """Return the lowest dimension with a fair gap near the finest scale that has any, or 0."""
     n_scales, n_axes = spectrum.shape
     finest, strongest = 0.0, 0.0
@@ -90,12 +91,12 @@ def find_dimension(spectrum, sizes, gaps):
                     strongest = max(strongest, widest[m])
     for m in range(1, n_axes):
         if widest[m] > strongest / 2:
-            return m
+            return 2 if m == 1 and n_axes == 3 and _is_scan_line(spectrum, sizes, gaps) else m
     return 0
 
 
 @inlined
-def is_scan_line(spectrum, sizes, gaps):
+def _is_scan_line(spectrum: Any, sizes: Any, gaps: Any) -> bool:
     """Whether a curve shows only among a few points, and gives way to a more lasting surface."""
     curve, surface = 0, 0
     for s in range(len(sizes)):
@@ -109,7 +110,7 @@ def is_scan_line(spectrum, sizes, gaps):
 
 
 @helper
-def find_range(spectrum, gaps, m):
+def find_range(spectrum: Any, gaps: Any, m: int) -> tuple[int, int, int]:
     """Return the first, widest and last scale of the finest run of good gaps, or three of -1."""
     n_scales = len(spectrum)
     peak = 0

@@ -1,0 +1,101 @@
+"""Split the variance across an m-dimensional tangent space into noise and curvature.
+
+`values` is one descending spectrum of `size` points, and `variance` is that of the noise.
+"""
+
+import math
+from typing import Any
+
+from msvd.kernels.gaps import POINTS_PER_DIRECTION
+from msvd.kernels.jit import helper, inlined
+
+# Eigenvalues below this share of the total are rounding error.
+RESOLUTION = 1e-8
+# How far the noise floor strays from its model, however many points there are.
+MODEL_ERROR = 0.1
+# Curvature tilts a tangent plane however many points it is fitted to, and most at an edge.
+TILT, EDGE_TILT = 0.01, 0.2
+
+
+@inlined
+def mean(values: Any, start: int, stop: int) -> float:
+    total = 0.0
+    for j in range(start, stop):
+        total += values[j]
+    return total / (stop - start)
+
+
+@inlined
+def _rim(values: Any, m: int) -> float:
+    """The precision that a ball adds to the noise, because its rim cuts off the far points."""
+    total, tangent = mean(values, 0, len(values)) * len(values), mean(values, 0, m)
+    return total / (total + 2 * tangent) / tangent
+
+
+@inlined
+def _floor(values: Any, size: float, m: int) -> tuple[float, float]:
+    """Return the mean eigenvalue below the Marchenko–Pastur edge, and its degrees of freedom."""
+    rest = mean(values, m, len(values)) * (len(values) - m)
+    while True:
+        axes, samples = len(values) - m, size - 1 - m
+        floor = rest * size / (axes * samples)
+        if axes == 1 or samples < 3:
+            return floor, axes * samples
+        if values[m] * size <= floor * (math.sqrt(axes) + math.sqrt(samples)) ** 2:
+            return floor, axes * samples
+        rest, m = rest - values[m], m + 1
+
+
+@helper
+def noise_variance(spectrum: Any, sizes: Any, squares: Any, m: int, first: int, last: int) -> float:
+    """Fit floor = σ² + c·r⁴ over the scales: the second term is curvature that leaks in."""
+    total, x_sum, y_sum, xx_sum, xy_sum, unit = 0.0, 0.0, 0.0, 0.0, 0.0, 0.0
+    for s in range(first, last + 1):
+        if sizes[s] < POINTS_PER_DIRECTION * (m + 1):
+            continue
+        tangent = mean(spectrum[s], 0, m)
+        floor, freedom = _floor(spectrum[s], sizes[s], m)
+        if floor < 4 * RESOLUTION * m * tangent:
+            continue
+        unit = unit or tangent
+        # The centre, at the top of the bend, adds more than its share.
+        x = (squares[s] / unit) ** 2 * (1 + m * (m + 4) / (4 * sizes[s]))
+        y = floor / max(1 - floor * _rim(spectrum[s], m), 0.5) / unit
+        w = 1 / (y**2 * (2 / freedom + MODEL_ERROR**2))
+        total, x_sum, y_sum = total + w, x_sum + w * x, y_sum + w * y
+        xx_sum, xy_sum = xx_sum + w * x * x, xy_sum + w * x * y
+    if total == 0:
+        return 0.0
+    scatter = xx_sum * total - x_sum**2
+    slope = (xy_sum * total - x_sum * y_sum) / scatter if scatter > 1e-3 * x_sum**2 else 0.0
+    return max(y_sum - max(slope, 0.0) * x_sum, 0.0) / total * unit
+
+
+@inlined
+def bend(values: Any, size: float, m: int, variance: float) -> float:
+    """The variance across the tangent space that noise does not account for."""
+    noise = variance / (1 + variance * _rim(values, m))
+    across = mean(values, m, len(values)) * size / (size - 1 - m)
+    excess = across - noise - 4 * RESOLUTION * m * mean(values, 0, m)
+    return max(excess, 0.0) * (len(values) - m)
+
+
+@helper
+def best_scale(
+    spectrum: Any, sizes: Any, own_sizes: Any, m: int, variance: float, first: int, last: int
+) -> int:
+    """Return the scale with the least predicted squared tangent error, or -1."""
+    best, least = -1, math.inf
+    for s in range(first, last + 1):
+        if own_sizes[s] <= m or sizes[s] < POINTS_PER_DIRECTION * (m + 1):
+            continue
+        values = spectrum[s]
+        thinnest = values[m - 1]
+        ratio, across = values[m] / thinnest, mean(values, m, len(values)) * (len(values) - m)
+        sampling = math.sqrt(ratio * across / thinnest) / ((own_sizes[s] - m) * (1 - ratio) ** 2)
+        # A ball that is flattened beyond chance sits at an edge, so its mean is off the centre.
+        lopsided = max(1 - thinnest / values[0] - 1.5 * math.sqrt(m / sizes[s]), 0.0)
+        tilt = (TILT + EDGE_TILT * lopsided**2) * bend(values, sizes[s], m, variance) / thinnest
+        if sampling + tilt < least:
+            best, least = s, sampling + tilt
+    return best

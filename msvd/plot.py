@@ -1,0 +1,144 @@
+"""The classic picture of Multiscale SVD: singular values against scale."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from msvd.cloud import Floats
+from msvd.dimension.balls import Balls
+from msvd.errors import InputError
+from msvd.kernels.noise import RESOLUTION
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+AVERAGED_POINTS = 2000
+STYLES: dict[str, dict[str, Any]] = {
+    "tangent": {"color": "#0072b2", "linewidth": 1.8, "zorder": 4},
+    "curvature": {"color": "#d55e00", "linewidth": 1.6, "linestyle": "--", "zorder": 3},
+    "noise": {"color": "#8a929b", "linewidth": 0.9, "zorder": 2},
+    "singular values": {"color": "#40464d", "linewidth": 1.2},
+}
+
+
+class _Reading(NamedTuple):
+    """What the picture marks. The good range is given by positions in the ladder, or -1."""
+
+    dimension: float = np.nan
+    noise: float = np.nan
+    first: int = -1
+    last: int = -1
+
+
+def plot_spectra(ds: xr.Dataset, point: int | None = None, ax: Axes | None = None) -> Axes:
+    """Draw √λ against radius, for one `point` or averaged over an even sample of points.
+
+    Tangent, curvature and noise curves differ in colour, and the good range is shaded. They come
+    from the result's estimate or, if it has none, from the spectra that are drawn.
+    """
+    if ax is None:
+        import matplotlib.pyplot as plt
+
+        ax = plt.subplots(layout="constrained")[1]
+    sample = _select(ds, point)
+    radii, counts, values = _average(sample)
+    reading = _stored(sample) if "dimension" in sample else _read(sample)
+    kinds = _kinds(values, counts, reading)
+    shown = np.where(values > RESOLUTION * values.sum(axis=1, keepdims=True), values, np.nan)
+    drawn = np.isfinite(shown).any(axis=0)
+    for kind, style in STYLES.items():
+        curves = np.sqrt(shown[:, drawn & (kinds == kind)])
+        if curves.size:
+            lines = ax.plot(radii, curves, marker=".", markersize=4, **style)
+            lines[0].set_label(f"{kind} ({len(lines)})")
+    if reading.first >= 0:
+        # The margin keeps a range of one scale visible.
+        span = radii[reading.first] / 1.02, radii[reading.last] * 1.02
+        ax.axvspan(*span, color="#009e73", alpha=0.13, linewidth=0, label="good range")
+    if reading.noise > 0:
+        ax.axhline(reading.noise, color="black", linestyle=":", label=f"σ = {reading.noise:.2g}")
+    subject = f"Mean of {sample.sizes['point']:,} points" if point is None else f"Point {point}"
+    _label(ax, ds, subject, reading)
+    return ax
+
+
+def _select(ds: xr.Dataset, point: int | None) -> xr.Dataset:
+    """Load what the picture needs, and no more."""
+    if "eigenvalues" not in ds or "scale" not in ds.dims:
+        raise InputError("A plot needs eigenvalues at their scales. Keep the `scale` dimension.")
+    names = "eigenvalues n_neighbors radius total_variance dimension noise scale_min scale_max"
+    ds = ds[[name for name in names.split() if name in ds]].reset_coords(drop=True)
+    if "point" not in ds.dims:
+        ds = ds.expand_dims("point")
+    elif point is not None:
+        try:
+            ds = ds.sel(point=[point])
+        except (KeyError, IndexError):
+            raise InputError(f"The result has no point {point!r}. See its `point` index.") from None
+    if not ds.sizes["point"]:
+        raise InputError("The selection has no points to plot. Widen it.")
+    step = -(-ds.sizes["point"] // AVERAGED_POINTS)
+    return ds.thin(point=step).transpose("point", "scale", ...).compute()
+
+
+def _average(sample: xr.Dataset) -> tuple[Floats, Floats, Floats]:
+    """Return mean radii, counts and eigenvalues, weighted so that no outlier takes over."""
+    total = sample["eigenvalues"].astype(float).sum("component")
+    weights = ((sample["n_neighbors"] - 1) / total.where(total > 0)).fillna(0)
+    means = sample.weighted(weights).mean("point")
+    radii = means["radius"] if "radius" in means else sample["scale"]
+    return radii.values, means["n_neighbors"].values, means["eigenvalues"].values
+
+
+def _stored(sample: xr.Dataset) -> _Reading:
+    """The commonest dimension, and the medians among the points that have it."""
+    found = sample[["dimension", "noise", "scale_min", "scale_max"]].to_pandas()
+    if found["dimension"].isna().all():
+        return _Reading()
+    typical = found[found["dimension"] == found["dimension"].mode()[0]]
+    dimension, noise, lower, upper = typical.quantile(0.5, interpolation="lower")
+    scales = sample["scale"].values
+    within = np.flatnonzero((scales >= lower) & (scales <= upper))
+    return _Reading(dimension, noise, *(within[[0, -1]] if len(within) else ()))
+
+
+def _read(sample: xr.Dataset) -> _Reading:
+    """Read the average spectrum, if it is complete and of the kind that the rule expects."""
+    if "total_variance" in sample or sample.attrs.get("center", "mean") != "mean":
+        return _Reading()
+    spectra = {str(name): np.array(values) for name, values in sample.data_vars.items()}
+    rows = np.arange(sample.sizes["point"])
+    found = Balls(spectra, sample["scale"].values, np.ones(len(rows))).read_together(rows)[0]
+    return _Reading(*(found[name].item() for name in _Reading._fields))
+
+
+def _kinds(values: Floats, counts: Floats, reading: _Reading) -> np.ndarray:
+    """Name each curve. Curvature is what rises clear of the noise's Marchenko–Pastur edge."""
+    n_components = values.shape[1]
+    if np.isnan(reading.dimension):
+        return np.full(n_components, "singular values")
+    spare = max(n_components - reading.dimension, 0)
+    edge = reading.noise**2 * (1 + np.sqrt(spare / counts)) ** 2
+    across = np.where((values > 1.5 * edge[:, None]).any(axis=0), "curvature", "noise")
+    return np.where(np.arange(n_components) < reading.dimension, "tangent", across)
+
+
+def _label(ax: Axes, ds: xr.Dataset, subject: str, reading: _Reading) -> None:
+    from matplotlib.ticker import LogLocator, NullFormatter
+
+    unit = f" ({ds.attrs['units']})" if ds.attrs.get("units") else ""
+    verdict = "" if np.isnan(reading.dimension) else f": dimension {reading.dimension:.0f}"
+    ax.set(xlabel=f"radius{unit}", ylabel=f"singular value √λ{unit}", title=subject + verdict)
+    if not ax.lines:
+        ax.text(0.5, 0.5, "No ball holds two distinct points", ha="center", transform=ax.transAxes)
+        return
+    ax.set(xscale="log", yscale="log")
+    for axis in (ax.xaxis, ax.yaxis):
+        low, high = axis.get_view_interval()
+        axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,)))
+        axis.set_major_formatter("{x:g}")
+        axis.set_minor_formatter("{x:g}" if high < 4 * low else NullFormatter())
+    ax.legend(frameon=False, fontsize="small")
