@@ -179,7 +179,7 @@ def choose_layout(load: Workload, budget: Budget, settings: Settings) -> Layout:
     chunk, block = _output_rows(load, budget, room // centre_bytes, settings.order)
     computing = capacity * load.index_bytes + tile * centre_bytes + batch * load.scratch_bytes
     need = max(computing, min(part, load.n_rows) * 8 * load.row_bytes, block * centre_bytes)
-    cell = min(max(tile // 8, 8), 2048)
+    cell = min(max(tile // 8, 8), 4096)
     return Layout(part, tile, cell, capacity, batch, chunk, block, need + _BUFFER_BYTES)
 
 
@@ -188,8 +188,8 @@ def megabytes(size: float) -> str:
 
 
 def _usual_rows(n_rows: int) -> int:
-    """Half a million rows suit the caches, but fewer, larger pieces save a pass of a shuffle."""
-    return min(max(1 << 19, -(-n_rows // (FAN_OUT - 16))), 1 << 21)
+    """A quarter of a million rows suit the caches, but fewer, larger pieces save a pass of a shuffle."""
+    return min(max(1 << 18, -(-n_rows // (FAN_OUT - 16))), 1 << 21)
 
 
 def _usual_tile(load: Workload, budget: Budget, most: int) -> int:

@@ -52,15 +52,20 @@ class _Measuring:
     def tile(self, tile: int, first_slot: int | None) -> Bucket:
         """With a `first_slot`, the centres take their slots in the order of the tile."""
         records = buckets.read_all(self.centres, load_tiles(self.centres).cells(tile).segments)
-        centres = records["position"]
-        values = self._measure(centres)
+        cloud = self.cloud.open()
+        cloud.focus(records["position"], self.method)
+        if first_slot is not None:
+            records = move_to(records, first_slot)
+        elif len(records["slot"]) <= self.batch_rows:
+            # Centres are fewer bytes to move than their values. Several batches must stay compact.
+            records, _ = buckets.group(records, records["slot"] // self.key_rows)
+        values = self._measure(cloud, records["position"])
+        del cloud
         self.counts.write_arrays(str(tile), _tally(values["n_neighbors"]))
-        values |= {"slot": records["slot"]} if first_slot is None else move_to(records, first_slot)
+        values |= {"slot": records["slot"]} if first_slot is None else records
         return buckets.scatter(self.values, str(tile), values, values["slot"] // self.key_rows)
 
-    def _measure(self, centres: np.ndarray) -> buckets.Records:
-        cloud = self.cloud.open()
-        cloud.focus(centres, self.method)
+    def _measure(self, cloud: TiledCloud, centres: np.ndarray) -> buckets.Records:
         batches = np.array_split(centres, -(-len(centres) // self.batch_rows))
         parts = [measure(cloud, batch, self.method) for batch in batches]
         return parts[0] if len(parts) == 1 else buckets.concatenate(parts)

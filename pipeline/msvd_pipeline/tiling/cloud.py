@@ -66,7 +66,7 @@ class TiledCloud:
         balls = self._balls(centres, radius * (1.5 if method.estimate else 1))
         cells, rest = self._tiles.touched(balls)
         if 0 < count_rows(cells) <= self._capacity:
-            self._focus = _Focus(self._index(cells, balls), beyond(balls.window(), rest))
+            self._focus = _Focus(self._index(cells, balls), beyond(balls.window, rest))
 
     def spectra(self, centres: np.ndarray, method: Method) -> Arrays:
         centres = np.require(centres, np.float64, ("C", "W"))
@@ -81,7 +81,7 @@ class TiledCloud:
             stream=lambda stream, some: streamed(stream, some, method),
             count=method.neighbors[-1] if method.neighbors else 0,
             radius=method.scales[-1],
-            radii_of=lambda answer: np.nextafter(answer["radius"][:, -1], np.inf).astype(float),
+            radii_of=lambda answer: answer["radius"][:, -1],
         )
         return _assemble(self._answers(centres, question), len(centres))
 
@@ -169,7 +169,7 @@ class TiledCloud:
     def _index(self, cells: list[Segment], balls: Balls) -> Index:
         """The points of these cells that are near the balls, and never none."""
         points = self._tiles.positions(cells or self._tiles.close_to(balls.centres[:1], 1))
-        near = inside(project(points, self._tiles.axes), balls.window())
+        near = inside(project(points, self._tiles.axes), balls.window)
         if near.any() and not near.all():
             points = points.compress(near, axis=0)
         return Index(points, 1)

@@ -91,8 +91,11 @@ class Balls:
         return Balls(self.centres[rows], self.reach[rows])
 
     def boxes_touched(self, boxes: np.ndarray) -> np.ndarray:
-        touched = np.zeros(boxes.shape[1], bool)
-        kernels.touching(self.centres, self.reach, *self._runs, boxes, False, touched)
+        touched = _overlap(self.window, boxes)
+        near = boxes.compress(touched, axis=1)
+        found = np.zeros(near.shape[1], bool)
+        kernels.touching(self.centres, self.reach, *self._runs, near, False, found)
+        touched[touched] = found
         return touched
 
     def touch_any(self, boxes: np.ndarray) -> np.ndarray:
@@ -100,10 +103,13 @@ class Balls:
         kernels.touching(self.centres, self.reach, *self._runs, boxes, True, touching)
         return touching
 
+    @cached_property
     def window(self) -> np.ndarray:
         """A box (2, axes) with every ball strictly inside."""
         margin = 1.01 * self.reach.max()
-        return bounds(self.centres) + np.array([[-margin], [margin]])
+        return bounds(self._runs[1].reshape(-1, self.centres.shape[1])) + np.array(
+            [[-margin], [margin]]
+        )
 
     def halves(self) -> list[np.ndarray]:
         """The rows on either side of the median of the widest axis."""
@@ -120,9 +126,14 @@ class Balls:
 
 def beyond(window: np.ndarray, boxes: np.ndarray) -> np.ndarray:
     """Boxes that cover the given ones, and all space outside the window."""
-    overlap = ((boxes[0] <= window[1]) & (boxes[1] >= window[0])).all(axis=1)
     face = np.eye(window.shape[1], dtype=bool)
     endless = np.full(face.shape, np.inf)
     lower = np.concatenate([-endless, np.where(face, window[1], -endless)])
     upper = np.concatenate([np.where(face, window[0], endless), endless])
-    return np.ascontiguousarray(np.concatenate([[lower, upper], boxes[:, overlap]], axis=1))
+    return np.ascontiguousarray(
+        np.concatenate([[lower, upper], boxes[:, _overlap(window, boxes)]], axis=1)
+    )
+
+
+def _overlap(window: np.ndarray, boxes: np.ndarray) -> np.ndarray:
+    return ((boxes[0] <= window[1]) & (boxes[1] >= window[0])).all(axis=1)
