@@ -183,7 +183,7 @@ def open_file(location: str, kind: str) -> Iterator[BinaryIO]:
             failure = raw.failure if isinstance(raw, _RemoteFile) else None
             if isinstance(failure, ValueError):
                 raise InputError(
-                    f"The server of {redact(location)} does not send parts of files. Download it first."
+                    f"The server of {redact(location)} sends only whole files. Download it first."
                 ) from failure
             if failure:
                 raise failure from None

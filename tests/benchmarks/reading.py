@@ -41,6 +41,11 @@ def formats(points):
     dataset = xr.Dataset(
         {"position": (("point", "axis"), points), "intensity": ("point", intensity)}
     )
+    records = frame.to_records(index=False).view(np.ndarray)
+    header = (
+        f"ply\nformat binary_little_endian 1.0\nelement vertex {len(points)}\nproperty double x\n"
+        "property double y\nproperty double z\nproperty ushort intensity\nend_header\n"
+    ).encode()
     return {
         "las": (
             "laspy",
@@ -74,6 +79,11 @@ def formats(points):
                 [*points.T, intensity], list(frame), list(frame.dtypes)
             ).save(path, pypcd4.Encoding.BINARY),
             lambda path: stacked(pypcd4.PointCloud.from_path(path).pc_data),
+        ),
+        "ply": (
+            "NumPy",
+            lambda path: path.write_bytes(header + records.tobytes()),
+            lambda path: stacked(np.fromfile(path, records.dtype, offset=len(header))),
         ),
         "e57": ("pye57", lambda path: write_e57(path, points), bare_e57),
         "h5": (

@@ -244,3 +244,18 @@ def test_nothing_is_replaced_by_accident(scan, result, tmp_path):
         export(result, tmp_path / "a.csv")
     export(result, tmp_path / "a.csv", overwrite=True)
     assert len(pd.read_csv(tmp_path / "a.csv")) == len(POINTS)
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"features": ["verticality"]}, "verticality needs"),
+        ({"features": ["dimension"]}, "--estimate"),
+        ({"radii": [1, 2], "scales": [3]}, "no scale 3"),
+        ({"radii": list(range(1, 31))}, "341"),
+    ],
+)
+def test_a_job_refuses_an_impossible_export_before_computing(scan, tmp_path, options, cause):
+    with pytest.raises(InputError, match=cause):
+        msvd.run(scan, tmp_path / "out.zarr", exports=[str(tmp_path / "a.laz")], **options)
+    assert not list(tmp_path.iterdir())

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import dataclasses
 import importlib
 import json
 import os
 from collections.abc import Sequence
 
+import numpy as np
 import xarray as xr
 
 from msvd.errors import InputError
 from msvd.features.conventions import find_convention
+from msvd.method import Method
+from msvd.result import build_dataset
+from msvd.variables import VARIABLES
 from msvd_pipeline import locations
 from msvd_pipeline.export.contents import Contents, split_names
 
@@ -30,8 +35,9 @@ def check_request(
     features: str | Sequence[str] | None = None,
     scales: Sequence[float] | None = None,
     convention: str = "default",
+    method: Method | None = None,
 ) -> None:
-    """Refuse what can be seen to be wrong without a result."""
+    """Refuse what can be seen to be wrong before a result is computed, by `method` if given."""
     name = locations.base_name(path).lower()
     if _suffix(path) not in _WRITERS or name.endswith(".copc.laz"):
         raise InputError(
@@ -42,6 +48,29 @@ def check_request(
         raise InputError("Name at least one scale, or leave --scales out to get them all.")
     find_convention(convention)
     split_names(features, convention)
+    if method is None:
+        return
+    if not method.scales:  # eight radii will be chosen, and may well be those asked for
+        method = dataclasses.replace(method, radii=tuple(scales or range(1, 9)))
+    contents = Contents(_empty_result(method), features, scales, convention)
+    if _WRITERS[_suffix(path)][0] == "las" and len(contents.axes) == 3:
+        from msvd_pipeline.export.las_plan import plan_las
+
+        plan_las(contents)
+
+
+def _empty_result(method: Method) -> xr.Dataset:
+    """A result without points, in the three dimensions that allow the most features."""
+    from msvd.outputs import allocate_results
+
+    n_axes = max(method.n_components or 0, 3)
+    one_row = allocate_results(1, n_axes, method)._asdict()
+    empty = {name: values[:0] for name, values in one_row.items() if len(values)}
+    if method.estimate:
+        empty |= {
+            n: np.empty(0) for n, v in VARIABLES.items() if v.dims == ("point",) and n != "row"
+        }
+    return build_dataset(empty, np.empty((0, n_axes)), np.empty(0, np.int64), method)
 
 
 def export(

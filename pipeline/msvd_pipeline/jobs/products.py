@@ -41,7 +41,7 @@ def check_products(settings: Settings) -> None:
     for path in settings.exports:
         from msvd_pipeline.export import check_request
 
-        check_request(path, **settings.export_options())
+        check_request(path, **settings.export_options(), method=settings.method())
     for path in settings.products:
         if locations.contains(str(settings.output), path):
             raise InputError(f"{path} lies inside the output. Put it beside it.")

@@ -4,7 +4,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+import msvd
 from msvd.errors import InputError
+from msvd_pipeline import locations
+from msvd_pipeline.export import export
 from msvd_pipeline.locations import filesystem
 from msvd_pipeline.readers import NoMatchError, expand, identity, open_inputs, read
 from tests.pipeline.clouds import survey
@@ -45,3 +48,20 @@ def test_a_folder_of_every_kind_is_read_from_s3(s3, tmp_path):
         read(f"{folder}/absent.laz")
     with pytest.raises(NoMatchError):
         read(f"{folder}/*.pcd")
+
+
+def test_a_large_file_is_read_in_ranges(s3, tmp_path, monkeypatch):
+    monkeypatch.setattr(locations, "_READ_AHEAD", 1000)
+    for name in ("a.LAZ", "a.e57", "a.parquet", "ascii.ply", "classic.nc", "group.h5"):
+        WRITERS[name](tmp_path / name)
+        fs, path = filesystem(f"{s3.url}/ranges/{name}")
+        fs.put_file(str(tmp_path / name), path)
+        assert_allclose(read(f"{s3.url}/ranges/{name}").position, survey(), rtol=0, atol=1e-6)
+
+
+def test_an_export_goes_to_s3(s3):
+    target = f"{s3.url}/exported/a.laz"
+    export(msvd.spectra(survey(), radii=[2]), target)
+    assert_allclose(read(target).position, survey(), rtol=0, atol=1e-6)
+    with pytest.raises(InputError, match="exists"):
+        export(msvd.spectra(survey(), radii=[2]), target)

@@ -107,6 +107,7 @@ def test_arrays_of_unknown_length_and_persisted_ones():
     assert_array_equal(np.concatenate(loaded), POINTS + 1)
 
 
+@pytest.mark.filterwarnings("ignore:Dask currently has limited support")
 def test_a_dask_dataframe_keeps_its_labels_out_of_the_axes():
     frame = pd.DataFrame(POINTS, columns=list("xyz")).assign(label=7, kind="oak")
     cloud = read(dd.from_pandas(frame, npartitions=3))

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import itertools
 import re
-from typing import Any
 
 from msvd.errors import InputError
 from msvd_pipeline.locations import damaged, redact
