@@ -34,7 +34,10 @@ class Balls:
     def __init__(self, ds: xr.Dataset, convention: Convention) -> None:
         for name in ("eigenvalues", "n_neighbors", "position"):
             if name not in ds.variables:
-                raise InputError(f"Features need a result of msvd, and this data has no {name!r}.")
+                raise InputError(
+                    f"Features need a result's {name}, and this data has none. "
+                    "Start from the whole result, or name it when selecting variables."
+                )
         self._variables = ds.variables
         self.convention = convention
         self.n_axes = ds.sizes["axis"]

@@ -104,8 +104,8 @@ def _position(ds: xr.Dataset) -> xr.Variable:
         position = xr.Variable.concat(columns, "axis")
     if position is None or set(position.dims) != {"point", "axis"}:
         raise InputError(
-            "Spatial queries need the coordinate position(point, axis) of a result. "
-            "Select points with a list or a slice, which keeps it."
+            "Spatial queries need the coordinate position(point, axis) of a result. To keep it, "
+            "select points with a list or a slice, and name it when selecting variables."
         )
     return position
 

@@ -57,6 +57,8 @@ def raster(
     result = xr.DataArray(
         grid, _coordinates(ds, chunks.units, cell, x, y), dims, name, attrs | georeference(ds)
     )
+    if statistic != "count":
+        result.encoding["_FillValue"] = np.nan
     if "scale" in ds.coords and ("scale" in dims or ds["scale"].ndim == 0):
         result = result.assign_coords(scale=ds.variables["scale"])
     return result
@@ -79,7 +81,9 @@ def _values(ds: xr.Dataset, position: xr.Variable, name: str, convention: str) -
         values = position.isel(axis=axes.index(str(name).lower()))
         values.attrs = values.attrs | {"long_name": name}
     else:
-        (values,) = (v.variable for v in features(ds, name, convention).data_vars.values())
+        values, *others = (v.variable for v in features(ds, name, convention).data_vars.values())
+        if others:
+            raise InputError(f"A raster shows one feature, and {name} stands for several.")
     if set(values.dims) - {"scale"} != {"point"} or values.dtype.kind not in "biuf":
         raise InputError(f"A raster needs one number per point and scale, which {name} is not.")
     return values.transpose("point", ...)

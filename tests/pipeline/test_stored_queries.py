@@ -59,6 +59,14 @@ def test_queries_equal_those_in_memory(points, memory, stores, order, opener):
     assert grid.x.attrs["units"] == "metre"
 
 
+def test_a_box_and_its_features_can_be_saved(stores, tmp_path):
+    box = msvd.open_result(stores["spatial"]).msvd.within((3, 3), (90, 90))
+    assert len(box.chunksizes["point"]) > 1
+    for number, ds in enumerate([box, box.msvd.features("planarity")]):
+        ds.to_zarr(tmp_path / f"{number}.zarr", consolidated=False)
+        xr.testing.assert_equal(xr.open_zarr(tmp_path / f"{number}.zarr", consolidated=False), ds)
+
+
 def test_a_box_in_a_spatial_result_needs_only_its_own_chunks(points, stores, tmp_path):
     copy = shutil.copytree(stores["spatial"], tmp_path / "copy.zarr")
     ds = msvd.open_result(copy)
