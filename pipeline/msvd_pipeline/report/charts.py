@@ -19,7 +19,6 @@ _STYLE = {
     "axes.edgecolor": "#8a929b",
     "svg.hashsalt": "msvd",
 }
-_ROWS = 20_000
 
 
 def spectra_chart(points: xr.Dataset) -> str:
@@ -37,7 +36,7 @@ def _draw(plot: Callable[..., object], points: xr.Dataset) -> str:
     with matplotlib.rc_context(_STYLE):  # type: ignore[arg-type]
         figure = Figure(figsize=(5.6, 3.9), layout="constrained")
         ax = figure.subplots()
-        plot(points.thin(point=1 + points.sizes["point"] // _ROWS), ax=ax)
+        plot(points, ax=ax)
         ax.set_title("")
         # A unit comes from the user's file, and must not be read as mathematical markup.
         for label in (ax.xaxis.label, ax.yaxis.label):

@@ -13,7 +13,7 @@ MAX_BYTES = 80 << 20
 MAX_BYTES_READ = 4 << 30
 
 _SHOWN = ["eigenvalues", "n_neighbors", "total_variance", "radius", "normal"]
-_SHOWN += ["dimension", "confidence", "noise", "best_scale"]
+_SHOWN += ["dimension", "confidence", "noise", "scale_min", "scale_max"]
 _SHOWN += [name for name, variable in VARIABLES.items() if not variable.dims]
 
 
