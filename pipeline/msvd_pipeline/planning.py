@@ -69,7 +69,7 @@ def plan(settings: Settings, client: Client | None = None) -> Plan:
     layout = choose_layout(load, budget, settings)
     notes: tuple[str, ...] = ()
     try:
-        found = survey(job.cloud, job.method, layout.capacity)
+        found = survey(job, layout.capacity)
     except MissingChunkError as error:
         found = Survey(job.method.scales, job.method.neighbors or (), load.n_axes, 1, False)
         notes = (f"Planned from metadata alone, and a run would stop here: {error}",)

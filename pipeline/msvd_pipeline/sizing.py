@@ -188,7 +188,7 @@ def megabytes(size: float) -> str:
 
 
 def _usual_rows(n_rows: int) -> int:
-    """A quarter of a million rows suit the caches, but fewer, larger pieces save a pass of a shuffle."""
+    """Small pieces suit the caches, but few, large ones save a pass of a shuffle."""
     return min(max(1 << 18, -(-n_rows // (FAN_OUT - 16))), 1 << 21)
 
 

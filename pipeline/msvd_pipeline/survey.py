@@ -9,6 +9,7 @@ from msvd.index import Index
 from msvd.method import Method
 from msvd.scales import LADDER_COUNTS, LADDER_STEPS, choose_radii, probe_points
 from msvd_pipeline.readers import Batch, Inputs
+from msvd_pipeline.stages.sequence import Job
 
 _MOST_POINTS = 2_000_000
 _MOST_VALUES = 8_000_000
@@ -29,8 +30,9 @@ class Survey:
     whole: bool
 
 
-def survey(inputs: Inputs, method: Method, capacity: int) -> Survey:
+def survey(job: Job, capacity: int) -> Survey:
     """Reads no more than `capacity` points."""
+    inputs, method = job.cloud, job.method or Method()
     most = min(capacity, _MOST_POINTS, _MOST_VALUES // len(inputs.axes))
     whole = inputs.n_rows <= most
     batches = list(_read_blocks(inputs, most, whole))
@@ -38,7 +40,7 @@ def survey(inputs: Inputs, method: Method, capacity: int) -> Survey:
     share = sum(map(len, blocks)) / sum(len(batch.position) for batch in batches)
     n_points = round(share * inputs.n_rows)
     if whole:
-        method.check_cloud(n_points, len(inputs.axes))
+        job.check_size(n_points)
     radii, counts = _growth(blocks, n_points)
     dimension = float(np.clip(_slope(radii, counts), 1, len(inputs.axes)))
     scales = method.scales

@@ -102,6 +102,7 @@ def test_a_missing_chunk_of_the_input_is_never_read_as_points(tmp_path):
         (np.full((4, 3), np.nan), {}, "empty"),
         (np.r_[terrain(5), np.full((9, 3), np.nan)], {"neighbors": [8]}, "5 usable"),
         (terrain(9), {"at": np.full((1, 3), np.nan)}, "No centre"),
+        (terrain(9), {"where": "z > 5"}, "No point passes the filter"),
         (terrain(9), {"memory": "100MB"}, "Raise --memory"),
     ],
 )

@@ -48,6 +48,12 @@ class Job:
                 centres = retrying(lambda: readers.open_centres(settings.at, cloud, options), "at")
         return cls(settings, cloud, centres, method)
 
+    def check_size(self, n_valid: int) -> None:
+        """Refuse a cloud with too few points that are finite and pass the filter."""
+        if not n_valid and self.settings.where:
+            raise InputError(f"No point passes the filter '{self.settings.where}'. Check --where.")
+        (self.method or Method()).check_cloud(n_valid, len(self.cloud.axes))
+
     @property
     def workload(self) -> Workload:
         sample = self.settings.sample if self.method else None
@@ -78,7 +84,7 @@ def produce(run: Run, job: Job, expected: recipe.Recipe) -> Product:
     """Run every stage that leaves the output untouched."""
     cloud = read.read(run, "", job.cloud, run.layout.tile_points, job.centres is job.cloud)
     _check_unchanged(job.settings.input, expected["inputs"])
-    (job.method or Method()).check_cloud(cloud.n_valid, len(job.cloud.axes))
+    job.check_size(cloud.n_valid)
     if job.method is None:
         template = build_template(job.cloud, job.cloud, None, {})
         product = Product(template, cloud.n_rows, [_as_read(cloud)])

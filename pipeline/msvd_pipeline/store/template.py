@@ -1,28 +1,22 @@
 """A dataset with no points that has the variables and attributes of the store to be written."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Mapping
 from dataclasses import asdict
-from typing import TYPE_CHECKING
 
 import numpy as np
+import xarray as xr
 
 from msvd.method import Method
+from msvd.result import build_dataset
+from msvd_pipeline.crs import grid_mapping
 from msvd_pipeline.readers import Inputs
-
-if TYPE_CHECKING:
-    import xarray as xr
 
 
 def build_template(
     cloud: Inputs, centres: Inputs, method: Method | None, values: Mapping[str, np.ndarray]
 ) -> xr.Dataset:
     """Without a method, the store holds only the cloud itself."""
-    from msvd.result import build_dataset
-    from msvd_pipeline.crs import grid_mapping
-
     ds = build_dataset(
         values,
         np.empty((0, len(cloud.axes))),
@@ -37,4 +31,8 @@ def build_template(
         ds.attrs = {name: ds.attrs[name] for name in ds.attrs.keys() - asdict(Method()).keys()}
     ds.attrs["origin"] = centres.origin
     ds.attrs["inputs"] = json.dumps([source.location for source in cloud.sources])
-    return ds.assign_coords(spatial_ref=((), 0, grid_mapping(cloud.crs))) if cloud.crs else ds
+    if cloud.crs:
+        # The fast path spares the command the import of dask.array.
+        crs = xr.Variable((), np.array(0), grid_mapping(cloud.crs), fastpath=True)
+        ds = ds.assign_coords(spatial_ref=crs)
+    return ds
