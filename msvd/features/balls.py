@@ -1,5 +1,6 @@
 """The quantities that feature formulas are written in, for every ball of a result."""
 
+from collections.abc import Callable
 from enum import Enum
 from functools import cached_property
 
@@ -96,10 +97,9 @@ class Balls:
         return [self._rooted(variance) for variance in self.variances]
 
     @property
-    def spectrum(self) -> list[xr.Variable]:
-        """All of the values, not only the leading ones."""
-        rest = (self._stored(i) * self._factor for i in range(3, self.n_values))
-        return [*self.values, *map(self._rooted, rest)]
+    def spectrum(self) -> xr.Variable:
+        """All of the values, along `component`."""
+        return self._rooted(self._variables["eigenvalues"] * self._factor)
 
     def _rooted(self, variance: xr.Variable) -> xr.Variable:
         return variance**0.5 if self.convention.square_roots else variance
@@ -109,9 +109,7 @@ class Balls:
         """Σλ, which is never a sum of roots."""
         if "total_variance" in self._variables:
             return self._variables["total_variance"] * self._factor
-        if self.n_values <= 3:
-            return sum(self.variances[1:], self.variances[0])
-        return self._variables["eigenvalues"].sum("component", skipna=False) * self._factor
+        return sum_components(self._variables["eigenvalues"]) * self._factor
 
     @cached_property
     def shares(self) -> list[xr.Variable]:
@@ -134,6 +132,15 @@ class Balls:
         return self._variables["eigenvectors"].isel(component=component, axis=axis)
 
 
-def x_log_x(value: xr.Variable) -> xr.Variable:
-    """x·ln x, with its limit 0 at x = 0."""
-    return value * xr.apply_ufunc(np.log, value.clip(np.finfo(value.dtype).tiny), dask="allowed")
+def sum_components(
+    values: xr.Variable, term: Callable[[np.ndarray], np.ndarray] = np.asarray
+) -> xr.Variable:
+    """Σ term(value) along `component`. Over so short an axis, einsum is far quicker than sum."""
+    return xr.apply_ufunc(
+        lambda block: np.einsum("...i->...", term(block)),
+        values,
+        input_core_dims=[["component"]],
+        dask="parallelized",
+        output_dtypes=[values.dtype],
+        dask_gufunc_kwargs={"allow_rechunk": True},
+    )

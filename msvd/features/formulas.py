@@ -4,9 +4,10 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy as np
 import xarray as xr
 
-from msvd.features.balls import Balls, Need, x_log_x
+from msvd.features.balls import Balls, Need, sum_components
 from msvd.features.conventions import Convention
 
 
@@ -32,9 +33,13 @@ def _omnivariance(balls: Balls) -> xr.Variable:
 
 
 def _eigenentropy(balls: Balls) -> xr.Variable:
-    raw = balls.convention.raw_entropy
-    terms = (x_log_x(value if raw else value / balls.total) for value in balls.spectrum)
-    return 0 - sum(terms, next(terms))
+    values = balls.spectrum if balls.convention.raw_entropy else balls.spectrum / balls.total
+    return 0 - sum_components(values, _x_log_x)
+
+
+def _x_log_x(x: np.ndarray) -> np.ndarray:
+    """x·ln x, with its limit 0 at x = 0."""
+    return x * np.log(np.maximum(x, np.finfo(x.dtype).tiny))
 
 
 def _normal_verticality(balls: Balls) -> xr.Variable:

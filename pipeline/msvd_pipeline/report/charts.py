@@ -7,8 +7,8 @@ import matplotlib
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from msvd.plot import plot_spectra
 
+from msvd.plot import plot_spectra
 from msvd_pipeline.report.text import in_unit, number
 from msvd_pipeline.report.views import data_url
 
@@ -22,7 +22,10 @@ _STYLE = {
 
 
 def spectra_chart(points: xr.Dataset) -> str:
-    """The cloud's spectrum against scale, as a data URL."""
+    """The spectrum against scale, as a data URL."""
+    # Averaged with a surface, the third direction of a volume would pass for curvature.
+    if "dimension" in points and len(commonest := points["dimension"].to_series().mode()):
+        points = points.isel(point=points["dimension"].values == commonest[0])
     return _draw(plot_spectra, points)
 
 

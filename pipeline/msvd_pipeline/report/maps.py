@@ -74,7 +74,7 @@ def draw_atlas(points: xr.Dataset) -> Atlas:
         overview=list(_overview(view, visible.isel(scale=telling), names[telling])),
         by_scale={names[i]: list(_feature_maps(view, visible.isel(scale=i))) for i in shown},
         first_scale=names[telling],
-        columns=4 if view.aspect < 0.6 else 2 if view.aspect < 3 else 1,
+        columns=4 if view.aspect < 0.6 else 2 if view.aspect < 3 or points.sizes["axis"] > 3 else 1,
         bar_share=bar / width,
         bar_label=with_unit(number(bar), points),
     )
