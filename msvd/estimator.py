@@ -12,12 +12,12 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import validate_data
 
 from msvd.cloud import Floats
+from msvd.dimension.gaps import FEWEST_POINTS
 from msvd.dimension.points import read_points
 from msvd.dimension.tangents import find_tangents, wants_vectors
 from msvd.dimension.whole import read_whole
 from msvd.errors import InputError, MsvdWarning
 from msvd.index import Index
-from msvd.kernels.gaps import FEWEST_POINTS
 from msvd.scales import N_PROBES
 
 

@@ -9,13 +9,14 @@ import xarray as xr
 
 from msvd.cloud import Floats
 from msvd.dimension.balls import Balls
+from msvd.dimension.noise import RESOLUTION
 from msvd.errors import InputError
-from msvd.kernels.noise import RESOLUTION
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 AVERAGED_POINTS = 2000
+_STORED = ["dimension", "noise", "scale_min", "scale_max"]
 STYLES: dict[str, dict[str, Any]] = {
     "tangent": {"color": "#0072b2", "linewidth": 1.8, "zorder": 4},
     "curvature": {"color": "#d55e00", "linewidth": 1.6, "linestyle": "--", "zorder": 3},
@@ -45,7 +46,7 @@ def plot_spectra(ds: xr.Dataset, point: int | None = None, ax: Axes | None = Non
         ax = plt.subplots(layout="constrained")[1]
     sample = _select(ds, point)
     radii, counts, values = _average(sample)
-    reading = _stored(sample) if "dimension" in sample else _read(sample)
+    reading = _stored(sample) if set(_STORED) <= set(sample) else _read(sample)
     kinds = _kinds(values, counts, reading)
     shown = np.where(values > RESOLUTION * values.sum(axis=1, keepdims=True), values, np.nan)
     drawn = np.isfinite(shown).any(axis=0)
@@ -60,8 +61,7 @@ def plot_spectra(ds: xr.Dataset, point: int | None = None, ax: Axes | None = Non
         ax.axvspan(*span, color="#009e73", alpha=0.13, linewidth=0, label="good range")
     if reading.noise > 0:
         ax.axhline(reading.noise, color="black", linestyle=":", label=f"σ = {reading.noise:.2g}")
-    subject = f"Mean of {sample.sizes['point']:,} points" if point is None else f"Point {point}"
-    _label(ax, ds, subject, reading)
+    _label(ax, sample, reading)
     return ax
 
 
@@ -69,11 +69,10 @@ def _select(ds: xr.Dataset, point: int | None) -> xr.Dataset:
     """Load what the picture needs, and no more."""
     if "eigenvalues" not in ds or "scale" not in ds.dims:
         raise InputError("A plot needs eigenvalues at their scales. Keep the `scale` dimension.")
-    names = "eigenvalues n_neighbors radius total_variance dimension noise scale_min scale_max"
-    ds = ds[[name for name in names.split() if name in ds]].reset_coords(drop=True)
-    if "point" not in ds.dims:
-        ds = ds.expand_dims("point")
-    elif point is not None:
+    names = ["eigenvalues", "n_neighbors", "radius", "total_variance", *_STORED]
+    ds = ds[[name for name in names if name in ds]]
+    ds = (ds if "point" in ds.dims else ds.expand_dims("point")).reset_coords(drop=True)
+    if point is not None:
         try:
             ds = ds.sel(point=[point])
         except (KeyError, IndexError):
@@ -95,7 +94,7 @@ def _average(sample: xr.Dataset) -> tuple[Floats, Floats, Floats]:
 
 def _stored(sample: xr.Dataset) -> _Reading:
     """The commonest dimension, and the medians among the points that have it."""
-    found = sample[["dimension", "noise", "scale_min", "scale_max"]].to_pandas()
+    found = sample[_STORED].to_pandas()
     if found["dimension"].isna().all():
         return _Reading()
     typical = found[found["dimension"] == found["dimension"].mode()[0]]
@@ -126,16 +125,20 @@ def _kinds(values: Floats, counts: Floats, reading: _Reading) -> np.ndarray:
     return np.where(np.arange(n_components) < reading.dimension, "tangent", across)
 
 
-def _label(ax: Axes, ds: xr.Dataset, subject: str, reading: _Reading) -> None:
+def _label(ax: Axes, sample: xr.Dataset, reading: _Reading) -> None:
     from matplotlib.ticker import LogLocator, NullFormatter
 
-    unit = f" ({ds.attrs['units']})" if ds.attrs.get("units") else ""
+    unit = f" ({sample.attrs['units']})" if sample.attrs.get("units") else ""
+    points = sample["point"].values
+    subject = f"Point {points[0]}" if len(points) == 1 else f"Mean of {len(points):,} points"
     verdict = "" if np.isnan(reading.dimension) else f": dimension {reading.dimension:.0f}"
     ax.set(xlabel=f"radius{unit}", ylabel=f"singular value √λ{unit}", title=subject + verdict)
     if not ax.lines:
         ax.text(0.5, 0.5, "No ball holds two distinct points", ha="center", transform=ax.transAxes)
         return
     ax.set(xscale="log", yscale="log")
+    # Small balls scatter the noise curves far below σ, where there is nothing to see.
+    ax.set_ylim(bottom=np.fmax(ax.get_ylim()[0], reading.noise / 4))
     for axis in (ax.xaxis, ax.yaxis):
         low, high = axis.get_view_interval()
         axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,)))

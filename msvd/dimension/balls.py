@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from msvd.cloud import Arrays, Floats
-from msvd.kernels.gaps import sampling_widths
+from msvd.dimension.gaps import sampling_widths
+from msvd.dimension.reading import MEASURES, POSITIONS, read_centres, weigh_balls
 from msvd.kernels.parallel import each, spans
-from msvd.kernels.reading import MEASURES, POSITIONS, read_centres, weigh_balls
 
 Rows = NDArray[np.int64]
 ROWS_PER_TASK = 4096

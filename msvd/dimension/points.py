@@ -10,8 +10,8 @@ import numpy as np
 from msvd.cloud import Arrays, Cloud, Floats
 from msvd.dimension.balls import Balls, Rows
 from msvd.dimension.distances import growth_terms, overruling_dimension
+from msvd.dimension.reading import MEASURES
 from msvd.dimension.tangents import find_tangents, tangent_size
-from msvd.kernels.reading import MEASURES
 from msvd.method import RADIUS_RANGE, Method
 
 # With more axes than this, one ball has too many chances of a false gap, so spectra are averaged

@@ -8,8 +8,8 @@ import numpy as np
 
 from msvd.cloud import Arrays, Cloud, Floats
 from msvd.dimension.balls import ROWS_PER_TASK
+from msvd.dimension.reading import place_tangents
 from msvd.kernels.parallel import each, spans
-from msvd.kernels.reading import place_tangents
 from msvd.method import Method
 
 _MOST_SPARE_VALUES = 2**28

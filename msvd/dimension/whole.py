@@ -12,8 +12,8 @@ import numpy as np
 from msvd.cloud import Arrays, Cloud, Floats
 from msvd.dimension.balls import Balls, Rows
 from msvd.dimension.distances import NEAREST, growth_terms, overruling_dimension
+from msvd.dimension.gaps import AMPLE_POINTS_PER_DIRECTION, FEWEST_POINTS
 from msvd.dimension.points import count_copies
-from msvd.kernels.gaps import AMPLE_POINTS_PER_DIRECTION, FEWEST_POINTS
 from msvd.method import Method
 
 AVERAGED_PROBES = 256

@@ -6,7 +6,7 @@
 import math
 from typing import Any
 
-from msvd.kernels.gaps import POINTS_PER_DIRECTION
+from msvd.dimension.gaps import POINTS_PER_DIRECTION
 from msvd.kernels.jit import helper, inlined
 
 # Eigenvalues below this share of the total are rounding error.
@@ -33,16 +33,15 @@ def _rim(values: Any, m: int) -> float:
 
 
 @inlined
-def _floor(values: Any, size: float, m: int) -> tuple[float, float]:
-    """Return the mean eigenvalue below the Marchenko–Pastur edge, and its degrees of freedom."""
+def noise_floor(values: Any, size: float, m: int) -> tuple[float, int]:
+    """Return the mean of the eigenvalues below the Marchenko–Pastur edge, and their number."""
     rest = mean(values, m, len(values)) * (len(values) - m)
     while True:
         axes, samples = len(values) - m, size - 1 - m
         floor = rest * size / (axes * samples)
-        if axes == 1 or samples < 3:
-            return floor, axes * samples
-        if values[m] * size <= floor * (math.sqrt(axes) + math.sqrt(samples)) ** 2:
-            return floor, axes * samples
+        edge = floor * (math.sqrt(axes) + math.sqrt(samples)) ** 2 / size
+        if axes == 1 or samples < 3 or values[m] <= edge:
+            return floor, axes
         rest, m = rest - values[m], m + 1
 
 
@@ -54,14 +53,14 @@ def noise_variance(spectrum: Any, sizes: Any, squares: Any, m: int, first: int, 
         if sizes[s] < POINTS_PER_DIRECTION * (m + 1):
             continue
         tangent = mean(spectrum[s], 0, m)
-        floor, freedom = _floor(spectrum[s], sizes[s], m)
+        floor, axes = noise_floor(spectrum[s], sizes[s], m)
         if floor < 4 * RESOLUTION * m * tangent:
             continue
         unit = unit or tangent
         # The centre, at the top of the bend, adds more than its share.
         x = (squares[s] / unit) ** 2 * (1 + m * (m + 4) / (4 * sizes[s]))
         y = floor / max(1 - floor * _rim(spectrum[s], m), 0.5) / unit
-        w = 1 / (y**2 * (2 / freedom + MODEL_ERROR**2))
+        w = 1 / (y**2 * (2 / (axes * (sizes[s] - 1 - m)) + MODEL_ERROR**2))
         total, x_sum, y_sum = total + w, x_sum + w * x, y_sum + w * y
         xx_sum, xy_sum = xx_sum + w * x * x, xy_sum + w * x * y
     if total == 0:

@@ -22,6 +22,8 @@ CLEAR_GAP = 1.0
 EDGE_SHARE = 1 - 2 / math.pi
 # The mean last gap of white noise, in Tracy–Widom widths.
 MEAN_SAMPLING_GAP = 2.2
+# A ball is round, so its tangent eigenvalues lie within this factor of each other.
+TANGENT_SPAN = 100
 LONGEST_SCAN_LINE = 50
 
 
@@ -61,16 +63,18 @@ def measure_gaps(spectrum: Any, sizes: Any, widths: Any, standard: Any, gaps: An
 
 
 @inlined
-def lone_share(values: Any, m: int) -> float:
+def _lone_share(values: Any, m: int) -> float:
     """The height of λ_m+1 as a share of that of λ_m, both above the next eigenvalue down."""
     floor = values[m + 1] if m + 1 < len(values) else 0.0
     return (values[m] - floor) / (values[m - 1] - floor)
 
 
 @inlined
-def is_real(spectrum: Any, gaps: Any, s: int, m: int) -> bool:
-    """Whether a gap is open, and not just one direction that an edge has squeezed."""
-    return gaps[s, m] > 0 and lone_share(spectrum[s], m) < EDGE_SHARE
+def _is_real(spectrum: Any, gaps: Any, s: int, m: int) -> bool:
+    """Whether a gap is open, follows m comparable eigenvalues, and is not the work of an edge."""
+    if gaps[s, m] == 0 or spectrum[s, m - 1] * TANGENT_SPAN < spectrum[s, 0]:
+        return False
+    return _lone_share(spectrum[s], m) < EDGE_SHARE
 
 
 @helper
@@ -84,7 +88,7 @@ def find_dimension(spectrum: Any, sizes: Any, gaps: Any) -> int:
         widest[m] = 0.0
     for s in range(n_scales):
         for m in range(1, n_axes):
-            if is_real(spectrum, gaps, s, m):
+            if _is_real(spectrum, gaps, s, m):
                 finest = finest or sizes[s]
                 if sizes[s] <= max(1.5 * finest, AMPLE_POINTS_PER_DIRECTION * (m + 1)):
                     widest[m] = max(widest[m], min(gaps[s, m], CLEAR_GAP))
@@ -100,11 +104,11 @@ def _is_scan_line(spectrum: Any, sizes: Any, gaps: Any) -> bool:
     """Whether a curve shows only among a few points, and gives way to a more lasting surface."""
     curve, surface = 0, 0
     for s in range(len(sizes)):
-        if is_real(spectrum, gaps, s, 1) and surface == 0:
+        if _is_real(spectrum, gaps, s, 1) and surface == 0:
             if sizes[s] > LONGEST_SCAN_LINE:
                 return False
             curve += 1
-        elif is_real(spectrum, gaps, s, 2):
+        elif _is_real(spectrum, gaps, s, 2):
             surface += 1
     return surface > curve
 
@@ -114,7 +118,7 @@ def find_range(spectrum: Any, gaps: Any, m: int) -> tuple[int, int, int]:
     """Return the first, widest and last scale of the finest run of good gaps, or three of -1."""
     n_scales = len(spectrum)
     peak = 0
-    while peak < n_scales and not is_real(spectrum, gaps, peak, m):
+    while peak < n_scales and not _is_real(spectrum, gaps, peak, m):
         peak += 1
     if peak == n_scales:
         return -1, -1, -1

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from msvd.kernels.gaps import (
+from msvd.dimension.gaps import (
     FEWEST_POINTS,
     POINTS_PER_DIRECTION,
     chance_gaps,
@@ -11,8 +11,8 @@ from msvd.kernels.gaps import (
     find_range,
     measure_gaps,
 )
+from msvd.dimension.noise import RESOLUTION, bend, best_scale, mean, noise_floor, noise_variance
 from msvd.kernels.jit import inlined, kernel
-from msvd.kernels.noise import RESOLUTION, bend, best_scale, mean, noise_variance
 
 # The rows of the two arrays that `read_centres` fills. Positions are in the ladder of scales.
 MEASURES = ("dimension", "confidence", "noise", "curvature", "gamma", "noise_limited")
@@ -139,11 +139,15 @@ def _describe(
     # Past the widest gap, curvature swamps the noise.
     fitted = max(peak, min(last, first + 1)) if peak >= 0 else last
     variance = noise_variance(spectrum, sizes, squares, m, first, fitted)
-    measures[NOISE] = math.sqrt(variance)
     positions[BEST] = best = best_scale(spectrum, sizes, own_sizes, m, variance, first, last)
+    # Without a good range, only a broad, flat floor vouches for the noise.
+    broad = max(2, (spectrum.shape[1] - m) / 2)
+    if peak >= 0 or noise_floor(spectrum[last], sizes[last], m)[1] >= broad:
+        measures[NOISE] = math.sqrt(variance)
     if best >= 0:
         bent = bend(spectrum[best], sizes[best], m, variance)
         # On a sphere of radius R the bend is λ²·m/(m + 4)/R², for tangent variance λ.
         measures[CURVATURE] = math.sqrt(bent * (m + 4) / m) / mean(spectrum[best], 0, m)
         measures[GAMMA] = measures[NOISE] / (measures[CURVATURE] * squares[best])
-        measures[NOISE_LIMITED] = variance > bent if variance + bent > 0 else math.nan
+        if not math.isnan(measures[GAMMA]):
+            measures[NOISE_LIMITED] = variance > bent
