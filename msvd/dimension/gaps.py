@@ -43,9 +43,9 @@ def sampling_widths(n_axes: int) -> np.ndarray:
 @inlined
 def chance_gaps(widths: Any, size: float, m: int, standard: Any) -> tuple[float, float]:
     """Return the gap that sampling opens on average, and the one that `standard` asks on top."""
-    least_gap, spread = standard
+    least_gap, overlap, spread = standard
     width = widths[min(int(size + 0.5), len(widths) - 1), m]
-    return MEAN_SAMPLING_GAP * width, least_gap + spread * width
+    return MEAN_SAMPLING_GAP * width, least_gap + overlap / m + spread * width
 
 
 @helper

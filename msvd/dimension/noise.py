@@ -33,6 +33,12 @@ def _rim(values: Any, m: int) -> float:
 
 
 @inlined
+def _apex(size: float, m: int) -> float:
+    """The factor by which the centre, at the very top of a bend, adds to its variance."""
+    return 1 + m * (m + 4) / (4 * size)
+
+
+@inlined
 def noise_floor(values: Any, size: float, m: int) -> tuple[float, int]:
     """Return the mean of the eigenvalues below the Marchenko–Pastur edge, and their number."""
     rest = mean(values, m, len(values)) * (len(values) - m)
@@ -57,8 +63,7 @@ def noise_variance(spectrum: Any, sizes: Any, squares: Any, m: int, first: int, 
         if floor < 4 * RESOLUTION * m * tangent:
             continue
         unit = unit or tangent
-        # The centre, at the top of the bend, adds more than its share.
-        x = (squares[s] / unit) ** 2 * (1 + m * (m + 4) / (4 * sizes[s]))
+        x = (squares[s] / unit) ** 2 * _apex(sizes[s], m)
         y = floor / max(1 - floor * _rim(spectrum[s], m), 0.5) / unit
         w = 1 / (y**2 * (2 / (axes * (sizes[s] - 1 - m)) + MODEL_ERROR**2))
         total, x_sum, y_sum = total + w, x_sum + w * x, y_sum + w * y
@@ -77,6 +82,12 @@ def bend(values: Any, size: float, m: int, variance: float) -> float:
     across = mean(values, m, len(values)) * size / (size - 1 - m)
     excess = across - noise - 4 * RESOLUTION * m * mean(values, 0, m)
     return max(excess, 0.0) * (len(values) - m)
+
+
+@inlined
+def curvature(values: Any, size: float, m: int, bent: float) -> float:
+    """Return 1/R for the sphere that bends as much: by λ²·m/(m + 4)/R², at tangent variance λ."""
+    return math.sqrt(bent / _apex(size, m) * (m + 4) / m) / (mean(values, 0, m) + bent)
 
 
 @helper

@@ -11,7 +11,14 @@ from msvd.dimension.gaps import (
     find_range,
     measure_gaps,
 )
-from msvd.dimension.noise import RESOLUTION, bend, best_scale, mean, noise_floor, noise_variance
+from msvd.dimension.noise import (
+    RESOLUTION,
+    bend,
+    best_scale,
+    curvature,
+    noise_floor,
+    noise_variance,
+)
 from msvd.kernels.jit import inlined, kernel
 
 # The rows of the two arrays that `read_centres` fills. Positions are in the ladder of scales.
@@ -20,10 +27,12 @@ DIMENSION, CONFIDENCE, NOISE, CURVATURE, GAMMA, NOISE_LIMITED = range(len(MEASUR
 POSITIONS = ("first", "best", "last")
 FIRST, BEST, LAST = range(len(POSITIONS))
 
-# The least gap, and its margin in sampling widths. One ball may sit in a corner of a solid, which
-# squeezes several directions; an average over many balls does not.
-SINGLE_STANDARD = (0.9, 2.0)
-POOLED_STANDARD = (0.35, 0.5)
+# A gap must exceed a + b/m + c sampling widths. One ball may sit in a corner of a solid, which
+# squeezes several directions. An average over scattered points evens that out. So does one over
+# neighbours, but less in low dimensions, where their balls nearly coincide.
+SINGLE_STANDARD = (0.9, 0.0, 2.0)
+NEIGHBOURS_STANDARD = (0.3, 0.6, 0.5)
+SCATTERED_STANDARD = (0.35, 0.0, 0.5)
 FEWEST_POOLED = 8
 
 
@@ -53,7 +62,7 @@ def read_centres(
     balls: Any, centres: Any, widths: Any, scratch: Any, out: Any, start: int, stop: int
 ) -> None:
     """Fill a column of `out` for each centre. The last average is left in `scratch`."""
-    pools, own_sizes, imposed = centres
+    pools, own_sizes, imposed, pooled_standard = centres
     spectrum, extents, gaps = scratch
     sizes, copies, n_axes = extents[0], balls[3], spectrum.shape[1]
     for i in range(start, stop):
@@ -65,7 +74,7 @@ def read_centres(
         if _largest(sizes) < FEWEST_POINTS or _largest(own_sizes[i]) == 0:
             continue
         pooled = pools.shape[1] >= FEWEST_POOLED * copies[pools[i, 0]]
-        standard = POOLED_STANDARD if pooled else SINGLE_STANDARD
+        standard = pooled_standard if pooled else SINGLE_STANDARD
         measure_gaps(spectrum, sizes, widths, standard, gaps)
         m = imposed[i] or find_dimension(spectrum, sizes, gaps)
         if 0 < m < n_axes:
@@ -139,6 +148,8 @@ def _describe(
     # Past the widest gap, curvature swamps the noise.
     fitted = max(peak, min(last, first + 1)) if peak >= 0 else last
     variance = noise_variance(spectrum, sizes, squares, m, first, fitted)
+    # But it may also rise out of the floor, and leave that purer than before.
+    variance = min(variance, noise_variance(spectrum, sizes, squares, m, last, last))
     positions[BEST] = best = best_scale(spectrum, sizes, own_sizes, m, variance, first, last)
     # Without a good range, only a broad, flat floor vouches for the noise.
     broad = max(2, (spectrum.shape[1] - m) / 2)
@@ -146,8 +157,7 @@ def _describe(
         measures[NOISE] = math.sqrt(variance)
     if best >= 0:
         bent = bend(spectrum[best], sizes[best], m, variance)
-        # On a sphere of radius R the bend is λ²·m/(m + 4)/R², for tangent variance λ.
-        measures[CURVATURE] = math.sqrt(bent * (m + 4) / m) / mean(spectrum[best], 0, m)
+        measures[CURVATURE] = curvature(spectrum[best], sizes[best], m, bent)
         measures[GAMMA] = measures[NOISE] / (measures[CURVATURE] * squares[best])
         if not math.isnan(measures[GAMMA]):
             measures[NOISE_LIMITED] = variance > bent

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from msvd.cloud import Arrays, Cloud, Floats
-from msvd.dimension.balls import ROWS_PER_TASK
+from msvd.dimension.balls import on_rows
 from msvd.dimension.reading import place_tangents
-from msvd.kernels.parallel import each, spans
 from msvd.method import Method
 
 _MOST_SPARE_VALUES = 2**28
@@ -34,12 +34,8 @@ def find_tangents(
     dimension, best = reading["dimension"], reading["best"]
 
     def place(vectors: Floats, positions: Any, rows: Any) -> None:
-        arguments = vectors, positions, rows, dimension, tangents
-        each(
-            lambda span: place_tangents(*arguments, *span),
-            spans(len(rows), ROWS_PER_TASK),
-            cloud.threads,
-        )
+        copy = partial(place_tangents, vectors, positions, rows, dimension, tangents)
+        on_rows(copy, len(rows), cloud.threads)
 
     if "eigenvectors" in spectra:
         place(spectra["eigenvectors"], best, np.arange(len(centres)))

@@ -1,0 +1,45 @@
+"""What the estimate costs: beside scikit-dimension, and beside the plain run."""
+
+import numpy as np
+import skdim
+
+import msvd
+from msvd import synthetic
+from msvd.kernels.parallel import available_cores
+from tests.benchmarks.harness import Row, timed
+
+
+def run(quick):
+    yield from _pointwise(2000 if quick else 20_000)
+    yield _overhead(50_000 if quick else 1_000_000)
+
+
+def _pointwise(n):
+    points = synthetic.sample(synthetic.ripples(4), n, ambient=32, noise=0.02).points
+    # Worker processes can cost the peer more than they save, so it gets the better of both ways.
+    theirs, found = min(
+        (
+            timed(lambda jobs=jobs: skdim.id.lPCA().fit_transform_pw(points, n_jobs=jobs))
+            for jobs in {1, available_cores()}
+        ),
+        key=lambda result: result[0],
+    )
+    ways = {
+        "spectra": lambda: msvd.spectra(points, estimate=True).dimension.values,
+        "MultiscaleSVD": lambda: msvd.MultiscaleSVD().fit(points).dimension_pw_,
+    }
+    for name, way in ways.items():
+        ours, dimensions = timed(way, repeats=2)
+        yield Row(
+            f"Dimension at {n:,} points in 32-D, {name}, beside pointwise lPCA",
+            f"{theirs / ours:.1f}× ({ours:.2f} s against {theirs:.2f} s; "
+            f"{np.mean(dimensions == 4):.0%} right against {np.mean(found == 4):.0%})",
+            "≥ 5×",
+        )
+
+
+def _overhead(n):
+    points = synthetic.sample(synthetic.torus(), n, noise=0.005).points
+    plain, _ = timed(lambda: msvd.spectra(points), repeats=3)
+    full, _ = timed(lambda: msvd.spectra(points, estimate=True), repeats=3)
+    return Row("3-D, estimate over the plain run", f"{full / plain:.2f}×", "≤ 2×")

@@ -1,0 +1,56 @@
+import numpy as np
+import pytest
+from sklearn.utils.estimator_checks import check_estimator
+
+import msvd
+from msvd import synthetic
+from tests import manifolds
+
+
+def fit(points):
+    return msvd.MultiscaleSVD().fit(points)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_scikit_learn_accepts_it():
+    assert "failed" not in {check["status"] for check in check_estimator(msvd.MultiscaleSVD())}
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_nine_sphere_in_a_hundred_axes(seed):
+    cloud = synthetic.sample(synthetic.sphere(9), 1000, ambient=100, noise=0.1, seed=seed)
+    found = fit(cloud.points)
+    assert found.dimension_ == np.median(found.dimension_pw_) == 9
+    assert found.noise_ == pytest.approx(0.1, rel=0.05)
+    assert 0.1 * np.sqrt(2 * 100) < found.scale_range_[0] < found.scale_range_[1] < 2.5
+
+
+@pytest.mark.parametrize("name", ["wire-through-sphere", "spheres-2-and-6"])
+def test_every_point_has_an_orthonormal_basis_of_the_common_dimension(name):
+    points = manifolds.mixture(name, 0.01)[0]
+    found = fit(points)
+    assert found.tangents_.shape == (*points.shape, found.dimension_)
+    products = found.tangents_.swapaxes(1, 2) @ found.tangents_
+    assert np.allclose(products, np.eye(found.dimension_))
+
+
+def test_order_unit_offset_and_repeats_do_not_matter():
+    points = manifolds.case("moebius", "low").points
+    rows = np.random.default_rng(0).permutation(2 * len(points)) % len(points)
+    expected, found = fit(points), fit(points[rows] * 1e-6 + 1)
+    assert np.array_equal(found.dimension_pw_, expected.dimension_pw_[rows])
+    assert found.noise_ == pytest.approx(expected.noise_ * 1e-6)
+    assert found.scale_range_ == pytest.approx(np.multiply(expected.scale_range_, 1e-6))
+
+
+@pytest.mark.parametrize("points", [np.ones((50, 3)), np.eye(4)])
+def test_too_few_distinct_points_are_refused(points):
+    with pytest.raises(msvd.InputError, match="at least 8"):
+        fit(points)
+
+
+def test_few_points_in_many_axes_give_nan_and_a_warning():
+    with pytest.warns(msvd.MsvdWarning, match="too few"):
+        found = fit(np.random.default_rng(0).normal(size=(30, 100)))
+    assert np.isnan(found.dimension_)
+    assert found.confidence_ == 0

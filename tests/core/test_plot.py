@@ -1,0 +1,45 @@
+import numpy as np
+import pytest
+from matplotlib.figure import Figure
+
+import msvd
+from msvd import synthetic
+
+POINTS = synthetic.sample(synthetic.sphere(), 3000, ambient=10, noise=0.02).points
+
+
+def draw(ds, **options):
+    ax = ds.msvd.plot(ax=Figure().subplots(), **options)
+    ax.figure.draw_without_rendering()
+    return ax
+
+
+@pytest.mark.parametrize("point", [None, 17])
+@pytest.mark.parametrize("options", [{}, {"estimate": True, "neighbors": [8, 32, 128, 512]}])
+def test_curves_are_told_apart_with_or_without_an_estimate(point, options):
+    labels = draw(msvd.spectra(POINTS, **options), point=point).get_legend_handles_labels()[1]
+    assert labels[:4] == ["tangent (2)", "curvature (1)", "noise (7)", "good range"]
+
+
+def test_one_point_shows_its_own_values_and_range():
+    ds = msvd.spectra(POINTS, estimate=True)
+    ax, one = draw(ds.chunk(point=500).isel(point=slice(10, None)), point=17), ds.sel(point=17)
+    np.testing.assert_allclose(ax.lines[0].get_ydata(), one.eigenvalues[:, 0] ** 0.5, rtol=1e-6)
+    shade = ax.patches[0].get_bbox().intervalx
+    assert shade == pytest.approx([one.scale_min.item(), one.scale_max.item()], rel=0.03)
+    assert ax.get_title() == draw(one).get_title() == "Point 17: dimension 2"
+
+
+def test_a_truncated_spectrum_is_drawn_but_not_read():
+    ax = draw(msvd.spectra(POINTS, n_components=3))
+    assert ax.get_legend_handles_labels()[1] == ["singular values (3)"]
+
+
+def test_constant_data_say_so():
+    ax = draw(msvd.spectra(np.ones((20, 3)), estimate=True))
+    assert "No ball" in ax.texts[0].get_text()
+
+
+def test_an_unknown_point_is_named():
+    with pytest.raises(msvd.InputError, match="no point 5000"):
+        draw(msvd.spectra(POINTS), point=5000)
