@@ -270,11 +270,16 @@ def make_settings(**values: Any) -> Settings:
     except ValidationError as error:
         from msvd.errors import InputError  # Late: `--help` needs this module, but not msvd.
 
-        raise InputError("; ".join(map(_explain, error.errors()))) from None
+        by_key = {_keys(each): _explain(each) for each in error.errors()}
+        raise InputError("; ".join(by_key.values())) from None
+
+
+def _keys(error: ErrorDetails) -> tuple[str, ...]:
+    return tuple(part for part in error["loc"] if isinstance(part, str))
 
 
 def _explain(error: ErrorDetails) -> str:
-    keys = [part for part in error["loc"] if isinstance(part, str)]
+    keys = _keys(error)
     name = ".".join(keys)
     if error["type"] == "extra_forbidden":
         if len(keys) > 1 and keys[-1] in Settings.model_fields:
@@ -287,4 +292,5 @@ def _explain(error: ErrorDetails) -> str:
     if error["type"] == "too_short":
         return f"{name} needs at least one value"
     problem = error["msg"].removeprefix("Value error, ").removeprefix("Input ")
+    problem = problem.partition(", unable to parse")[0]
     return f"{name} {problem}, not {error['input']!r:.60}" if name else problem

@@ -38,12 +38,12 @@ def _read(path: Path) -> dict[str, Any]:
     try:
         return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except OSError as error:
-        raise InputError(f"cannot read the job file {path}: {error.strerror}") from error
+        raise InputError(f"Cannot read the job file {path}: {error.strerror}.") from error
     except UnicodeError as error:
-        raise InputError(f"{path} is not UTF-8 text: save it in that encoding") from error
+        raise InputError(f"{path} is not UTF-8 text. Save it in that encoding.") from error
     except tomllib.TOMLDecodeError as error:
         raise InputError(
-            f"{path} is not valid TOML: {error}. Text needs quotes, and a Windows path single ones"
+            f"{path} is not valid TOML: {error}. Text needs quotes, and a Windows path single ones."
         ) from error
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -35,10 +36,10 @@ def plan(session: Session, flags: Flags, arguments: Sequence[str], json: bool) -
     settings = _settings(arguments, flags)
     if settings.each:
         largest = max(readers.expand(settings.input), key=lambda f: readers.identity(f)["bytes"])
-        session.log.write("info", f"files run one by one; this is the largest: {largest}")
+        session.log.write("info", f"Files run one by one. This is the largest: {largest}")
         settings = settings.replace(input=largest)
     if worker := settings.slurm or settings.kubernetes:
-        session.log.write("info", "no workers are started: this plan is for one of them")
+        session.log.write("info", "No workers are started: this plan is for one of them.")
         settings = settings.replace(workers=worker.cores, memory=worker.memory)
     if settings.scheduler:
         from msvd_pipeline.cluster import open_cluster
@@ -65,7 +66,7 @@ def info(session: Session, flags: Flags, paths: Sequence[str], verify: bool, jso
         problems = store.verify(path) if verify else []
         if problems:
             session.log.result(as_json({"problems": problems}, 2) if json else "\n".join(problems))
-            raise InputError(f"{path} is damaged. Delete it and run its job again")
+            raise InputError(f"{path} is damaged. Delete it and run its job again.")
         if store.is_msvd_store(path):
             facts = store.describe(path)
             text = summaries.of_record(path, facts)
@@ -99,7 +100,7 @@ def init(session: Session, flags: Flags, arguments: Sequence[str]) -> None:
     path, inputs = _split(arguments, flags)
     job = Path(path or "job.toml")
     if job.exists() and not flags.pop("overwrite", False):
-        raise InputError(f"{job} exists: name another job file, or pass --overwrite")
+        raise InputError(f"{job} exists. Name another job file, or pass --overwrite.")
     settings = _settings(inputs, {key: flags[key] for key in flags.keys() - {"input"}})
     files = readers.expand(settings.input)
     planned = planning.plan(settings.replace(input=files[0]) if settings.each else settings)
@@ -135,8 +136,11 @@ def _split(arguments: Sequence[str], flags: Flags) -> tuple[str | None, list[str
     """The job file among the arguments, and the inputs."""
     named = [argument for argument in arguments if _is_job_file(argument)]
     if len(named) > 1:
-        raise InputError(f"give one job file, not {' and '.join(named)}")
+        raise InputError(f"Give one job file, not {' and '.join(named)}.")
     inputs = [argument for argument in arguments if argument not in named]
+    for argument in inputs:
+        if re.fullmatch(r"[\d.,]+", argument) and not Path(argument).exists():
+            raise InputError(f"'{argument}' is no input. Write lists without spaces: --radii 1,2")
     return next(iter(named), None), [*inputs, *flags.get("input", ())]
 
 
@@ -145,5 +149,5 @@ def _settings(arguments: Sequence[str], flags: Flags) -> Settings:
     values = flags | ({"input": inputs} if inputs else {})
     settings = load_job(job, **values) if job else make_settings(**values)
     if settings.input is None:
-        raise InputError("no input is given: name files, or a job file that has `input`")
+        raise InputError("No input is given. Name files, or a job file that has `input`.")
     return settings

@@ -34,8 +34,9 @@ class Log(logging.Handler):
         print(redact(text), flush=True)
 
     def emit(self, record: logging.LogRecord) -> None:
-        if record.levelno >= logging.WARNING or record.name.startswith("msvd"):
-            self.write(record.levelname.lower(), record.getMessage())
+        wanted = record.levelno >= logging.WARNING or record.name.startswith("msvd")
+        if wanted and (message := record.getMessage()):
+            self.write(record.levelname.lower(), message)
 
     def on_event(self, event: Event) -> None:
         if isinstance(event, Notice):
@@ -45,16 +46,14 @@ class Log(logging.Handler):
 
     def progress(self, event: StageStarted | TaskFinished | StageFinished) -> None:
         match event:
-            case StageStarted():
-                name, text = "stage_started", f"{event.total:,} to do"
-                text += f", {event.done:,} of them done before" if event.done else ""
             case StageFinished():
                 name, text = "stage_finished", f"finished in {event.seconds:.1f} s"
                 text += f" with {event.retries} retries" if event.retries else ""
-            case _ if time.monotonic() - self._last_progress >= PROGRESS_SECONDS:
-                name, text = "progress", f"{event.done:,} of {event.total:,} done"
-            case _:
+            case TaskFinished() if time.monotonic() - self._last_progress < PROGRESS_SECONDS:
                 return
+            case _:
+                name = "stage_started" if isinstance(event, StageStarted) else "progress"
+                text = f"{event.done:,} of {event.total:,} tasks done"
         self._last_progress = time.monotonic()
         self.write("info", f"{event.stage}: {text}", event=name, **dataclasses.asdict(event))
 

@@ -16,11 +16,12 @@ from msvd.errors import InputError
 from msvd_pipeline.cli.log import make_log
 from msvd_pipeline.jobs.failures import explain
 from msvd_pipeline.jobs.lock import OutputBusyError
+from msvd_pipeline.retries import RESUME
 
 FAILED, BAD_INPUT, BUSY = 1, 2, 75
 # How long a stopped run may take to cancel its tasks, release its lock and close its cluster.
 GRACE_SECONDS = 8
-STOPPED = "stopped. Finished work is kept: run the same command again to resume"
+STOPPED = f"Stopped. {RESUME}"
 
 
 class Session:

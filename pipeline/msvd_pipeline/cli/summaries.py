@@ -104,15 +104,18 @@ def _findings(record: Record) -> list[str]:
         (f"{row['scale']:g}", _number(row["median_neighbors"]), _share(row["share_too_few"]))
         for row in record["summary"]
     ]
-    return _table([heading, "median neighbours", "fewer than 3"], rows) + _estimate(record["whole"])
+    return _table([heading, "median neighbours", "fewer than 3"], rows) + _estimate(record)
 
 
-def _estimate(whole: Record) -> list[str]:
-    if not whole:
+def _estimate(record: Record) -> list[str]:
+    if not (whole := record["whole"]):
         return []
     dimension, noise = _number(whole["cloud_dimension"]), _number(whole["cloud_noise"])
     confidence = _number(whole["cloud_confidence"], digits=2)
-    return [f"Whole cloud: dimension {dimension} (confidence {confidence}), noise {noise}"]
+    if record["units"] and noise != "unknown":
+        noise += f" {record['units']}"
+    caveat = "" if whole["cloud_confidence"] else ": no good range of scales was found"
+    return [f"Whole cloud: dimension {dimension}, noise {noise}, confidence {confidence}{caveat}"]
 
 
 def _scale_heading(kind: str, units: str | None = None) -> str:

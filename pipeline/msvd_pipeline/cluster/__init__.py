@@ -27,21 +27,14 @@ FIRST_WORKER_SECONDS = 60
 def open_cluster(settings: Settings, client: Client | None = None) -> Iterator[Client]:
     """A client that has a worker and matching versions. What is started here is closed here."""
     with ExitStack() as stack:
-        stack.enter_context(_no_version_table())
         if client is None:
-            client = _start(settings, stack)
+            # Dask only warns of a mismatch; _check_versions says which ones matter.
+            with warnings.catch_warnings(action="ignore", category=VersionMismatchWarning):
+                client = _start(settings, stack)
         requested = settings.slurm or settings.kubernetes
         _wait_for_worker(client, requested.wait if requested else FIRST_WORKER_SECONDS)
-        check_versions(client)
+        _check_versions(client)
         yield client
-
-
-@contextmanager
-def _no_version_table() -> Iterator[None]:
-    """Dask only warns of a mismatch; check_versions says which one matters."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", VersionMismatchWarning)
-        yield
 
 
 def _start(settings: Settings, stack: ExitStack) -> Client:
@@ -60,24 +53,20 @@ def _start(settings: Settings, stack: ExitStack) -> Client:
 
 
 def _connect(settings: Settings) -> Client:
-    address = str(settings.scheduler)
+    address, security = settings.scheduler, _security(settings)
     try:
-        return Client(
-            address, security=_security(settings), timeout=CONNECT_SECONDS, set_as_default=False
-        )
-    except InputError:
-        raise
+        return Client(address, security=security, timeout=CONNECT_SECONDS, set_as_default=False)
     except SSLError as error:
-        raise InputError(f"cannot use the TLS certificate and key: {error}") from error
+        raise InputError(f"Cannot use the TLS certificate and key: {error}.") from error
     except (ValueError, TypeError) as error:
         raise InputError(
-            f"scheduler '{address}' should look like tcp://HOST:8786, or like tls://HOST:8786 "
-            f"with tls_ca_file, tls_cert and tls_key ({error})"
+            f"The scheduler '{address}' should look like tcp://HOST:8786, or like tls://HOST:8786 "
+            f"with tls_ca_file, tls_cert and tls_key ({error})."
         ) from error
     except (OSError, RuntimeError) as error:
         raise RunError(
-            f"cannot reach the scheduler at {address}: {error.__cause__ or error}. "
-            "Check that it runs, and that the address and any TLS files are right"
+            f"Cannot reach the scheduler at {address}: {error.__cause__ or error}. "
+            "Check that it runs, and that the address and any TLS files are right."
         ) from error
 
 
@@ -88,7 +77,7 @@ def _security(settings: Settings) -> Security | None:
         return None
     for file in files:
         if not Path(file).is_file():
-            raise InputError(f"the TLS file {file} does not exist")
+            raise InputError(f"The TLS file {file} does not exist. Check the path.")
     return Security(
         tls_ca_file=settings.tls_ca_file,
         tls_client_cert=settings.tls_cert,
@@ -100,17 +89,18 @@ def _security(settings: Settings) -> Security | None:
 def _wait_for_worker(client: Client, seconds: float) -> None:
     if client.nthreads():
         return
-    logger.info("waiting up to %g s for the first worker", seconds)
+    logger.info("Waiting up to %g s for the first worker.", seconds)
     try:
-        client.wait_for_workers(1, timeout=seconds)
+        # A task rather than wait_for_workers, since an adaptive cluster grows only for tasks.
+        client.submit(int, pure=False).result(timeout=seconds)
     except TimeoutError as error:
         raise RunError(
-            f"no worker joined the scheduler within {seconds:g} s: check the workers' logs, "
-            "and that they can reach it"
+            f"No worker joined the scheduler within {seconds:g} s. Check the workers' logs, "
+            "and that they can reach it."
         ) from error
 
 
-def check_versions(client: Client) -> None:
+def _check_versions(client: Client) -> None:
     """Refuse a cluster whose software would unpickle or compute differently from ours."""
     reports: Any = client.get_versions(packages=["msvd", "zarr"])
     ours = _versions(reports["client"])
@@ -119,7 +109,7 @@ def check_versions(client: Client) -> None:
         differences = differences or _differences(f"worker {address}", _versions(report), ours)
     if differences:
         raise InputError(
-            f"version mismatch: {'; '.join(differences)}. Install the same versions everywhere"
+            f"Version mismatch: {'; '.join(differences)}. Install the same versions everywhere."
         )
 
 

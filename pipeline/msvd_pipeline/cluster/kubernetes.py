@@ -32,7 +32,7 @@ def kubernetes_cluster(request: Kubernetes, workers: int) -> Iterator[Cluster]:
             quiet=True,
         )
     except Exception as error:  # The client library's errors share no base class.
-        raise RunError(f"cannot start a Dask cluster on Kubernetes: {error}") from error
+        raise RunError(f"Cannot start a Dask cluster on Kubernetes: {error}") from error
     with cluster:
         yield cluster
 

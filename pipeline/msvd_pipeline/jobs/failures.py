@@ -10,6 +10,6 @@ def explain(error: BaseException) -> str:
     if isinstance(error, InputError | RunError | OutputBusyError):
         return redact(str(error))
     if isinstance(error, MemoryError):
-        return "out of memory. Set a lower `memory`, and run again to resume"
+        return "Out of memory. Set a lower --memory, and run again."
     text = redact(f"{type(error).__name__}: {error}")
     return text if isinstance(error, OSError) else f"{text} (MSVD_DEBUG=1 shows where)"

@@ -45,7 +45,7 @@ class OutputLock:
         self._local = not locations.is_url(output)
         parent, _, name = (Path(path).resolve().as_posix() if self._local else path).rpartition("/")
         if not name or not (parent or self._local):
-            raise InputError(f"the output {self._output} needs a name, such as result.zarr")
+            raise InputError(f"The output {self._output} needs a name, such as out.zarr.")
         self._folder = f"{parent}/.{name}.lock"
         self._new_parents: list[Path] = []
         self._number = 0
@@ -60,11 +60,12 @@ class OutputLock:
         try:
             # Each failed attempt means that another run came or went at that very moment.
             if not any(self._try_to_claim() for _ in range(ATTEMPTS)):
-                raise OutputBusyError(f"other runs are contending for {self._output}")
+                raise OutputBusyError(f"Other runs are contending for {self._output}.")
         except OSError as error:
             self._clear()
             kind = RunError if error.errno in (errno.ENOSPC, errno.EDQUOT) else InputError
-            raise kind(f"cannot write to {self._output}: {error.strerror or error}") from error
+            reason = error.strerror or error
+            raise kind(f"Cannot write in the folder of {self._output}: {reason}") from error
         self._heart.start()
         return self
 
@@ -83,7 +84,7 @@ class OutputLock:
     def check(self) -> None:
         """Stop a run that stalled for so long that another took it for dead."""
         if self._lost:
-            raise OutputBusyError(f"another run has taken over {self._output}")
+            raise OutputBusyError(f"Another run has taken over {self._output}.")
 
     def _try_to_claim(self) -> bool:
         earlier = retrying(self._numbers, self._output)
@@ -129,7 +130,7 @@ class OutputLock:
             return
         who = f"process {holder.get('pid', '?')} on {holder.get('host', '?')}"
         if state is None:
-            logger.info("%s is locked by %s; watching for signs of life", self._output, who)
+            logger.info("%s is locked by %s; watching for signs of life.", self._output, who)
         deadline = time.monotonic() + LEASE_SECONDS
         while state != psutil.STATUS_STOPPED and self._read(number) == first:
             if time.monotonic() > deadline or state == psutil.STATUS_DEAD:
@@ -137,7 +138,7 @@ class OutputLock:
             time.sleep(HEARTBEAT_SECONDS / 8)
             state = _process_state(holder)
         raise OutputBusyError(
-            f"another run ({who}) holds {self._output}: try again when it has finished"
+            f"Another run ({who}) holds {self._output}. Try again when it has finished."
         )
 
     def _keep_alive(self) -> None:

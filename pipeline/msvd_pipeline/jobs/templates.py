@@ -12,24 +12,31 @@ from fsspec import AbstractFileSystem
 from msvd.errors import InputError
 from msvd_pipeline import locations
 from msvd_pipeline.config import Settings
-from msvd_pipeline.readers.files import suffixes
+from msvd_pipeline.readers.files import FORMATS, suffixes
 from msvd_pipeline.store.destination import WORK_SUFFIX
 
 STEM, DATE = "{stem}", "{date}"
 
 
 def check_templates(settings: Settings) -> None:
-    """Refuse names under which two things would be written to one place."""
+    """Refuse names that mislead, or under which two things would be written to one place."""
     names = [str(settings.output), *settings.products]
+    suffix = suffixes(names[0])[0]
+    if suffix in {*FORMATS, ".html"} - {".zarr"}:
+        option = "report" if suffix == ".html" else "exports"
+        raise InputError(
+            f"The output is a Zarr store, not a {suffix} file. "
+            f"Name both, as in: -o out.zarr --{option} {names[0]}"
+        )
     for name in names:
         if unknown := set(re.findall(r"\{\w*\}", name)) - {STEM, DATE}:
-            raise InputError(f"{name} holds {min(unknown)}: names can hold {STEM} and {DATE}")
+            raise InputError(f"{name} holds {min(unknown)}. Names can hold {STEM} and {DATE}.")
         if settings.each and STEM not in name:
-            raise InputError(f"with each, {name} needs {STEM}, so that every file has its own")
+            raise InputError(f"With each, {name} needs {STEM}, so that every file has its own.")
         if STEM in name and not settings.each:
-            raise InputError(f"{name} holds {STEM}: set each, to take every file by itself")
+            raise InputError(f"{name} holds {STEM}. Set each, to take every file by itself.")
         if names.count(name) > 1:
-            raise InputError(f"{name} is named twice among the output, exports and report")
+            raise InputError(f"{name} is named twice among the output, exports and report.")
 
 
 def stem_of(location: str) -> str:
