@@ -1,0 +1,16 @@
+#!/bin/sh
+# One job on one node, with msvd on PATH:  sbatch deploy/slurm/msvd.sbatch job.toml [FLAGS]
+# Options before the script's name override these, as in `sbatch -c 32 --mem 64G ...`.
+#SBATCH --job-name=msvd
+#SBATCH --output=msvd-%j.log
+#SBATCH --ntasks=1
+#SBATCH --cpus-per-task=16
+#SBATCH --mem=32G
+#SBATCH --time=04:00:00
+# A pre-empted job is queued again, and resumes.
+#SBATCH --requeue
+#SBATCH --open-mode=append
+set -eu
+
+# With exec, Slurm's SIGTERM reaches msvd itself. A tenth of the memory is left for file buffers.
+exec msvd run --workers "$SLURM_CPUS_PER_TASK" --memory "$((SLURM_MEM_PER_NODE * 9 / 10))MiB" "$@"

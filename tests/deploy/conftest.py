@@ -1,0 +1,1 @@
+from tests.servers import s3  # noqa: F401
