@@ -1,0 +1,77 @@
+import socket
+
+import numpy as np
+import pytest
+from distributed import Client, LocalCluster
+
+import msvd
+from msvd_pipeline import cluster
+from msvd_pipeline.retries import RunError
+from tests import command
+from tests.command import tree, write_cloud
+from tests.reference import assert_exact
+
+
+@pytest.fixture
+def job(tmp_path):
+    write_cloud(tmp_path / "a.npy")
+    return {"input": tmp_path / "a.npy", "output": tmp_path / "out.zarr", "radii": [1]}
+
+
+@pytest.fixture
+def nobody(monkeypatch):
+    """The address of a port that is ours, and at which nothing listens."""
+    monkeypatch.setattr(cluster, "CONNECT_SECONDS", 0.5)
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        yield f"tcp://127.0.0.1:{reserved.getsockname()[1]}"
+
+
+def test_files_one_by_one_on_a_tls_cluster(tmp_path, tls_cluster):
+    clouds = {name: write_cloud(tmp_path / f"in/{name}.npy", seed=ord(name)) for name in "ab"}
+    flags = ["-o", "{stem}.zarr", "--each", "--radii", "1", *tls_cluster.flags]
+    command.msvd("run", "in", *flags, cwd=tmp_path)
+    for name, points in clouds.items():
+        assert_exact(msvd.open_result(tmp_path / f"{name}.zarr"), points)
+
+
+def test_another_version_on_a_worker_is_named_before_any_work(tmp_path, job, tls_cluster):
+    metadata = tmp_path / "site/msvd-0.0.1.dist-info/METADATA"
+    metadata.parent.mkdir(parents=True)
+    metadata.write_text("Name: msvd\nVersion: 0.0.1\n")
+    before = tree(tmp_path)
+    worker = tls_cluster.add_worker(prefix=["env", f"PYTHONPATH={tmp_path / 'site'}"])
+    try:
+        with tls_cluster.client() as client, pytest.raises(msvd.InputError, match=r"msvd 0\.0\.1"):
+            msvd.run(**job, client=client)
+    finally:
+        worker.kill()
+        worker.wait()
+    assert tree(tmp_path) == before
+
+
+def test_an_adaptive_cluster_with_no_worker_yet(job):
+    options = {"processes": False, "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}
+    with LocalCluster(n_workers=0, **options) as local, Client(local) as client:
+        local.adapt(maximum=1, interval="100ms", wait_count=100)
+        assert_exact(msvd.run(**job, client=client), np.load(job["input"]))
+
+
+def test_a_tls_scheduler_needs_its_files(job, tls_cluster):
+    with pytest.raises(msvd.InputError, match="tls_cert"):
+        msvd.run(**job, scheduler=tls_cluster.settings["scheduler"])
+    with pytest.raises(msvd.InputError, match=r"absent\.pem"):
+        msvd.run(**job, **tls_cluster.settings | {"tls_key": "absent.pem"})
+
+
+def test_an_unreachable_scheduler_is_named_once_for_all_files(tmp_path, job, nobody):
+    with pytest.raises(RunError, match=f"^Cannot reach the scheduler at {nobody}"):
+        msvd.run(**job | {"output": tmp_path / "{stem}.zarr"}, each=True, scheduler=nobody)
+    assert list(tree(tmp_path)) == ["a.npy"]
+
+
+def test_a_job_with_nothing_to_do_needs_no_cluster(job, nobody):
+    first = msvd.run(**job)
+    assert msvd.run(**job, scheduler=nobody).identical(first)
+    with pytest.raises(msvd.InputError, match="radii was"):
+        msvd.run(**job | {"radii": [2]}, scheduler=nobody)
