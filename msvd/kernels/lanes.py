@@ -15,6 +15,7 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.registry import cpu_target
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 LANES = 8
@@ -54,6 +55,7 @@ def _define(function: Any, result: Any, *parameters: Any) -> Callable[[Any], Any
         lambda a: match(a),
         lambda a, b: match(a, b),
         lambda a, b, c: match(a, b, c),
+        lambda a, b, c, d: match(a, b, c, d),
     ]
 
     def register(emit: Any) -> Any:
@@ -198,13 +200,6 @@ def count(builder: Any, lanes: Any) -> Any:
     return builder.ctpop(bits(builder, lanes))
 
 
-@_primitive(vector, vector, mask)
-def compress(builder: Any, values: Any, lanes: Any) -> Any:
-    """Move the mask's lanes to the front. The other lanes hold anything."""
-    name = "experimental.vector.compress.v8f64"
-    return _call(builder, name, _VECTOR, values, lanes, _VECTOR(ir.Undefined))
-
-
 def _interleave(builder: Any, a: Any, b: Any, first: int) -> Any:
     order = [first + i // 2 + i % 2 * LANES for i in range(LANES)]
     return builder.shuffle_vector(a, b, ir.VectorType(_INT32, LANES)(order))
@@ -241,6 +236,47 @@ def shifted(builder: Any, vectors: Any, numbers: Any) -> Any:
     return builder.bitcast(start, vectors.type)
 
 
+@_primitive(types.int64, strip, types.int64, vector, mask)
+def append(builder: Any, target: Any, size: Any, values: Any, lanes: Any) -> Any:
+    """Append the mask's lanes to a list of `size` numbers, and return its new size.
+
+    The eight places after the old end may all be overwritten.
+    """
+    features = cpu_target.target_context.codegen().magic_tuple()[2]
+    if "+avx2" in features and "+avx512f" not in features:
+        return _append_avx2(builder, target, size, values, lanes)
+    name = "experimental.vector.compress.v8f64"
+    packed = _call(builder, name, _VECTOR, values, lanes, _VECTOR(ir.Undefined))
+    builder.store(packed, shifted(builder, target, size), align=8)
+    return builder.add(size, count(builder, lanes))
+
+
+def _append_avx2(builder: Any, target: Any, size: Any, values: Any, lanes: Any) -> Any:
+    """AVX2 cannot compress, and LLVM would go lane by lane. Permute each half by a table."""
+    words = ir.VectorType(_INT32, 8)
+    orders = [sorted(range(8), key=lambda word: -(m >> word // 2 & 1)) for m in range(16)]
+    constant = ir.ArrayType(words, 16)([words(order) for order in orders])
+    table = builder.module.globals.get("msvd_orders") or cgutils.global_constant(
+        builder, "msvd_orders", constant
+    )
+    for first in (0, 4):
+        chosen = builder.and_(builder.lshr(bits(builder, lanes), _INT64(first)), _INT64(15))
+        four = ir.VectorType(_INT32, 4)(list(range(first, first + 4)))
+        half = builder.bitcast(builder.shuffle_vector(values, values, four), words)
+        order = builder.load(builder.gep(table, [_INT64(0), chosen]), align=4)
+        place = builder.bitcast(shifted(builder, target, size), words.as_pointer())
+        builder.store(_call(builder, "x86.avx2.permd", words, half, order), place, align=8)
+        size = builder.add(size, builder.ctpop(chosen))
+    return size
+
+
+@_primitive(vector, types.int64)
+def run_from(builder: Any, first: Any) -> Any:
+    """The bits of the integers `first`, `first + 1`, …, to append to a list of int64."""
+    steps = ir.VectorType(_INT64, LANES)(list(range(LANES)))
+    return builder.bitcast(builder.add(_broadcast(builder, first), steps), _VECTOR)
+
+
 def _number(builder: Any, vectors: Any, index: Any) -> Any:
     row, lane = cgutils.unpack_tuple(builder, index)
     start = builder.bitcast(builder.gep(vectors, [row]), _DOUBLE.as_pointer())
@@ -262,41 +298,16 @@ _define(operator.setitem, types.none, strip, _PAIR, types.float64)(
 )
 
 
-def _generic(definition: Any) -> Any:
-    """Like `_primitive`, for functions that take any type of array."""
-    return intrinsic(definition)
-
-
-def _row_start(context: Any, builder: Any, kind: Any, array: Any, row: Any) -> Any:
-    array = context.make_array(kind)(context, builder, array)
-    index = [row] + [_INT64(0)] * (kind.ndim - 1)
-    return cgutils.get_item_pointer(context, builder, kind, array, index)
-
-
-@_generic
-def at(typing: Any, array: Any, row: Any) -> Any:
-    """The strip that starts at `array[row]`, for a contiguous array of 8-byte numbers."""
+def _at(typing: Any, array: Any, row: Any) -> Any:
+    """at(array, row): the strip that starts at a row of a contiguous array of 8-byte numbers."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.bitcast(_row_start(context, builder, array, *arguments), _LLVM[strip])
+        unpacked = context.make_array(array)(context, builder, arguments[0])
+        index = [arguments[1]] + [_INT64(0)] * (array.ndim - 1)
+        start = cgutils.get_item_pointer(context, builder, array, unpacked, index)
+        return builder.bitcast(start, _LLVM[strip])
 
     return strip(array, types.int64), emit
 
 
-@_generic
-def append_run(typing: Any, array: Any, size: Any, first: Any, lanes: Any) -> Any:
-    """Write `first + lane` for the mask's lanes at `array[size]`, and return the new size.
-
-    All eight places may be overwritten. The array holds int64.
-    """
-
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        target, used, start, chosen = arguments
-        integers = ir.VectorType(_INT64, LANES)
-        run = builder.add(_broadcast(builder, start), integers(list(range(LANES))))
-        packed = compress(builder, builder.bitcast(run, _VECTOR), chosen)
-        place = _row_start(context, builder, array, target, used)
-        builder.store(packed, builder.bitcast(place, _LLVM[strip]), align=8)
-        return builder.add(used, count(builder, chosen))
-
-    return types.int64(array, types.int64, types.int64, mask), emit
+at: Any = intrinsic(_at)

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from msvd.kernels.jit import helper, inlined, kernel
 from msvd.kernels.lanes import (
     LANES,
+    append,
     at,
     bits,
     count,
@@ -22,7 +23,7 @@ from msvd.kernels.lanes import (
     splat,
 )
 from msvd.kernels.parallel import each, empty_vectors, spans
-from msvd.kernels.selection import append, kth_smallest
+from msvd.kernels.selection import kth_smallest
 
 _LAST = np.finfo(np.float64).max
 # Cells of up to this many leaves are sorted by one thread in one go.

@@ -16,6 +16,7 @@ from msvd.kernels.balls import BOX_MARGIN, clear, magnitude, squared_reach
 from msvd.kernels.jit import inlined
 from msvd.kernels.lanes import (
     LANES,
+    append,
     at,
     bits,
     lane_numbers,
@@ -29,7 +30,7 @@ from msvd.kernels.lanes import (
     where,
 )
 from msvd.kernels.parallel import empty_vectors
-from msvd.kernels.selection import append, kth_smallest, partition
+from msvd.kernels.selection import kth_smallest, partition
 from msvd.kernels.tree import KEY_LIMIT, Floats
 
 # Eight children wait on each level, and no tree has more levels than this.

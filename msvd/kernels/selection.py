@@ -12,7 +12,7 @@ import numpy as np
 from msvd.kernels.jit import helper, inlined
 from msvd.kernels.lanes import (
     LANES,
-    compress,
+    append,
     count,
     lane_numbers,
     largest,
@@ -30,13 +30,6 @@ _FEW = 4 * LANES
 def vectors_in(size: int) -> int:
     """How many vectors hold this many numbers."""
     return (size + LANES - 1) >> 3
-
-
-@inlined
-def append(target: Any, size: int, values: Any, lanes: Any) -> Any:
-    """Append the mask's lanes of `values` to a list, and return its new size."""
-    shifted(target, size)[0] = compress(values, lanes)
-    return size + count(lanes)
 
 
 @inlined

@@ -28,13 +28,14 @@ from msvd.kernels.balls import (
 from msvd.kernels.jit import inlined, kernel
 from msvd.kernels.lanes import (
     LANES,
-    append_run,
+    append,
     at,
     bits,
     largest,
     maximum,
     minimum,
     registers,
+    run_from,
     shifted,
     smallest,
     splat,
@@ -47,8 +48,6 @@ from msvd.kernels.tree import TASK_NODES, Floats, Tree, upper_levels
 
 # Beyond this, so many points lie near the rim that neighbour lists are faster.
 MAX_AXES = 4
-# Centres further apart than the root of this could overflow an expanded distance.
-_WIDEST_EXPANDED = 1e200
 
 
 class Frontier(NamedTuple):
@@ -145,7 +144,7 @@ def _sum_nodes(tree: Any, moments: Any, axes: Any, start: int, stop: int) -> Non
 
 
 @inlined
-def _measure_boxes(ranges: Any, lower: Any, upper: Any, low: Any, high: Any, n_axes: int) -> None:
+def _measure(ranges: Any, lower: Any, upper: Any, low: Any, high: Any, n_axes: int) -> None:
     """Store the least and greatest squared distances from eight boxes to the centres' box."""
     near, far = splat(0), splat(0)
     for axis in range(n_axes):
@@ -154,39 +153,6 @@ def _measure_boxes(ranges: Any, lower: Any, upper: Any, low: Any, high: Any, n_a
         near += gap * gap
         far += span * span
     ranges[0], ranges[1] = near, far
-
-
-@inlined
-def _expand(terms: Any, centres: Any, low: Any, n_axes: int) -> float:
-    """Store −2c and |c|² for the centres c, taken from `low`. Return the largest |c|²."""
-    terms[n_axes] = splat(0)
-    for axis in range(n_axes):
-        offset = centres[axis] - low[axis]
-        terms[axis] = -2 * offset
-        terms[n_axes] += offset * offset
-    return float(largest(maximum(terms[n_axes], 0)))
-
-
-@inlined
-def _measure_points(
-    ranges: Any, leaf: Any, terms: Any, low: Any, extent: float, n_axes: int
-) -> None:
-    """Bound the squared distances from eight points to the centres, by |p|² − 2p·c + |c|².
-
-    That leaves a quarter fewer points near the rim than the centres' box does.
-    """
-    offsets, squared = registers(), splat(0)
-    for axis in range(n_axes):
-        offsets[axis] = leaf[axis] - low[axis]
-        squared += offsets[axis] * offsets[axis]
-    near, far = splat(np.inf), splat(-np.inf)
-    for lane in range(LANES):
-        rest = splat(terms[n_axes, lane])
-        for axis in range(n_axes):
-            rest += offsets[axis] * terms[axis, lane]
-        near, far = minimum(rest, near), maximum(rest, far)
-    ranges[0] = near + (squared * (1 - BOX_MARGIN) - extent * BOX_MARGIN)
-    ranges[1] = far + (squared * (1 + BOX_MARGIN) + extent * BOX_MARGIN)
 
 
 @inlined
@@ -237,17 +203,11 @@ def _walk(
     """Fill `out` (scales, moments, 8) for one leaf of centres. False if `front` is too small."""
     n_axes = len(axes)
     n_sums, room = triangle(n_axes + 1), front.reached.shape[1] - LANES
-    low, high, terms, shared, pooled = (
-        registers(),
-        registers(),
-        registers(),
-        registers(),
-        registers(),
-    )
+    low, high, shared, pooled = registers(), registers(), registers(), registers()
     for axis in range(n_axes):
         low[axis] = splat(smallest(minimum(centres[axis], np.inf)))
         high[axis] = splat(largest(maximum(centres[axis], -np.inf)))
-    extent, magnitudes = _expand(terms, centres, low, n_axes), magnitude(centres, n_axes)
+    magnitudes = magnitude(centres, n_axes)
     clear(shared, n_sums)
     nodes, twigs, leaves = front.reached[0], front.reached[1], front.reached[2]
     node_ranges, twig_ranges, leaf_ranges = (
@@ -272,41 +232,39 @@ def _walk(
         while i < n_nodes:
             box, ranges = at(tree.boxes, nodes[i]), node_ranges + 2 * i
             if i >= old_nodes:
-                _measure_boxes(ranges, box, box + n_axes, low, high, n_axes)
+                _measure(ranges, box, box + n_axes, low, high, n_axes)
             opened = _take_children(shared, box, at(moments, nodes[i]), ranges, low, limits, n_axes)
             if bits(opened):
                 first = tree.children[nodes[i]]
                 if max(n_nodes, n_twigs) > room:
                     return False
                 if first < tree.twigs:
-                    n_twigs = append_run(twigs, n_twigs, first, opened)
+                    n_twigs = append(at(twigs, 0), n_twigs, run_from(first), opened)
                 else:
-                    n_nodes = append_run(nodes, n_nodes, first, opened)
+                    n_nodes = append(at(nodes, 0), n_nodes, run_from(first), opened)
             i += 1
 
         for i in range(old_twigs, n_twigs):
             box = at(tree.boxes, twigs[i])
-            _measure_boxes(twig_ranges + 2 * i, box, box + n_axes, low, high, n_axes)
+            _measure(twig_ranges + 2 * i, box, box + n_axes, low, high, n_axes)
         for i in range(n_twigs):
             box, ranges = at(tree.boxes, twigs[i]), twig_ranges + 2 * i
             opened = _take_children(shared, box, at(moments, twigs[i]), ranges, low, limits, n_axes)
             if n_leaves > room:
                 return False
-            n_leaves = append_run(leaves, n_leaves, twigs[i] * LANES, opened)
+            n_leaves = append(at(leaves, 0), n_leaves, run_from(twigs[i] * LANES), opened)
 
         for i in range(old_leaves, n_leaves):
             leaf = at(tree.leaves, leaves[i])
-            if extent < _WIDEST_EXPANDED:
-                _measure_points(leaf_ranges + 2 * i, leaf, terms, low, extent, n_axes)
-            else:
-                _measure_boxes(leaf_ranges + 2 * i, leaf, leaf, low, high, n_axes)
+            _measure(leaf_ranges + 2 * i, leaf, leaf, low, high, n_axes)
         n_rim = n_pending = 0
         for i in range(n_leaves):
             start, near, far = leaves[i] * (n_axes + 1), leaf_ranges[2 * i], leaf_ranges[2 * i + 1]
             leaf, inside = at(tree.leaves, 0) + start, (far <= inner) & (far > was_inner)
             if power is None or not power:
                 _add_leaf(shared, leaf, low, inside, power, n_axes)
-            n_rim = append_run(front.rim, n_rim, start * LANES, (near <= outer) & (far > inner))
+            near_rim = (near <= outer) & (far > inner)
+            n_rim = append(at(front.rim, 0), n_rim, run_from(start * LANES), near_rim)
             # Leaves that lie wholly inside are done with.
             leaves[n_pending] = leaves[i]
             leaf_ranges[2 * n_pending], leaf_ranges[2 * n_pending + 1] = near, far
