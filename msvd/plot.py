@@ -38,15 +38,16 @@ def plot_spectra(ds: xr.Dataset, point: int | None = None, ax: Axes | None = Non
     """Draw √λ against radius, for one `point` or averaged over an even sample of points.
 
     Tangent, curvature and noise curves differ in colour, and the good range is shaded. They come
-    from the result's estimate or, if it has none, from the spectra that are drawn.
+    from the result's estimate or, if it has none, from the spectra that are drawn. With an
+    estimate, only the points of the commonest dimension are averaged.
     """
     if ax is None:
         import matplotlib.pyplot as plt
 
         ax = plt.subplots(layout="constrained")[1]
     sample = _select(ds, point)
+    sample, reading = _stored(sample) if set(_STORED) <= set(sample) else (sample, _read(sample))
     radii, counts, values = _average(sample)
-    reading = _stored(sample) if set(_STORED) <= set(sample) else _read(sample)
     kinds = _kinds(values, counts, reading)
     shown = np.where(values > RESOLUTION * values.sum(axis=1, keepdims=True), values, np.nan)
     drawn = np.isfinite(shown).any(axis=0)
@@ -92,16 +93,17 @@ def _average(sample: xr.Dataset) -> tuple[Floats, Floats, Floats]:
     return radii.values, means["n_neighbors"].values, means["eigenvalues"].values
 
 
-def _stored(sample: xr.Dataset) -> _Reading:
-    """The commonest dimension, and the medians among the points that have it."""
+def _stored(sample: xr.Dataset) -> tuple[xr.Dataset, _Reading]:
+    """Return the points of the commonest dimension, and the medians of their estimates."""
     found = sample[_STORED].to_pandas()
     if found["dimension"].isna().all():
-        return _Reading()
-    typical = found[found["dimension"] == found["dimension"].mode()[0]]
-    dimension, noise, lower, upper = typical.quantile(0.5, interpolation="lower")
+        return sample, _Reading()
+    typical = (found["dimension"] == found["dimension"].mode()[0]).to_numpy()
+    dimension, noise, lower, upper = found[typical].quantile(0.5, interpolation="lower")
     scales = sample["scale"].values
     within = np.flatnonzero((scales >= lower) & (scales <= upper))
-    return _Reading(dimension, noise, *(within[[0, -1]] if len(within) else ()))
+    first, last = within[[0, -1]] if len(within) else (-1, -1)
+    return sample.isel(point=typical), _Reading(dimension, noise, first, last)
 
 
 def _read(sample: xr.Dataset) -> _Reading:

@@ -26,6 +26,12 @@ def mean(values: Any, start: int, stop: int) -> float:
 
 
 @inlined
+def _rounding(values: Any, m: int) -> float:
+    """The variance that cannot be told from none."""
+    return 4 * RESOLUTION * m * mean(values, 0, m)
+
+
+@inlined
 def _rim(values: Any, m: int) -> float:
     """The precision that a ball adds to the noise, because its rim cuts off the far points."""
     total, tangent = mean(values, 0, len(values)) * len(values), mean(values, 0, m)
@@ -58,11 +64,10 @@ def noise_variance(spectrum: Any, sizes: Any, squares: Any, m: int, first: int, 
     for s in range(first, last + 1):
         if sizes[s] < POINTS_PER_DIRECTION * (m + 1):
             continue
-        tangent = mean(spectrum[s], 0, m)
         floor, axes = noise_floor(spectrum[s], sizes[s], m)
-        if floor < 4 * RESOLUTION * m * tangent:
+        if floor < _rounding(spectrum[s], m):
             continue
-        unit = unit or tangent
+        unit = unit or squares[s]
         x = (squares[s] / unit) ** 2 * _apex(sizes[s], m)
         y = floor / max(1 - floor * _rim(spectrum[s], m), 0.5) / unit
         w = 1 / (y**2 * (2 / (axes * (sizes[s] - 1 - m)) + MODEL_ERROR**2))
@@ -80,7 +85,7 @@ def bend(values: Any, size: float, m: int, variance: float) -> float:
     """The variance across the tangent space that noise does not account for."""
     noise = variance / (1 + variance * _rim(values, m))
     across = mean(values, m, len(values)) * size / (size - 1 - m)
-    excess = across - noise - 4 * RESOLUTION * m * mean(values, 0, m)
+    excess = across - noise - _rounding(values, m)
     return max(excess, 0.0) * (len(values) - m)
 
 

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 from msvd.dimension.gaps import (
+    AMPLE_POINTS_PER_DIRECTION,
     FEWEST_POINTS,
     POINTS_PER_DIRECTION,
     chance_gaps,
@@ -83,7 +84,9 @@ def read_centres(
             _describe(spectrum, extents, own_sizes[i], m, peak, measures, positions)
             if peak >= 0:
                 margin = gaps[peak, m] - chance_gaps(widths, sizes[peak], m, standard)[1]
-                measures[CONFIDENCE] = 1 - math.exp(-2 * margin)
+                # Small balls cannot rule out a slighter gap at a lower dimension.
+                ample = min(_largest(sizes) / (AMPLE_POINTS_PER_DIRECTION * m), 1.0)
+                measures[CONFIDENCE] = ample * (1 - math.exp(-2 * margin))
         elif m == n_axes or _largest(sizes) >= POINTS_PER_DIRECTION * n_axes:
             measures[DIMENSION], positions[BEST] = n_axes, len(sizes) - 1
 

@@ -199,6 +199,11 @@ def test_too_few_or_constant_points_are_unknown(ambient, n):
     assert ds.confidence.max() == ds.cloud_confidence == 0
 
 
+def test_a_few_points_of_a_sphere_are_not_confidently_its_span():
+    ds = estimate(synthetic.sample(synthetic.sphere(4), 60, ambient=30).points)
+    assert max(ds.confidence.max(), ds.cloud_confidence) < 0.5
+
+
 def test_one_axis_is_full_dimensional():
     ds = estimate(synthetic.sample(synthetic.cube(1), 200).points)
     assert share(ds, 1) == ds.cloud_dimension == 1

@@ -4,6 +4,7 @@ from matplotlib.figure import Figure
 
 import msvd
 from msvd import synthetic
+from tests import manifolds
 
 POINTS = synthetic.sample(synthetic.sphere(), 3000, ambient=10, noise=0.02).points
 
@@ -28,6 +29,11 @@ def test_one_point_shows_its_own_values_and_range():
     shade = ax.patches[0].get_bbox().intervalx
     assert shade == pytest.approx([one.scale_min.item(), one.scale_max.item()], rel=0.03)
     assert ax.get_title() == draw(one).get_title() == "Point 17: dimension 2"
+
+
+def test_a_mixed_cloud_shows_its_commonest_part():
+    ax = draw(msvd.spectra(manifolds.mixture("spheres-2-and-6", 0.01)[0], estimate=True))
+    assert ax.get_legend_handles_labels()[1][:2] == ["tangent (6)", "curvature (1)"]
 
 
 def test_a_truncated_spectrum_is_drawn_but_not_read():
