@@ -114,7 +114,7 @@ def test_sigterm_stops_the_run_and_the_next_resumes(tmp_path):
     points = write_cloud(tmp_path / "a.npy", n=40_000)
     arguments = (*RUN[:-1], "0.2", "--tile-points", "300")
     with start(*arguments, cwd=tmp_path) as process:
-        wait_for(process, "compute:")
+        wait_for(process, "read: finished")
         process.send_signal(signal.SIGTERM)
         last = json.loads(process.stderr.readlines()[-1])
     assert (process.returncode, last["status"]) == (1, 1)

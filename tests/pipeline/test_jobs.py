@@ -171,11 +171,13 @@ def test_an_empty_inbox_is_nothing_to_do_and_a_missing_one_an_error(tmp_path):
         run(output="r/{stem}.zarr", each=True)
 
 
-def test_a_job_owns_results_but_not_other_folders(tmp_path):
+@pytest.mark.parametrize("precious", ["a.zarr/notes.txt", "a.csv"])
+def test_a_job_owns_only_what_it_wrote(tmp_path, precious):
     write_cloud(tmp_path / "in/a.npy")
-    write_cloud(tmp_path / "r/a.zarr/precious.npy")
+    (tmp_path / precious).parent.mkdir(exist_ok=True)
+    (tmp_path / precious).write_text("someone's work")
     before = tree(tmp_path)
-    assert run(output="r/{stem}.zarr", each=True).failures
+    assert run(output="{stem}.zarr", exports="{stem}.csv", each=True).failures
     assert tree(tmp_path) == before
 
 

@@ -49,7 +49,7 @@ def test_three_nights(tmp_path):
     write_cloud(inbox / "d.npy", n=40_000, seed=4)
     with start("run", "job.toml", "--date", "2030-01-02", cwd=tmp_path) as killed:
         wait_for(killed, "d.npy ->")
-        wait_for(killed, "compute:")
+        wait_for(killed, "read: finished")
         killed.kill()
     assert "d" not in json.loads((results / "latest.json").read_text())["outputs"]
 

@@ -48,7 +48,7 @@ def _prepared(
     """Each usable file, its settings, and whether it needs computing."""
     in_use = templates.in_use(job.template)
     dates, uses = dict(in_use), Counter(stems.values())
-    common = job.settings.replace(overwrite=True)
+    common = job.settings
     if not common.method().scales:
         common = common.replace(radii=_stored_radii(job.template, in_use))
     for file, stem in stems.items():
@@ -62,6 +62,7 @@ def _prepared(
             date = dates.get(stem) or job.today
             settings = templates.fill_settings(common, stem, date).replace(input=file)
             products.check_products(settings)
+            settings = settings.replace(overwrite=True)  # Only now: it covers results alone.
             needed = needs_computing(settings)
         if file not in outcome.failures:
             yield file, settings, needed
