@@ -30,8 +30,10 @@ def run(quick):
             theirs, _ = timed(lambda: bare(path), 3)  # noqa: B023
             ours, cloud = timed(lambda: read(path), 3)  # noqa: B023
             np.testing.assert_allclose(cloud.position, points, rtol=0, atol=1e-5)
-            measured = f"{ours / theirs:.2f}× {library} ({1e9 * ours / len(points):.0f} ns a point)"
-            yield Row(f"read .{name}", measured, TARGET)
+            measured = (
+                f"{ours / theirs:.2f}× {library} ({1e3 * ours:.0f} ms against {1e3 * theirs:.0f})"
+            )
+            yield Row(f"read .{name}, {len(points):,} points", measured, TARGET)
 
 
 def formats(points):

@@ -113,6 +113,14 @@ def test_a_spatial_result_is_exported_in_input_order(scan, result, tmp_path, mon
     assert_array_equal(ours.planarity_1p5, planarity(result))
 
 
+def test_normals_and_the_optimal_scale(result, tmp_path):
+    export(result, tmp_path / "a.laz", features="normals,optimal_scale")
+    ours, best = laspy.read(tmp_path / "a.laz"), msvd.features.optimal(msvd.open_result(result))
+    assert_array_equal(ours.optimal_scale, best.optimal_scale)
+    assert_array_equal(ours.normal_z_optimal, best.normal_z)
+    assert_array_equal(ours.normal_x_3, msvd.open_result(result).normal[:, 1, 0])
+
+
 def test_a_sample_and_a_selection_tell_their_rows(scan, result, tmp_path):
     export(compute(scan, tmp_path, sample=40), tmp_path / "sample.laz", **CHOICE)
     export(msvd.open_result(result).isel(point=[9, 2]).sel(scale=1.5), tmp_path / "two.laz")

@@ -11,32 +11,12 @@ import numpy as np
 import xarray as xr
 
 from msvd.errors import InputError, MsvdWarning
-from msvd.features import available, column_name, features
-from msvd.features.conventions import find_convention
-from msvd.features.formulas import catalogue
 from msvd.variables import VARIABLES
+from msvd_pipeline.export.choice import choose, select_scales
 from msvd_pipeline.export.ordering import in_row_order
 from msvd_pipeline.readers.table import Fields, spans
 
 _BLOCK_BYTES = 48 << 20
-
-
-def split_names(given: str | Sequence[str] | None, convention: str) -> tuple[list[str], list[str]]:
-    """The requested features, and the requested variables that the result stores as they are."""
-    if given is None:
-        return [], []
-    items = given.split(",") if isinstance(given, str) else given
-    names = list(dict.fromkeys(name.strip().lower().replace(" ", "_") for name in items))
-    known = list(catalogue(find_convention(convention)))
-    stored = [
-        n for n, v in VARIABLES.items() if v.dims in (("point",), ("point", "scale")) and n != "row"
-    ]
-    for name in names or [""]:
-        if name not in known + stored:
-            raise InputError(
-                f"There is no feature {name!r}. Choose from {', '.join(known + stored)}."
-            )
-    return [n for n in names if n in known], [n for n in names if n not in known]
 
 
 class Contents:
@@ -53,9 +33,8 @@ class Contents:
             raise InputError("Only a result can be exported. Compute one with `msvd run`.")
         if "point" not in result.dims:
             raise InputError("An export needs the point dimension: select with a list, as in [17].")
-        self._result = result = _select_scales(result, scales)
-        self._convention = convention
-        self._features, self._stored = _choose(result, names, convention)
+        self._result = result = select_scales(result, scales)
+        self._choice = choose(result, names, convention)
         self._scratch: str | None = None
         self.n_rows = result.sizes["point"]
         #: How the input looked; see `Inputs.origin`.
@@ -70,7 +49,7 @@ class Contents:
             self.crs = result["spatial_ref"].attrs["crs_wkt"]
         self._originals = {axis: columns.pop(name) for name, axis in originals.items()}
         empty = result.isel(point=slice(0)).compute()
-        taken = {*self.axes, *self._ours(empty), "row"}
+        taken = {*self.axes, *self._choice.fields(empty), "row"}
         self._columns = {free_name(name, taken): stored for name, stored in columns.items()}
         self._ascending, self._last_row = self._survey_rows()
         self.has_rows = not self._ascending or self._last_row != self.n_rows - 1
@@ -115,7 +94,7 @@ class Contents:
     def _block_rows(self) -> int:
         """Rows to a block: the features take about as many bytes again as they do in the file."""
         stored = sum(v.nbytes for v in self._result.variables.values()) // max(self.n_rows, 1)
-        computed = 8 * self._result.sizes["scale"] * len(self._features)
+        computed = 8 * self._result.sizes["scale"] * len(self._choice.features)
         return max(_BLOCK_BYTES // (stored + computed + 1), 1)
 
     def _slices(self, names: Sequence[str]) -> Iterator[xr.Dataset]:
@@ -138,26 +117,12 @@ class Contents:
             for i, name in enumerate(self.axes)
         }
 
-    def _ours(self, block: xr.Dataset) -> Fields:
-        variables = {name: block[name] for name in self._stored}
-        if self._features:
-            variables |= features(block, self._features, self._convention).data_vars  # type: ignore[arg-type]
-        fields = {}
-        for name, variable in variables.items():
-            if "scale" not in variable.dims:
-                fields[name] = variable.to_numpy()
-                continue
-            values = variable.transpose("scale", "point").to_numpy()
-            for scale, each in zip(block["scale"].to_numpy(), values, strict=True):
-                fields[column_name(name, scale)] = each
-        return fields
-
     def _block(self, block: xr.Dataset) -> Fields:
         fields = self._coordinates(block)
         fields |= {name: block[stored].to_numpy() for name, stored in self._columns.items()}
         if self.has_rows:
             fields["row"] = block["row"].to_numpy()
-        return fields | self._ours(block)
+        return fields | self._choice.fields(block)
 
 
 def _input_columns(result: xr.Dataset, order: list[str]) -> dict[str, str]:
@@ -176,45 +141,6 @@ def _axes(result: xr.Dataset) -> list[str]:
     if len(named) == n_axes:
         return named
     return list("xyz"[:n_axes]) if n_axes <= 3 else [f"axis_{i}" for i in range(n_axes)]
-
-
-def _select_scales(result: xr.Dataset, scales: Sequence[float] | None) -> xr.Dataset:
-    if "scale" not in result.dims:
-        balls = [n for n, v in VARIABLES.items() if "scale" in v.dims and n in result.data_vars]
-        result = (
-            result[balls]
-            .expand_dims("scale", 1)
-            .assign(result.drop_vars([*balls, "scale"]).data_vars)
-        )
-    if scales is None:
-        return result
-    stored, indices = result["scale"].to_numpy(), set()
-    for scale in scales:
-        nearest = int(np.abs(stored - scale).argmin())
-        if not np.isclose(stored[nearest], scale, rtol=1e-7, atol=0):
-            raise InputError(
-                f"The result has no scale {scale:.12g}. "
-                f"Give --scales some of {', '.join(f'{each:.12g}' for each in stored)}."
-            )
-        indices.add(nearest)
-    return result.isel(scale=sorted(indices))
-
-
-def _choose(
-    result: xr.Dataset, names: str | Sequence[str] | None, convention: str
-) -> tuple[list[str], list[str]]:
-    if names is None:
-        per_point = [
-            n for n, v in VARIABLES.items() if v.dims == ("point",) and n in result.data_vars
-        ]
-        return available(result, convention), per_point
-    wanted, stored = split_names(names, convention)
-    if absent := [name for name in stored if name not in result]:
-        raise InputError(
-            f"The result holds no {absent[0]!r}. Leave it out of --features, or run again with "
-            "the option that adds it, such as --estimate."
-        )
-    return wanted, stored
 
 
 def free_name(name: str, taken: set[str]) -> str:

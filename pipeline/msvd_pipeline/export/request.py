@@ -15,9 +15,9 @@ from msvd.errors import InputError
 from msvd.features.conventions import find_convention
 from msvd.method import Method
 from msvd.result import build_dataset
-from msvd.variables import VARIABLES
 from msvd_pipeline import locations
-from msvd_pipeline.export.contents import Contents, split_names
+from msvd_pipeline.export.choice import PER_POINT, parse_choice
+from msvd_pipeline.export.contents import Contents
 
 #: The module and function that write each suffix.
 _WRITERS = {
@@ -47,7 +47,8 @@ def check_request(
     if scales is not None and not len(scales):
         raise InputError("Name at least one scale, or leave --scales out to get them all.")
     find_convention(convention)
-    split_names(features, convention)
+    if features is not None:
+        parse_choice(features, convention)
     if method is None:
         return
     if not method.scales:  # eight radii will be chosen, and may well be those asked for
@@ -67,9 +68,7 @@ def _empty_result(method: Method) -> xr.Dataset:
     one_row = allocate_results(1, n_axes, method)._asdict()
     empty = {name: values[:0] for name, values in one_row.items() if len(values)}
     if method.estimate:
-        empty |= {
-            n: np.empty(0) for n, v in VARIABLES.items() if v.dims == ("point",) and n != "row"
-        }
+        empty |= dict.fromkeys(PER_POINT, np.empty(0))
     return build_dataset(empty, np.empty((0, n_axes)), np.empty(0, np.int64), method)
 
 

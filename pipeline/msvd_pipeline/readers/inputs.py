@@ -194,7 +194,9 @@ class Inputs:
 
 def _declared(table: Table, layout: Layout, options: ReadOptions) -> Declared:
     if options.crs is not None:
-        return Declared(table.label, str(options.crs), layout.units)
+        # The named system brings its own unit. Only a difference between the axes still holds.
+        units = layout.units if len(set(layout.units)) > 1 else (None,) * len(layout.units)
+        return Declared(table.label, str(options.crs), units)
     if table.crs is None:
         return Declared(table.label, "EPSG:4326" if layout.geographic else None, layout.units)
     try:

@@ -81,7 +81,8 @@ def choose_layout(table: Table, options: ReadOptions) -> Layout:
             unit_named(table.units.get(slot.field, "")) or names.unit_in(slot.name)
             for slot in chosen
         ),
-        geographic={names.role(slot.name) for slot in chosen[:2]} == set(names.GEOGRAPHIC),
+        geographic=tuple(names.role(slot.name) for slot in chosen[:2]) == names.GEOGRAPHIC
+        or table.units.get(chosen[0].field, "").startswith("degrees_e"),
     )
 
 

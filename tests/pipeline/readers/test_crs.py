@@ -1,6 +1,7 @@
 import numpy as np
 import pyproj
 import pytest
+import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 
 from msvd.errors import InputError
@@ -49,6 +50,18 @@ def test_a_missing_or_wrong_system_is_overridden(tmp_path):
 def test_unusable_systems_are_refused(options, cause):
     with pytest.raises(InputError, match=cause):
         read(POINTS, **options)
+
+
+def test_an_override_replaces_the_unit_too():
+    cloud = read(read(POINTS, crs=32632), crs=2263)
+    assert_array_equal(cloud.position, POINTS)
+    assert cloud.position.attrs["units"] == "US survey foot"
+
+
+def test_cf_degrees_are_refused_under_any_name():
+    dataset = xr.Dataset({"x": ("n", [9.0], {"units": "degrees_east"}), "y": ("n", [45.0])})
+    with pytest.raises(InputError, match="--to-crs"):
+        read(dataset)
 
 
 def test_latitude_and_longitude_in_text_are_degrees(tmp_path):

@@ -1,0 +1,104 @@
+"""Which features and scales an export holds."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import xarray as xr
+
+from msvd.errors import InputError
+from msvd.features import available, column_name, features, optimal
+from msvd.features.conventions import find_convention
+from msvd.features.formulas import catalogue
+from msvd.variables import VARIABLES
+from msvd_pipeline.readers.table import Fields
+
+#: The variables of `--estimate` that have one value a point.
+PER_POINT = [name for name, v in VARIABLES.items() if v.dims == ("point",) and name != "row"]
+_PER_BALL = [name for name, v in VARIABLES.items() if v.dims == ("point", "scale")]
+_OPTIMAL = "optimal_scale"
+_NORMALS = ["normal_x", "normal_y", "normal_z"]
+
+
+@dataclass(frozen=True)
+class Choice:
+    features: list[str]
+    #: Variables that are written as the result stores them.
+    stored: list[str]
+    convention: str
+    with_optimal: bool = False
+
+    def fields(self, block: xr.Dataset) -> Fields:
+        variables = {name: block[name] for name in self.stored}
+        if self.features:
+            computed = features(block, self.features, self.convention)
+            variables |= {str(name): values for name, values in computed.data_vars.items()}
+        fields = {}
+        for name, variable in variables.items():
+            if "scale" not in variable.dims:
+                fields[name] = variable.to_numpy()
+                continue
+            values = variable.transpose("scale", "point").to_numpy()
+            for scale, each in zip(block["scale"].to_numpy(), values, strict=True):
+                fields[column_name(name, scale)] = each
+        if self.with_optimal:
+            best = optimal(block, self.features or None, self.convention)
+            fields[_OPTIMAL] = best[_OPTIMAL].to_numpy()
+            fields |= {f"{name}_optimal": best[name].to_numpy() for name in self.features}
+        return fields
+
+
+def parse_choice(given: str | Sequence[str], convention: str) -> Choice:
+    names: list[str] = []
+    for item in given.split(",") if isinstance(given, str) else given:
+        name = item.strip().lower().replace(" ", "_")
+        names += [each for each in (_NORMALS if name == "normals" else [name]) if each not in names]
+    known, stored = list(catalogue(find_convention(convention))), _PER_BALL + PER_POINT
+    for name in names or [""]:
+        if name not in (options := [*known, _OPTIMAL, *stored]):
+            raise InputError(f"There is no feature {name!r}. Choose from {', '.join(options)}.")
+    return Choice(
+        [name for name in names if name in known],
+        [name for name in names if name in stored],
+        convention,
+        _OPTIMAL in names,
+    )
+
+
+def choose(result: xr.Dataset, names: str | Sequence[str] | None, convention: str) -> Choice:
+    """What is named or, by default, every feature and per-point value that the result allows."""
+    if names is None:
+        return Choice(
+            available(result, convention), [n for n in PER_POINT if n in result], convention
+        )
+    choice = parse_choice(names, convention)
+    if absent := [name for name in choice.stored if name not in result]:
+        raise InputError(
+            f"The result holds no {absent[0]!r}. Leave it out of --features, or run again with "
+            "the option that adds it, such as --estimate."
+        )
+    return choice
+
+
+def select_scales(result: xr.Dataset, scales: Sequence[float] | None) -> xr.Dataset:
+    if "scale" not in result.dims:
+        balls = [n for n, v in VARIABLES.items() if "scale" in v.dims and n in result.data_vars]
+        result = (
+            result[balls]
+            .expand_dims("scale", 1)
+            .assign(result.drop_vars([*balls, "scale"]).data_vars)
+        )
+    if scales is None:
+        return result
+    stored, indices = result["scale"].to_numpy(), set()
+    for scale in scales:
+        nearest = int(np.abs(stored - scale).argmin())
+        if not np.isclose(stored[nearest], scale, rtol=1e-7, atol=0):
+            raise InputError(
+                f"The result has no scale {scale:.12g}. "
+                f"Give --scales some of {', '.join(f'{each:.12g}' for each in stored)}."
+            )
+        indices.add(nearest)
+    return result.isel(scale=sorted(indices))
