@@ -163,6 +163,17 @@ def test_files_with_one_stem_do_not_share_a_result(tmp_path):
     assert [path.name for path in (tmp_path / "r").iterdir()] == ["b.zarr"]
 
 
+def test_a_later_file_of_the_same_name_does_not_replace_the_result_of_another(tmp_path):
+    monday = write_cloud(tmp_path / "monday/a.npy")
+    tuesday = write_cloud(tmp_path / "tuesday/a.npy", seed=1)
+    job = {"output": "r/{date}/{stem}.zarr", "each": True}
+    run(input="monday", date="2030-01-01", **job)
+    assert run(input="tuesday", date="2030-01-01", **job).failures
+    run(input="tuesday", date="2030-01-02", **job)
+    assert_exact(msvd.open_result("r/2030-01-01/a.zarr"), monday)
+    assert_exact(msvd.open_result("r/2030-01-02/a.zarr"), tuesday)
+
+
 def test_an_empty_inbox_is_nothing_to_do_and_a_missing_one_an_error(tmp_path):
     (tmp_path / "in").mkdir()
     assert run(output="r/{stem}.zarr", each=True) == jobs.JobOutcome()

@@ -3,7 +3,8 @@
 import logging
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
+from typing import Any
 
 from msvd.errors import InputError
 from msvd_pipeline import locations, planning, readers, store
@@ -58,24 +59,46 @@ def _prepared(
             if not common.method().scales:
                 chosen = planning.plan(common.replace(input=file)).scales
                 common = common.replace(radii=chosen or None)
-            # A result keeps the date of its first run, so that each file has exactly one.
-            date = dates.get(stem) or job.today
-            settings = templates.fill_settings(common, stem, date).replace(input=file)
-            products.check_products(settings)
-            settings = settings.replace(overwrite=True)  # Only now: it covers results alone.
+            settings = _settings_of(file, common, dates.get(stem) or job.today, job.today)
             needed = needs_computing(settings)
         if file not in outcome.failures:
             yield file, settings, needed
 
 
+def _settings_of(file: str, common: Settings, last_date: str, today: str) -> Settings:
+    """A file's result keeps the date of its first run, and is replaced when the file changes.
+
+    The result of another file that had the same stem is not this file's to replace.
+    """
+    stem = templates.stem_of(file)
+    sources = _sources(_record(templates.fill(str(common.output), stem, last_date)))
+    owned = sources in ([], [locations.redact(file)])
+    settings = templates.fill_settings(common, stem, last_date if owned else today)
+    settings = settings.replace(input=file)
+    products.check_products(settings)
+    return settings.replace(overwrite=owned or common.overwrite)
+
+
 def _stored_radii(template: str, in_use: list[tuple[str, str]]) -> list[float] | None:
     """The radii of an earlier result, so that one ladder serves all files on all nights."""
     for stem, date in in_use:
-        with suppress(InputError):
-            record = store.describe(templates.fill(template, stem, date))
-            if record.get("scale_kind") == "radii":
-                return record["scales"]
+        record = _record(templates.fill(template, stem, date))
+        made_by_job = [templates.stem_of(source) for source in _sources(record)] == [stem]
+        if made_by_job and record.get("scale_kind") == "radii":
+            return record["scales"]
     return None
+
+
+def _record(output: str) -> dict[str, Any]:
+    """The run record of a finished result; empty for anything else."""
+    try:
+        return store.describe(output)
+    except InputError:
+        return {}
+
+
+def _sources(record: dict[str, Any]) -> list[str]:
+    return [source["location"] for source in record.get("inputs", [])]
 
 
 @contextmanager
