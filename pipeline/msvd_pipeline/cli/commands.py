@@ -25,7 +25,6 @@ def _perform(action: str, *arguments: Any) -> None:
     gc.enable()
     with Session(flags.get("log_format", "auto")) as session:
         getattr(actions, action)(session, flags, *arguments)
-    gc.freeze()
 
 
 @command(ALL_SETTINGS)

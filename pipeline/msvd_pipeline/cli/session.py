@@ -18,14 +18,14 @@ from msvd_pipeline.jobs.failures import explain
 from msvd_pipeline.jobs.lock import OutputBusyError
 from msvd_pipeline.retries import RESUME
 
-FAILED, BAD_INPUT, BUSY = 1, 2, 75
+DONE, FAILED, BAD_INPUT, BUSY = 0, 1, 2, 75
 # How long a stopped run may take to cancel its tasks, release its lock and close its cluster.
 GRACE_SECONDS = 8
 STOPPED = f"Stopped. {RESUME}"
 
 
 class Session:
-    """Inside `with Session()`, any exception ends the process with one message and its status."""
+    """Leaving `with Session()` ends the process; an exception becomes one message and a status."""
 
     def __init__(self, log_format: str = "auto") -> None:
         self.use_log(log_format)
@@ -44,9 +44,8 @@ class Session:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, _: TracebackType | None) -> None:
-        self.log.close()
         if error is None:
-            return
+            self._exit(DONE)
         if self._stopping:
             self._exit(FAILED, STOPPED)
         if isinstance(error, BrokenPipeError):  # As in `msvd info x | head`.
@@ -67,11 +66,13 @@ class Session:
         threading.Timer(GRACE_SECONDS, self._exit, (FAILED, STOPPED)).start()
         raise KeyboardInterrupt
 
-    def _exit(self, status: int, message: str) -> NoReturn:
+    def _exit(self, status: int, message: str = "") -> NoReturn:
         try:
             self.log.close()
-            self.log.write("error", message, event="failed", status=status)
+            if status != DONE:
+                self.log.write("error", message, event="failed", status=status)
             sys.stdout.flush()
         finally:
-            # An ordinary exit would wait for tasks that are still running. They are safe to cut.
+            # An ordinary exit would wait for running tasks, which are safe to cut, and then
+            # spend a twentieth of a small run on unloading libraries.
             os._exit(status)
