@@ -29,15 +29,7 @@ def read_rows(
     array: zarr.Array, start: int, stop: int, location: str, *, accept_missing: bool = False
 ) -> np.ndarray:
     """Rows of an array, whose store is at `location`. Failures of the storage pass unchanged."""
-    return read_region(array, (slice(start, stop),), location, accept_missing=accept_missing)
-
-
-def read_region(
-    array: zarr.Array, region: Region, location: str, *, accept_missing: bool = False
-) -> np.ndarray:
-    """As `read_rows`, for slices along the leading axes."""
-    padded = (*region, *[slice(None)] * (array.ndim - len(region)))
-    region = tuple(slice(*cut.indices(n)[:2]) for cut, n in zip(padded, array.shape, strict=True))
+    region = (slice(start, stop), *(slice(0, size) for size in array.shape[1:]))
     try:
         values = np.asarray(array[region])
     except MemoryError:
@@ -51,7 +43,7 @@ def read_region(
             slice(cut.start - whole.start, cut.stop - whole.start)
             for cut, whole in zip(chunk, region, strict=True)
         )
-        if not _is_fill(np.atleast_1d(values[within]), array):
+        if not _is_fill(values[within], array):
             continue
         if array.shards and _is_empty_file(array, chunk):
             raise DamagedChunkError(f"{_describe(array, chunk, location)} is damaged (no bytes).")
@@ -122,7 +114,5 @@ def _key(array: zarr.Array, chunk: Region) -> str:
 def _describe(array: zarr.Array, chunk: Region, location: str) -> str:
     path = redact(join(location, *filter(None, [array.path, _key(array, chunk)])))
     what = "A chunk of the shard" if array.shards else "The chunk"
-    if not chunk:
-        return f"{what} {path}"
     first = chunk[0].start // array.chunks[0] * array.chunks[0]
     return f"{what} {path} (rows {first} to {min(first + array.chunks[0], array.shape[0]) - 1})"

@@ -69,23 +69,19 @@ def _read_preamble(label: str, stream: Stream) -> tuple[Preamble, int, int]:
 
 
 def _first_kinds(preamble: Preamble) -> list[cells.Kind]:
-    """A guess from the sample, which the scan widens. Ids such as 007 keep their zeros."""
-    dialect, kinds = preamble.dialect, []
-    for i, column in enumerate(zip(*preamble.sample, strict=True)):
-        name = dialect.header[i] if dialect.header else None
-        kind: cells.Kind = "int64"
-        if any(
-            cells.is_number(c, dialect.decimal) and not cells.INTEGER.fullmatch(c) for c in column
-        ):
-            kind = "float64"
-        elif name is not None and role(name):
-            pass
-        elif (not dialect.numeric[i] and not cells.MISSING.issuperset(column)) or (
-            name and any(re.fullmatch(r"0\d+", cell) for cell in column)
-        ):
-            kind = "string"
-        kinds.append(kind)
-    return kinds
+    """A guess from the sample, which the scan widens."""
+    dialect = preamble.dialect
+    names = dialect.header or [""] * len(dialect.numeric)
+    columns = zip(names, zip(*preamble.sample, strict=True), dialect.numeric, strict=True)
+    return [_first_kind(*column, dialect.decimal) for column in columns]
+
+
+def _first_kind(name: str, sample: tuple[str, ...], numeric: bool, decimal: str) -> cells.Kind:
+    if any(cells.is_number(cell, decimal) and not cells.INTEGER.fullmatch(cell) for cell in sample):
+        return "float64"
+    has_words = not numeric and not cells.MISSING.issuperset(sample)
+    has_padded_ids = name and any(re.fullmatch(r"0\d+", cell) for cell in sample)
+    return "string" if (has_words or has_padded_ids) and not role(name) else "int64"
 
 
 def _check_complete(label: str, scan: Scan) -> None:

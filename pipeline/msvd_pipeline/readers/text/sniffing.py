@@ -118,16 +118,21 @@ def _header(lines: list[str], rows: list[Row], dialect: Dialect) -> tuple[int, R
         return first + 1, rows[first]
     for i in reversed(range(first)):
         names = _readings(lines[i], dialect)[0]
-        is_prose = cells.COMMENT.match(lines[i]) and (
-            dialect.delimiter == WHITESPACE or any(map(NUMBER_LIKE.fullmatch, names))
-        )
-        fits = len(names) == len(dialect.numeric) - (lines[i][:1] == '"' and names[0] != "") or (
-            len(names) == len(dialect.numeric)
-        )
-        filled = all(name for name, n in zip(names[1:], dialect.numeric[1:], strict=False) if n)
-        if fits and filled and any(names) and not is_prose and not _is_units(names, dialect):
+        if _is_other_header(lines[i], names, dialect):
             return i + 1, names
     return first, []
+
+
+def _is_other_header(line: str, names: Row, dialect: Dialect) -> bool:
+    """A name for every column of numbers, rather than a title, prose or a row commented out."""
+    if cells.COMMENT.match(line) and (
+        dialect.delimiter == WHITESPACE or any(map(NUMBER_LIKE.fullmatch, names))
+    ):
+        return False
+    width = len(dialect.numeric)
+    fits = len(names) == width or (len(names) == width - 1 and line.startswith('"'))
+    filled = all(name for name, n in zip(names[1:], dialect.numeric[1:], strict=False) if n)
+    return fits and filled and any(names) and not _is_units(names, dialect)
 
 
 def _readings(line: str, dialect: Dialect) -> list[Row]:
