@@ -146,4 +146,4 @@ def _label(ax: Axes, sample: xr.Dataset, reading: _Reading) -> None:
         axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,)))
         axis.set_major_formatter("{x:g}")
         axis.set_minor_formatter("{x:g}" if high < 4 * low else NullFormatter())
-    ax.legend(frameon=False, fontsize="small")
+    ax.legend(framealpha=0.9, edgecolor="none", fontsize="small")

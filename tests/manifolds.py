@@ -81,3 +81,11 @@ def tangent_errors(cloud, n_centres=200, **scales):
     ds = msvd.spectra(cloud.points, at=at, vectors=True, n_components=cloud.dimension, **scales)
     bases = ds.eigenvectors.transpose("scale", "point", "axis", "component").values
     return np.array([tangent_error(basis, true) for basis in bases])
+
+
+def sampling_error(m, n, radius):
+    """The relative error of the eigenvalues of balls inside an m-cube that holds n points."""
+    points = synthetic.sample(synthetic.cube(m), n).points
+    inner = points[(abs(points - 0.5) < 0.5 - radius).all(axis=1)][:2000]
+    values = msvd.spectra(points, radius, at=inner).eigenvalues.values
+    return np.sqrt(np.mean((values / (radius**2 / (m + 2)) - 1) ** 2))

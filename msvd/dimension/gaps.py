@@ -16,9 +16,9 @@ FEWEST_POINTS = 8
 POINTS_PER_DIRECTION = 2
 # A slight gap may need this many points for each direction before it shows.
 AMPLE_POINTS_PER_DIRECTION = 16
-# Gaps wider than this are equally good: no edge of a solid makes one.
+# Gaps wider than this are equally good.
 CLEAR_GAP = 1.0
-# An edge cuts the variance across it to this share: that of a half-normal distribution.
+# An edge cuts the variance across it to about this share: that of a half-normal distribution.
 EDGE_SHARE = 1 - 2 / math.pi
 # The mean last gap of white noise, in Tracy–Widom widths.
 MEAN_SAMPLING_GAP = 2.2

@@ -156,7 +156,7 @@ def _describe(
     positions[BEST] = best = best_scale(spectrum, sizes, own_sizes, m, variance, first, last)
     # Without a good range, only a broad, flat floor vouches for the noise.
     broad = max(2, (spectrum.shape[1] - m) / 2)
-    if peak >= 0 or noise_floor(spectrum[last], sizes[last], m)[1] >= broad:
+    if peak >= 0 or (best >= 0 and noise_floor(spectrum[last], sizes[last], m)[1] >= broad):
         measures[NOISE] = math.sqrt(variance)
     if best >= 0:
         bent = bend(spectrum[best], sizes[best], m, variance)

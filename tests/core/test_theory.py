@@ -5,7 +5,7 @@ import pytest
 
 import msvd
 from msvd import synthetic
-from tests.manifolds import tangent_errors
+from tests.manifolds import sampling_error, tangent_errors
 
 RADII = np.geomspace(0.04, 1.6, 17)
 
@@ -48,11 +48,7 @@ def test_tangent_error_is_u_shaped_and_its_minimum_moves():
 @pytest.mark.parametrize("m", [2, 3])
 def test_sampling_error_falls_as_the_root_of_the_count(m):
     def scaled_error(n, radius):
-        points = synthetic.sample(synthetic.cube(m), n).points
-        inner = points[(abs(points - 0.5) < 0.5 - radius).all(axis=1)][:2000]
-        values = msvd.spectra(points, radius, at=inner).eigenvalues.values
-        error = np.sqrt(np.mean((values / (radius**2 / (m + 2)) - 1) ** 2))
-        return error * np.sqrt(n * radius**m)
+        return sampling_error(m, n, radius) * np.sqrt(n * radius**m)
 
     base = scaled_error(50_000, 0.06)
     assert scaled_error(200_000, 0.06) == pytest.approx(base, rel=0.15)
