@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from msvd.cloud import Arrays, Floats, Nearest
+from msvd.errors import InputError
 from msvd.kernels.copies import Copies, find_copies, has_heaps, repeat_copies
 from msvd.kernels.engine import Balls, Engine
 from msvd.kernels.lanes import LANES
@@ -101,6 +102,8 @@ class Index:
 def spectra_from_moments(moments: Floats, method: Method, centres: Floats | None = None) -> Arrays:
     """Solve the summed `Index.moments`. `centres` are needed for a viewpoint only."""
     n_centres, n_scales, size = moments.shape
+    if moments[..., 0].max(initial=0) > np.iinfo(np.int32).max:
+        raise InputError("A ball holds more than 2,147,483,647 points. Use smaller radii.")
     n_axes = int((2 * size - 2) ** 0.5) - 1
     out = allocate_results(n_centres, n_axes, method)
     out = out._replace(radius=out.radius[:0])

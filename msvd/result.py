@@ -29,7 +29,9 @@ def build_dataset(
     """Return the result, without an index on `point`. Arrays may be NumPy or Dask."""
 
     def label(name: str, values: Any) -> xr.Variable:
-        return xr.Variable(VARIABLES[name].dims, values, _attributes(name, method, units))
+        attrs = _attributes(name, method, units)
+        # The fast path spares xarray's search for array types, which imports Dask.
+        return xr.Variable(VARIABLES[name].dims, values, attrs, fastpath=True)
 
     data = {name: label(name, values) for name, values in arrays.items()}
     for column, values in (columns or {}).items():
@@ -37,7 +39,7 @@ def build_dataset(
         while name != column and name in (columns or {}):
             name = f"input_{name}"
         extra = [f"{name}_{i}" for i in range(1, values.ndim)]
-        data[name] = xr.Variable(("point", *extra), values, {"input_column": column})
+        data[name] = xr.Variable(("point", *extra), values, {"input_column": column}, fastpath=True)
     coordinates = {"position": position, "row": row, "scale": np.array(method.scales)}
     attrs = {"msvd_format_version": FORMAT_VERSION, **_parameters(method)}
     if axes is not None:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from msvd.variables import VARIABLES
 from tests.support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -43,3 +44,10 @@ def test_examples_run(page, tmp_path):
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text(encoding="utf-8"))
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_every_variable_is_described():
+    text = "".join(
+        (ROOT / "docs" / name).read_text("utf-8") for name in ("spectra.md", "method.md")
+    )
+    assert [name for name in VARIABLES if f"`{name}`" not in text] == []

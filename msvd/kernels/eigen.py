@@ -39,49 +39,67 @@ def _with_sign(value: Any, sign: Any) -> Any:
 
 
 @inlined
-def _multiply(matrix: Any, size: int, vector: Any, product: Any) -> None:
-    """Multiply by the leading rows and columns, two rows at a time to overlap their sums."""
+def _reflected(entry: Any, u: Any, q: Any, j: int, k: int) -> Any:
+    return entry - u[j] * q[k] - q[j] * u[k]
+
+
+@inlined
+def _reflect_and_multiply(
+    matrix: Any, size: int, u: Any, q: Any, vector: Any, product: Any
+) -> None:
+    """Subtract u·qᵀ + q·uᵀ from the leading rows, and multiply them by `vector`.
+
+    Large matrices are bound by memory, so it is one pass. Two rows at a time overlap their sums.
+    """
     if size & 1:
+        matrix[0] = _reflected(matrix[0], u, q, 0, 0)
         product[0] = matrix[0] * vector[0]
     for j in range(size & 1, size, 2):
-        upper, lower, u, v = (
-            matrix + triangle(j),
-            matrix + triangle(j + 1),
-            vector[j],
-            vector[j + 1],
-        )
-        first, second = upper[j] * u + lower[j] * v, lower[j] * u + lower[j + 1] * v
+        upper, lower = matrix + triangle(j), matrix + triangle(j + 1)
+        u0, u1, q0, q1, v0, v1 = u[j], u[j + 1], q[j], q[j + 1], vector[j], vector[j + 1]
+        upper[j] = _reflected(upper[j], u, q, j, j)
+        lower[j] = _reflected(lower[j], u, q, j + 1, j)
+        lower[j + 1] = _reflected(lower[j + 1], u, q, j + 1, j + 1)
+        first, second = upper[j] * v0 + lower[j] * v1, lower[j] * v0 + lower[j + 1] * v1
         for k in range(j):
-            a, b, x = upper[k], lower[k], vector[k]
-            first += a * x
-            second += b * x
-            product[k] = product[k] + a * u + b * v
+            uk, qk, vk = u[k], q[k], vector[k]
+            a, b = upper[k] - u0 * qk - q0 * uk, lower[k] - u1 * qk - q1 * uk
+            upper[k], lower[k] = a, b
+            first += a * vk
+            second += b * vk
+            product[k] = product[k] + a * v0 + b * v1
         product[j], product[j + 1] = first, second
 
 
 @helper
-def _tridiagonalise(matrix: Any, size: int, diagonal: Any, beside: Any, product: Any) -> None:
-    """Leave each reflection I − u·uᵀ in the row that it cleared."""
+def _tridiagonalise(
+    matrix: Any, size: int, diagonal: Any, beside: Any, q: Any, product: Any
+) -> None:
+    """Leave each reflection I − v·vᵀ in the row that it cleared.
+
+    The rows above have each reflection applied one step late, as the pair `u` and `q`.
+    """
+    clear(q, size)
+    u = q
     for i in range(size - 1, 0, -1):
-        u = matrix + triangle(i)
-        squared = splat(0)
+        v, squared = matrix + triangle(i), splat(0)
         for k in range(i):
-            squared += u[k] * u[k]
-        diagonal[i], beside[i - 1] = u[i], -_with_sign(sqrt(squared), u[i - 1])
-        scale = where(squared > _NEGLIGIBLE**2, 1 / sqrt(squared - u[i - 1] * beside[i - 1]), 0)
-        u[i - 1] -= beside[i - 1]
+            v[k] = _reflected(v[k], u, q, i, k)
+            squared += v[k] * v[k]
+        diagonal[i] = _reflected(v[i], u, q, i, i)
+        beside[i - 1] = -_with_sign(sqrt(squared), v[i - 1])
+        scale = where(squared > _NEGLIGIBLE**2, 1 / sqrt(squared - v[i - 1] * beside[i - 1]), 0)
+        v[i - 1] -= beside[i - 1]
         for k in range(i):
-            u[k] *= scale
-        _multiply(matrix, i, u, product)
+            v[k] *= scale
+        _reflect_and_multiply(matrix, i, u, q, v, product)
         along = splat(0)
         for k in range(i):
-            along += u[k] * product[k]
-        for j in range(i):
-            row, uj = matrix + triangle(j), u[j]
-            qj = product[j] = product[j] - 0.5 * along * uj
-            for k in range(j + 1):
-                row[k] = row[k] - uj * product[k] - qj * u[k]
-    diagonal[0] = matrix[0]
+            along += v[k] * product[k]
+        for k in range(i):
+            q[k] = product[k] - 0.5 * along * v[k]
+        u = v
+    diagonal[0] = _reflected(matrix[0], u, q, 0, 0)
 
 
 @inlined
@@ -148,7 +166,7 @@ def solve(matrix: Any, size: int, values: Any, vectors: Any, n_vectors: int, scr
     beside, spare = at(scratch.strips, 0), at(scratch.strips, 1)
     places, sweeps = at(scratch.strips, 2), at(scratch.strips, 3)
     record = at(scratch.rotations, 0)
-    _tridiagonalise(matrix, size, values, beside, spare)
+    _tridiagonalise(matrix, size, values, beside, spare, places)
     for top in range(size - 1):
         done = 0
         while done < _MAX_SWEEPS and bits(abs(beside[top]) > _CONVERGED):
