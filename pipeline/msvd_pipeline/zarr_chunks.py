@@ -48,7 +48,11 @@ def read_rows(
         if array.shards and _is_empty_file(array, chunk):
             raise DamagedChunkError(f"{_describe(array, chunk, location)} is damaged (no bytes).")
         if not accept_missing and _is_missing(array, chunk):
-            raise MissingChunkError(f"{_describe(array, chunk, location)} is missing.")
+            raise MissingChunkError(
+                f"{_describe(array, chunk, location)} is missing. Restore it or, if its writer "
+                f"left it out because it holds only the fill value {array.fill_value}, pass "
+                "--accept-missing-chunks."
+            )
     return values
 
 

@@ -14,10 +14,12 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 import xarray as xr
+import zarr
 
 from msvd.errors import InputError
 from msvd_pipeline.readers import arrays
 from msvd_pipeline.readers.table import Fields, Reader, ReadOptions, Table, distinct, spans
+from msvd_pipeline.zarr_chunks import read_rows
 
 _MATRIX = "points"
 
@@ -80,6 +82,8 @@ def open_object(source: Any, options: ReadOptions) -> Table:
     label = f"<{type(source).__module__.partition('.')[0]}.{type(source).__name__}>".replace(
         "builtins.", ""
     )
+    if isinstance(source, zarr.Array) and source.ndim and source.size:
+        source = _checked_blocks(source, options.accept_missing_chunks)
     if hasattr(source, "columns") and not isinstance(source, xr.Dataset | xr.DataArray):
         source = _frame_as_dataset(source, label)
     if not isinstance(source, xr.Dataset):
@@ -87,6 +91,18 @@ def open_object(source: Any, options: ReadOptions) -> Table:
         matrix = _MATRIX if source[_MATRIX].ndim == 2 else None
         options = dataclasses.replace(options, variable=matrix)
     return _dataset_table(source, label, options)
+
+
+def _checked_blocks(array: zarr.Array, accept_missing: bool) -> da.Array:
+    """Unlike `dask.array.from_zarr`, this names a missing chunk instead of reading it as fill."""
+    chunks = da.core.normalize_chunks((array.chunks[0], *array.shape[1:]), array.shape)
+
+    def read(block_info: Any) -> np.ndarray:
+        start, stop = block_info[None]["array-location"][0]
+        return read_rows(array, start, stop, str(array.store), accept_missing=accept_missing)
+
+    meta = np.empty((0,) * array.ndim, array.dtype)
+    return da.map_blocks(read, chunks=chunks, dtype=array.dtype, meta=meta)
 
 
 def _frame_as_dataset(frame: Any, label: str) -> xr.Dataset:

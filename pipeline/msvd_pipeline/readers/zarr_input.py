@@ -16,7 +16,7 @@ from msvd.errors import InputError
 from msvd_pipeline.locations import damaged, redact, zarr_store
 from msvd_pipeline.readers import arrays
 from msvd_pipeline.readers.table import Fields, Reader, ReadOptions, Table, spans
-from msvd_pipeline.zarr_chunks import MissingChunkError, read_rows
+from msvd_pipeline.zarr_chunks import read_rows
 
 _MATRIX = "points"
 
@@ -49,19 +49,10 @@ class _ZarrTable(Table):
         for first, last in spans(start, stop, max(rows // self.starts, 1) * self.starts):
             fields: Fields = {}
             for name, array in opened.items():
-                values = self._rows(name, array, first, last)
+                lenient = name not in self.strict
+                values = read_rows(array, first, last, self.location, accept_missing=lenient)
                 fields |= arrays.split_records(name, arrays.unpack(values, self.packing[name]))
             yield fields
-
-    def _rows(self, name: str, array: zarr.Array, start: int, stop: int) -> np.ndarray:
-        try:
-            lenient = name not in self.strict
-            return read_rows(array, start, stop, self.location, accept_missing=lenient)
-        except MissingChunkError as error:
-            raise MissingChunkError(
-                f"{error} Restore it or, if its writer left it out because it holds only the fill "
-                f"value {array.fill_value}, pass --accept-missing-chunks."
-            ) from None
 
 
 def open_table(location: str, options: ReadOptions) -> Table:

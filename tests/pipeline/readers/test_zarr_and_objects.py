@@ -40,6 +40,8 @@ def test_a_missing_chunk_of_coordinates_is_named(tmp_path, layout):
     with pytest.raises(InputError, match=f"{chunk} .rows 100 to 149.*--accept-missing-chunks"):
         read(tmp_path / "a.zarr")
     assert not read(tmp_path / "a.zarr", accept_missing_chunks=True).position[100:150].any()
+    with pytest.raises(InputError, match=f"{chunk} .rows 100 to 149"):
+        read(zarr.open_group(tmp_path / "a.zarr", mode="r")["points"])
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
