@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from msvd.dimension import tangent_size
 from msvd.errors import InputError
 from msvd.method import Method
 from msvd.scales import LADDER_COUNTS, LADDER_STEPS
@@ -68,23 +69,23 @@ class Workload:
             return 0
         components = method.n_components or self.n_axes
         per_scale = components * (1 + self.n_axes * method.vectors) + 3 * method.normals
-        per_scale += bool(method.neighbors) + bool(method.n_components)
-        per_scale += method.kernel != "uniform"
-        estimate = method.estimate * (12 + self.n_axes * min(self.n_axes, 32))
+        per_scale += bool(method.n_components) + (method.kernel != "uniform")
+        estimate = method.estimate * (12 + self.n_axes * tangent_size(self.n_axes, method))
         floats = self._n_scales * per_scale + estimate
-        return floats * np.dtype(method.dtype).itemsize + 4 * self._n_scales
+        count_and_radius = 12 if method.neighbors else 4
+        return floats * np.dtype(method.dtype).itemsize + count_and_radius * self._n_scales
 
     @property
     def index_bytes(self) -> int:
         """Of one point while it is loaded and indexed."""
-        return 32 * self.n_axes + 120
+        return 24 * self.n_axes + 120
 
     @property
     def scratch_bytes(self) -> int:
         """Of one centre while it is being measured."""
         if self.method is None or not self.method.estimate:
-            return 8 * self.n_axes + 64
-        return 8 * self.value_bytes + 64 * self._n_scales * self.n_axes + 2000
+            return 16 * self.n_axes + 64
+        return self.value_bytes + 32 * self._n_scales * self.n_axes * (self.n_axes > 3) + 1000
 
     @property
     def centre_seconds(self) -> float:
@@ -92,9 +93,9 @@ class Workload:
         if (method := self.method) is None:
             return 2e-7
         order = min(self.n_axes, self.largest_count)
-        solving = 0.15 if self.n_axes <= 3 else 0.02 * order * self.n_axes
-        searching = 1e-4 * self.n_rows * self.n_axes if self.n_axes > MAX_AXES else 0.5
-        extras = (1 + bool(method.neighbors and self.n_axes <= 3)) * (1 + method.estimate)
+        solving = 0.06 if self.n_axes <= 3 else (0.09 + 0.002 * order) * self.n_axes
+        searching = 2e-5 * self.n_rows * self.n_axes if self.n_axes > MAX_AXES else 0.5
+        extras = (3 if method.neighbors and self.n_axes <= 3 else 1) * (1 + method.estimate)
         return 1e-6 * (self._n_scales * solving + searching) * extras
 
     @property
@@ -194,7 +195,7 @@ def _usual_rows(n_rows: int) -> int:
 
 def _usual_tile(load: Workload, budget: Budget, most: int) -> int:
     """Tiles that take seconds, and share out evenly among the threads."""
-    brief = max(2048, int(_TASK_SECONDS / load.centre_seconds))
+    brief = max(8192, int(_TASK_SECONDS / load.centre_seconds))
     n_tiles = -(-load.n_rows // min(_usual_rows(load.n_rows), brief, most))
     worth_a_thread = int(load.n_rows * load.centre_seconds / 0.02)
     n_tiles = max(n_tiles, min(n_tiles + -n_tiles % budget.threads, worth_a_thread))

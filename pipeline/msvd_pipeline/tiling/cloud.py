@@ -1,6 +1,6 @@
 """The Cloud protocol over stored tiles: exact answers about any centres, in bounded memory."""
 
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
@@ -12,7 +12,7 @@ from msvd.method import Method
 from msvd_pipeline.tiling.geometry import Balls, beyond, inside, magnitudes, project
 from msvd_pipeline.tiling.streaming import Answers, Stream, compact
 from msvd_pipeline.tiling.tiles import Tiles
-from msvd_pipeline.work.buckets import Segment, count_rows, pack
+from msvd_pipeline.work.buckets import Segment, count_rows
 
 T = TypeVar("T")
 
@@ -104,31 +104,43 @@ class TiledCloud:
 
     def _answers(self, centres: np.ndarray, question: _Question[T]) -> Answers[T]:
         """Answers for some rows each. A later answer corrects an earlier one."""
-        balls, rows = yield from self._first_answer(centres, question)
-        for batch, cells in self._batches(balls, rows):
+        rows = np.arange(len(centres))
+        radii: float | np.ndarray | None = None
+        if self._focus is not None and self._focus.index.n_points >= question.count:
+            answer = question.ask(self._focus.index, centres)
+            radii = question.radii_of(answer) if question.count else question.radius
+            yield rows, answer
+            rows = rows[self._balls(centres, radii).touch_any(self._focus.rest)]
+            if not len(rows):
+                return
+        # A heap of duplicates is asked about once.
+        distinct, twins = _distinct(centres[rows])
+        asked = centres[rows[distinct]]
+        if not question.count:
+            radii = question.radius
+        elif radii is None:
+            radii = self._upper_bounds(asked, question.count)
+        else:
+            radii = np.asarray(radii)[rows[distinct]]
+        for part, answer in self._from_cells(asked, self._balls(asked, radii), question):
+            place = np.full(len(distinct), -1)
+            place[part] = np.arange(len(part))
+            answered = place[twins] >= 0
+            yield rows[answered], _repeat(answer, place[twins[answered]])
+
+    def _from_cells(self, centres: np.ndarray, balls: Balls, question: _Question[T]) -> Answers[T]:
+        """Exact answers, given balls that are at least as wide as those asked about."""
+        for rows, cells in self._batches(balls):
             if self._make_room(count_rows(cells)):
-                yield batch, question.ask(self._index(cells, balls[batch]), centres[batch])
-            else:
-                yield from self._streamed(centres, batch, cells, question)
+                yield rows, question.ask(self._index(cells, balls[rows]), centres[rows])
+                continue
+            stream = Stream(self._tiles, cells, self._capacity // 2)
+            for part, answer in question.stream(stream, centres[rows]):
+                yield rows[part], answer
 
-    def _first_answer(
-        self, centres: np.ndarray, question: _Question[T]
-    ) -> Generator[tuple[np.ndarray, T], None, tuple[Balls, np.ndarray]]:
-        """Ask the focus. Return balls that are wide enough, and the rows still in doubt."""
-        rows, count = np.arange(len(centres)), question.count
-        if self._focus is None or self._focus.index.n_points < count:
-            radii = self._upper_bounds(centres, count) if count else question.radius
-            return self._balls(centres, radii), rows
-        answer = question.ask(self._focus.index, centres)
-        balls = self._balls(centres, question.radii_of(answer) if count else question.radius)
-        yield rows, answer
-        return balls, rows[balls.touch_any(self._focus.rest)]
-
-    def _batches(
-        self, balls: Balls, rows: np.ndarray
-    ) -> Iterator[tuple[np.ndarray, list[Segment]]]:
+    def _batches(self, balls: Balls) -> Iterator[tuple[np.ndarray, list[Segment]]]:
         """Rows with the cells that their balls touch, divided for as long as that helps."""
-        waiting = [(rows, self._tiles.touched(balls[rows])[0])] if len(rows) else []
+        waiting = [(np.arange(len(balls.centres)), self._tiles.touched(balls)[0])]
         while waiting:
             rows, cells = waiting.pop()
             if count_rows(cells) > self._capacity and len(rows) > 1:
@@ -138,23 +150,6 @@ class TiledCloud:
                     waiting += zip(halves, needs, strict=True)
                     continue
             yield rows, cells
-
-    def _streamed(
-        self, centres: np.ndarray, rows: np.ndarray, cells: list[Segment], question: _Question[T]
-    ) -> Answers[T]:
-        limit = self._capacity // 2
-        stream = Stream(
-            lambda: map(self._tiles.positions, pack(cells, limit)), limit, count_rows(cells)
-        )
-        # A heap of duplicates is asked about once.
-        _, first, group = np.unique(centres[rows], axis=0, return_index=True, return_inverse=True)
-        distinct = np.sort(first)
-        twin = np.searchsorted(distinct, first)[group.ravel()]
-        for part, answer in question.stream(stream, centres[rows[distinct]]):
-            place = np.full(len(distinct), -1)
-            place[part] = np.arange(len(part))
-            answered = place[twin] >= 0
-            yield rows[answered], _repeat(answer, place[twin[answered]])
 
     def _upper_bounds(self, centres: np.ndarray, k: int) -> np.ndarray:
         """Distances within which each centre has at least `k` points."""
@@ -202,6 +197,14 @@ def _assemble(answers: Answers[Arrays], n_rows: int) -> Arrays:
                 whole[name] = unknown(name, n_rows, values.shape[1:], values.dtype)
             whole[name][rows] = values
     return whole
+
+
+def _distinct(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The first row of each position, in order, and for every row its place among those."""
+    items = points.view(f"V{points[0].nbytes}")[:, 0]
+    _, first, group = np.unique(items, return_index=True, return_inverse=True)
+    distinct = np.sort(first)
+    return distinct, np.searchsorted(distinct, first)[group]
 
 
 def _repeat(answer: Any, rows: np.ndarray) -> Any:

@@ -1,6 +1,6 @@
 """Exact answers about points that are too many to hold, from passes over them piece by piece."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -9,6 +9,8 @@ import numpy as np
 from msvd.cloud import Arrays, Nearest, reach
 from msvd.index import Index, spectra_from_moments
 from msvd.method import Method
+from msvd_pipeline.tiling.tiles import Tiles
+from msvd_pipeline.work.buckets import Segment, count_rows, pack
 
 T = TypeVar("T")
 Answers = Iterator[tuple[np.ndarray, T]]
@@ -19,15 +21,15 @@ _ENOUGH_CENTRES = 2048
 
 @dataclass(frozen=True)
 class Stream:
-    """Each call of `pieces` starts a pass, in pieces of up to `limit` points.
+    """Some cells, read in pieces of up to `limit` points.
 
     As many points again may be carried from piece to piece. The methods yield their answers in
     parts, each with the rows of the centres that it is for.
     """
 
-    pieces: Callable[[], Iterator[np.ndarray]]
+    tiles: Tiles
+    cells: list[Segment]
     limit: int
-    n_points: int
 
     def nearest(self, centres: np.ndarray, k: int) -> Answers[Nearest]:
         step = max(1, self.limit * centres.shape[1] // (2 * k))
@@ -57,7 +59,7 @@ class Stream:
     def by_count(self, centres: np.ndarray, method: Method) -> Answers[Arrays]:
         places = np.array(method.scales) - 1
         # One neighbour more than asked shows whether ties reach past those that were gathered.
-        for rows, found in self.nearest(centres, min(int(places[-1]) + 2, self.n_points)):
+        for rows, found in self.nearest(centres, min(int(places[-1]) + 2, count_rows(self.cells))):
             yield rows, Index(found.points, 1).spectra(centres[rows], method)
             radii = found.distances[:, places]
             edge = reach(centres[rows], radii[:, -1:])[:, 0] * (1 + 1e-9)
@@ -65,11 +67,14 @@ class Stream:
             for part, answer in self._sum_moments(centres[rows[tied]], radii[tied], method):
                 yield rows[tied[part]], answer
 
+    def _pieces(self) -> Iterator[np.ndarray]:
+        return map(self.tiles.positions, pack(self.cells, self.limit))
+
     def _nearest_of_batch(self, centres: np.ndarray, k: int) -> Nearest | None:
         """None if the centres' neighbours are together too many to carry."""
         carried = centres[:0]
         found = None
-        for piece in self.pieces():
+        for piece in self._pieces():
             if len(carried) > self.limit and len(centres) > 1:
                 return None
             carried = np.concatenate([carried, piece])
@@ -84,7 +89,7 @@ class Stream:
         index = Index(centres, 1)
         edge = reach(centres, [radius]).max() * (1 + 1e-9)
         carried = centres[:0]
-        for piece in self.pieces():
+        for piece in self._pieces():
             distances = index.nearest(piece, 1).distances[:, 0]
             carried = np.concatenate([carried, piece[distances <= max(edge, distances.min())]])
             if len(carried) > self.limit:
@@ -97,7 +102,7 @@ class Stream:
         step = self._centres_per_sum(centres.shape[1], method)
         for rows in _batches(np.arange(len(centres)), step):
             batch = centres[rows], radii[rows], method
-            moments = sum(Index(piece, 1).moments(*batch) for piece in self.pieces())
+            moments = sum(Index(piece, 1).moments(*batch) for piece in self._pieces())
             yield rows, spectra_from_moments(np.asarray(moments), method, centres[rows])
 
     def _centres_per_sum(self, n_axes: int, method: Method) -> int:
