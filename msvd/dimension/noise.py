@@ -73,6 +73,9 @@ def noise_variance(spectrum: Any, sizes: Any, squares: Any, m: int, first: int, 
         w = 1 / (y**2 * (2 / (axes * (sizes[s] - 1 - m)) + MODEL_ERROR**2))
         total, x_sum, y_sum = total + w, x_sum + w * x, y_sum + w * y
         xx_sum, xy_sum = xx_sum + w * x * x, xy_sum + w * x * y
+        # Once curvature dominates, wider balls only add its departures from r⁴.
+        if y > 2 * y_sum / total:
+            break
     if total == 0:
         return 0.0
     scatter = xx_sum * total - x_sum**2

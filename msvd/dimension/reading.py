@@ -32,7 +32,7 @@ FIRST, BEST, LAST = range(len(POSITIONS))
 # squeezes several directions. An average over scattered points evens that out. So does one over
 # neighbours, but less in low dimensions, where their balls nearly coincide.
 SINGLE_STANDARD = (0.9, 0.0, 2.0)
-NEIGHBOURS_STANDARD = (0.3, 0.6, 0.5)
+NEIGHBOURS_STANDARD = (0.25, 0.7, 0.5)
 SCATTERED_STANDARD = (0.35, 0.0, 0.5)
 FEWEST_POOLED = 8
 
