@@ -1,6 +1,7 @@
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.servers import s3, tls_cluster  # noqa: F401
 from tests.support import DATA
 
 settings.register_profile(

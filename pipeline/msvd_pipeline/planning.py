@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from msvd.errors import InputError
 from msvd_pipeline.config import Settings
-from msvd_pipeline.sizing import PROCESS_BYTES, Layout, Workload, choose_layout, find_budget
+from msvd_pipeline.sizing.budget import PROCESS_BYTES, find_budget
+from msvd_pipeline.sizing.layout import Layout, choose_layout
+from msvd_pipeline.sizing.workload import Workload
 from msvd_pipeline.stages.sequence import Job
 from msvd_pipeline.stages.shuffle import strides
 from msvd_pipeline.survey import Survey, survey
@@ -79,12 +81,10 @@ def plan(settings: Settings, client: Client | None = None) -> Plan:
     moved = load.n_rows * load.row_bytes + load.output_bytes
     seconds = load.n_centres * load.centre_seconds + moved * _BYTE_SECONDS
     seconds += n_points * halo * load.n_axes * _HALO_SECONDS
+    threads = max(1, min(budget.threads_for(layout.task_bytes(load)), tiles))
     # A task holds its tile and halo, which is often far less than it may.
-    held = min(layout.capacity, 2 * layout.tile_points * (1 + halo))
-    unused = int(layout.capacity - held) * load.index_bytes
-    task = max(
-        layout.task_bytes - unused, layout.block_rows * 3 * (load.value_bytes + load.row_bytes)
-    )
+    held = min(layout.capacity, int(2 * layout.tile_points * (1 + halo)))
+    task = replace(layout, capacity=held).task_bytes(load)
     return Plan(
         n_rows=load.n_rows,
         n_axes=load.n_axes,
@@ -94,13 +94,13 @@ def plan(settings: Settings, client: Client | None = None) -> Plan:
         exact=found.whole,
         tiles=tiles,
         tile_points=layout.tile_points,
-        workers=budget.threads,
+        workers=threads,
         halo_overhead=round(halo, 3),
-        peak_memory=PROCESS_BYTES + min(budget.threads, tiles) * task if budget.local else task,
-        work_bytes=load.work_bytes(layout),
+        peak_memory=PROCESS_BYTES + threads * task if budget.local else task,
+        work_bytes=layout.work_bytes(load),
         output_bytes=load.output_bytes,
         **_traffic(job, layout, tiles)._asdict(),
-        seconds=round(_START_SECONDS + seconds / min(budget.threads, tiles), 1),
+        seconds=round(_START_SECONDS + seconds / threads, 1),
         notes=notes,
     )
 

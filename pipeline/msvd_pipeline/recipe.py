@@ -7,10 +7,10 @@ from functools import partial
 from typing import Any
 
 from msvd_pipeline import readers
+from msvd_pipeline.buckets import raw
 from msvd_pipeline.config import ReadSettings, Settings
 from msvd_pipeline.locations import redact
 from msvd_pipeline.retries import retrying
-from msvd_pipeline.work.buckets import raw
 from msvd_pipeline.work.workers import Workers
 
 Recipe = dict[str, Any]

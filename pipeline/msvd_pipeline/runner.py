@@ -14,16 +14,18 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from msvd.errors import InputError, MsvdWarning
 from msvd_pipeline import recipe as recipes
+from msvd_pipeline.buckets import DamagedWork
 from msvd_pipeline.config import Settings
 from msvd_pipeline.events import Notice, OnEvent, ignore
 from msvd_pipeline.folder import Folder
 from msvd_pipeline.retries import retries_so_far
-from msvd_pipeline.sizing import Budget, Layout, Workload, choose_layout, find_budget, megabytes
+from msvd_pipeline.sizing.budget import Budget, find_budget, megabytes
+from msvd_pipeline.sizing.layout import Layout, choose_layout, refit
+from msvd_pipeline.sizing.workload import Workload
 from msvd_pipeline.stages.sequence import Job, produce
 from msvd_pipeline.stages.write import write
 from msvd_pipeline.store.destination import Destination
 from msvd_pipeline.store.metadata import RECORD, build_metadata
-from msvd_pipeline.work.buckets import DamagedWork
 from msvd_pipeline.work.run import Run
 from msvd_pipeline.work.visibility import check_visible
 from msvd_pipeline.work.workers import Cluster, Threads, Workers
@@ -110,7 +112,7 @@ class _Undertaking:
         budget = find_budget(self.settings, self.client)
         job = Job.open(self.settings, measured=self.recipe["kind"] == "result")
         try:
-            record = self._attempt(job, budget, self._resumable(budget))
+            record = self._attempt(job, budget, self._resumable(job.workload, budget))
         except DamagedWork as error:
             self.on_event(Notice(f"Starting over, as {error}."))
             record = self._attempt(job, budget, None)
@@ -119,25 +121,26 @@ class _Undertaking:
             warnings.warn(message, MsvdWarning, stacklevel=3)
         return Outcome(output, True, record)
 
-    def _resumable(self, budget: Budget) -> Manifest | None:
+    def _resumable(self, load: Workload, budget: Budget) -> Manifest | None:
         if (earlier := self.workspace.unfinished()) is None:
             return None
         asked = self.settings.tile_points
         if earlier.recipe != self.recipe:
             reason = recipes.changes(earlier.recipe, self.recipe) or "it was another command's"
-        elif _threads(budget, earlier.layout) == 0:
+        elif (layout := refit(earlier.layout, load, budget)) is None:
             reason = "its tasks need more memory than there is now"
         elif asked and asked < earlier.layout.tile_points:
             reason = "its tiles are larger than tile_points"
         else:
             self.on_event(Notice("Resuming an unfinished run."))
-            return earlier
+            return earlier._replace(layout=layout)
         self.on_event(Notice(f"Discarding an unfinished run: {reason}."))
         return None
 
     def _attempt(self, job: Job, budget: Budget, earlier: Manifest | None) -> dict[str, Any]:
         manifest = earlier or self._begin(job.workload, budget)
-        workers: Workers = self.cluster or Threads(_threads(budget, manifest.layout))
+        threads = budget.threads_for(manifest.layout.task_bytes(job.workload))
+        workers: Workers = self.cluster or Threads(max(threads, 1))
         run = Run(manifest, workers, self.on_event)
         try:
             if self.cluster:
@@ -188,17 +191,10 @@ class _Undertaking:
         }
 
 
-def _threads(budget: Budget, layout: Layout) -> int:
-    """How many tasks of this layout fit the budget at a time."""
-    if budget.local:
-        return min(budget.threads, budget.threads * budget.task_bytes // layout.task_bytes)
-    return budget.threads if layout.task_bytes <= budget.task_bytes else 0
-
-
 def _check_disk(work: Folder, output: Folder, load: Workload, layout: Layout) -> None:
     """Refuse a run that its disks cannot hold, even if the output compresses to a third."""
     needs: dict[int, float] = {}
-    for folder, size in ((work, load.work_bytes(layout)), (output, load.output_bytes / 3)):
+    for folder, size in ((work, layout.work_bytes(load)), (output, load.output_bytes / 3)):
         if (path := folder.local_path) is None:
             continue
         existing = next(parent for parent in (path, *path.parents) if parent.exists())

@@ -17,7 +17,7 @@ def plan(source, **options):
 
 def empty_store(folder, rows, axes=3):
     path = folder / f"{rows}.zarr"
-    zarr.create_array(path, shape=(rows, axes), chunks=(3_000_000 // axes, axes), dtype="f8")
+    zarr.create_array(path, shape=(rows, axes), chunks=(300_000 // axes, axes), dtype="f8")
     return path
 
 
@@ -72,13 +72,21 @@ def test_the_planned_peak_is_within_the_budget(memory, axes, options, tmp_path):
     assert plan(empty_store(tmp_path, 10**7, axes), memory=memory, **options).peak_memory <= memory
 
 
+def test_an_input_chunk_too_large_to_read_takes_fewer_threads_or_is_refused(tmp_path):
+    zarr.create_array(tmp_path / "in.zarr", shape=(10**8, 3), chunks=(10**7, 3), dtype="f8")
+    assert plan(tmp_path / "in.zarr", memory="2GB").workers == 1
+    with pytest.raises(InputError, match="smaller chunks"):
+        plan(tmp_path / "in.zarr", memory="1GB")
+
+
 @pytest.mark.parametrize(
     ("rows", "axes", "options", "advice"),
     [
         (10**8, 3, {"memory": "1GB", "tile_points": 10**7}, "Use at most"),
         (10**8, 3, {"memory": "1GB", "workers": 64}, "lower --workers"),
         (10**6, 2000, {"memory": "1GB", "vectors": True}, "--n-components"),
-        (10**14, 3, {}, "Free some space"),
+        (10**14, 3, {}, "split the cloud"),
+        (10**10, 3, {"radii": np.arange(1, 1001)}, "Free some space"),
     ],
 )
 def test_what_cannot_fit_is_refused_up_front(rows, axes, options, advice, tmp_path):

@@ -57,6 +57,13 @@ def test_a_resumed_run_gives_the_same_bits_with_other_workers(source, output, st
     assert_same_bits(output, whole)
 
 
+def test_a_run_resumes_with_less_memory(source, output):
+    np.save(source, terrain(200_000))
+    options = {"radii": [0.02], "tile_points": 20_000, "sample": 300}
+    stop_in("compute", source, output, **options)
+    assert compute(source, output, memory="540MB", **options).record["resumed"]
+
+
 def test_working_data_go_where_asked_and_are_removed(source, output, tmp_path):
     scratch = tmp_path / "scratch"
     scratch.mkdir()

@@ -164,6 +164,12 @@ def test_an_ingested_scan_gives_the_result_of_the_scan(data, tmp_path):
     assert direct.attrs["units"] == indirect.attrs["units"]
 
 
+def test_rows_that_ingest_filters_out_stay_out(source, tmp_path):
+    runner.ingest(make_settings(input=source, output=tmp_path / "cloud.zarr", where="z > 0"))
+    kept = np.where(terrain(300)[:, 2:] > 0, terrain(300), np.nan)
+    np.testing.assert_array_equal(msvd.read(tmp_path / "cloud.zarr").position, kept)
+
+
 def test_a_spatial_query_skips_chunks(tmp_path):
     points = terrain(70_000)
     compute(points, tmp_path / "out.zarr", neighbors=[1], order="spatial")

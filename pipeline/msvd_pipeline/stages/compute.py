@@ -10,14 +10,14 @@ import numpy as np
 from msvd.measure import measure, measure_whole
 from msvd.method import Method
 from msvd.scales import choose_radii, sparse_advice
+from msvd_pipeline import buckets
+from msvd_pipeline.buckets import Bucket
 from msvd_pipeline.folder import Folder
 from msvd_pipeline.stages import shuffle
 from msvd_pipeline.stages.sort import load_probes, move_to
 from msvd_pipeline.stages.write import Source
 from msvd_pipeline.tiling.cloud import TiledCloud
 from msvd_pipeline.tiling.tiles import load_tiles
-from msvd_pipeline.work import buckets
-from msvd_pipeline.work.buckets import Bucket
 from msvd_pipeline.work.run import Run
 
 #: A ball with fewer points than this spans no plane.

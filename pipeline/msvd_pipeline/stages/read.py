@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from msvd.scales import probe_points
+from msvd_pipeline import buckets
+from msvd_pipeline.buckets import Bucket, Records
 from msvd_pipeline.folder import Folder
 from msvd_pipeline.readers import Inputs, Part
 from msvd_pipeline.retries import retrying
 from msvd_pipeline.tiling.geometry import magnitudes
-from msvd_pipeline.work import buckets
-from msvd_pipeline.work.buckets import Bucket, Records
 from msvd_pipeline.work.run import Run
 
 #: Starts the names of the input's other columns among a record's fields.
@@ -57,12 +57,15 @@ class _SlabWriter:
     folder: Folder
     block_rows: int
     tile_points: int
+    erase: bool = False
 
     def write(self, records: Records, keep: np.ndarray | None) -> Slab:
         """Store the rows and, beside them, a sample to cut tiles by and the cloud's probes."""
         position, slots = records["position"], records["slot"]
         finite = magnitudes(position) < np.inf
         valid = finite if keep is None else finite & keep
+        if self.erase and keep is not None:
+            records = records | {"position": np.where(keep[:, None], position, np.nan)}
         name = str(slots[0])
         blocks = slots // self.block_rows
         bucket = buckets.scatter(self.folder, name, records | {"valid": valid}, blocks)
@@ -77,9 +80,11 @@ class _SlabWriter:
         return Slab(bucket, len(slots), len(finite) - int(finite.sum()))
 
 
-def read(run: Run, name: str, inputs: Inputs, tile_points: int, with_columns: bool) -> Staged:
-    """`name` is "" for the cloud, and tells the stages of other points from the cloud's."""
-    writer = _SlabWriter(run.folder / f"read{name}", run.layout.block_rows, tile_points)
+def read(
+    run: Run, name: str, inputs: Inputs, tile_points: int, with_columns: bool, erase: bool = False
+) -> Staged:
+    """`name` ends the names of the stages. With `erase`, rows that fail the filter become NaN."""
+    writer = _SlabWriter(run.folder / f"read{name}", run.layout.block_rows, tile_points, erase)
     rows = run.layout.part_rows
     tasks = [
         partial(retrying, partial(_read_part, part, rows, with_columns, writer), "the input")

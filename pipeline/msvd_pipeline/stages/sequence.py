@@ -10,16 +10,15 @@ import numpy as np
 from msvd.errors import InputError
 from msvd.method import Method
 from msvd.variables import VARIABLES
-from msvd_pipeline import readers, recipe
+from msvd_pipeline import buckets, readers, recipe
 from msvd_pipeline.config import Settings
 from msvd_pipeline.retries import retrying
-from msvd_pipeline.sizing import Workload
+from msvd_pipeline.sizing.workload import Workload
 from msvd_pipeline.stages import compute, read, sort
 from msvd_pipeline.stages.read import Staged
 from msvd_pipeline.stages.write import Source
 from msvd_pipeline.store.chunks import Stored
 from msvd_pipeline.store.template import build_template
-from msvd_pipeline.work import buckets
 from msvd_pipeline.work.run import Run
 
 if TYPE_CHECKING:
@@ -57,7 +56,8 @@ class Job:
     @property
     def workload(self) -> Workload:
         sample = self.settings.sample if self.method else None
-        return Workload.of(self.cloud, self.centres, sample, self.method)
+        n_centres = min(self.centres.n_rows, sample or self.centres.n_rows)
+        return Workload(self.cloud, self.centres, n_centres, self.method)
 
 
 @dataclass
@@ -82,7 +82,8 @@ class Product:
 
 def produce(run: Run, job: Job, expected: recipe.Recipe) -> Product:
     """Run every stage that leaves the output untouched."""
-    cloud = read.read(run, "", job.cloud, run.layout.tile_points, job.centres is job.cloud)
+    own_centres, only_stored = job.centres is job.cloud, job.method is None
+    cloud = read.read(run, "", job.cloud, run.layout.tile_points, own_centres, erase=only_stored)
     _check_unchanged(job.settings.input, expected["inputs"])
     job.check_size(cloud.n_valid)
     if job.method is None:

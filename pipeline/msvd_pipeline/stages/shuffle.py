@@ -7,10 +7,10 @@ cloud. So where both are large, a first pass gathers runs of keys, and later one
 import math
 from functools import partial
 
+from msvd_pipeline import buckets
+from msvd_pipeline.buckets import Bucket, Segment
 from msvd_pipeline.folder import Folder
-from msvd_pipeline.sizing import FAN_OUT
-from msvd_pipeline.work import buckets
-from msvd_pipeline.work.buckets import Bucket, Segment
+from msvd_pipeline.sizing.layout import FAN_OUT
 from msvd_pipeline.work.run import Run
 
 

@@ -5,15 +5,16 @@ from itertools import accumulate
 
 import numpy as np
 
+from msvd.kernels.tree import principal_frame
 from msvd.scales import probe_points
+from msvd_pipeline import buckets
+from msvd_pipeline.buckets import Bucket, Records, Segment
 from msvd_pipeline.folder import Folder
 from msvd_pipeline.stages import shuffle
 from msvd_pipeline.stages.read import Staged
 from msvd_pipeline.tiling.cuts import Cuts, choose_cuts
-from msvd_pipeline.tiling.geometry import principal_axes, project
+from msvd_pipeline.tiling.geometry import project
 from msvd_pipeline.tiling.tiles import Tiles, write_tile
-from msvd_pipeline.work import buckets
-from msvd_pipeline.work.buckets import Bucket, Records, Segment
 from msvd_pipeline.work.run import Run
 
 
@@ -78,7 +79,7 @@ def _cut(staged: Folder, slabs: list[str], n_tiles: int) -> int:
         more = buckets.read_arrays(staged, f"{slab}.probes")["position"]
         probes = more if probes is None else probe_points(np.concatenate([probes, more]))
     assert probes is not None
-    axes = principal_axes(probes)
+    axes = principal_frame(probes).basis
     samples = (buckets.read_arrays(staged, f"{slab}.sample") for slab in slabs)
     sample = buckets.concatenate([s | {"position": project(s["position"], axes)} for s in samples])
     n_tiles = max(1, min(n_tiles, len(sample["slot"])))

@@ -6,13 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from msvd.kernels.tree import MAX_KEYS
+from msvd_pipeline import buckets
+from msvd_pipeline.buckets import Records, Segment
 from msvd_pipeline.folder import Folder
 from msvd_pipeline.store.chunks import Stored, chunk_problem, write_chunk
 from msvd_pipeline.store.destination import Destination
 from msvd_pipeline.tiling.cloud import unknown
-from msvd_pipeline.tiling.geometry import MAX_AXES, run_bounds, run_lengths
-from msvd_pipeline.work import buckets
-from msvd_pipeline.work.buckets import Records, Segment
+from msvd_pipeline.tiling.geometry import run_bounds, run_lengths
 from msvd_pipeline.work.run import Run
 
 
@@ -82,7 +83,7 @@ def _write_block(
     for array in arrays:
         for start, chunk in zip(rows, np.split(block[array.field], len(rows)), strict=True):
             write_chunk(destination.folder, array.key(start // rows.step), chunk)
-    leading = np.ascontiguousarray(block["position"][:, :MAX_AXES])
+    leading = np.ascontiguousarray(block["position"][:, :MAX_KEYS])
     return run_bounds(leading, run_lengths(n_rows, rows.step)).tolist()
 
 

@@ -9,10 +9,10 @@ import numpy as np
 from msvd.cloud import Arrays, Nearest
 from msvd.index import Index
 from msvd.method import Method
+from msvd_pipeline.buckets import Segment, count_rows
 from msvd_pipeline.tiling.geometry import Balls, beyond, inside, magnitudes, project
 from msvd_pipeline.tiling.streaming import Answers, Stream, compact
 from msvd_pipeline.tiling.tiles import Tiles
-from msvd_pipeline.work.buckets import Segment, count_rows
 
 T = TypeVar("T")
 

@@ -9,28 +9,14 @@ from functools import cached_property
 
 import numpy as np
 
+from msvd.kernels.tree import MAX_KEYS
 from msvd_pipeline.tiling import kernels
 
-MAX_AXES = 8
 _RUN = 128
-_PRINCIPAL_SAMPLE = 512
-
-
-def principal_axes(sample: np.ndarray) -> np.ndarray:
-    """Orthonormal columns along which the sample spreads most; the identity in low dimension."""
-    n_axes = sample.shape[1]
-    if n_axes <= MAX_AXES:
-        return np.eye(n_axes)
-    sample = sample[:: max(1, len(sample) // _PRINCIPAL_SAMPLE)]
-    offsets = sample / 2 - np.median(sample / 2, axis=0)
-    # Equal lengths keep an outlier from claiming an axis.
-    lengths = np.abs(offsets).max(axis=1, keepdims=True)
-    directions = offsets / np.where(lengths > 0, lengths, 1)
-    return np.linalg.svd(directions, full_matrices=False)[2][:MAX_AXES].T.copy()
 
 
 def project(points: np.ndarray, axes: np.ndarray) -> np.ndarray:
-    return points if len(axes) <= MAX_AXES else points @ axes
+    return points if len(axes) <= MAX_KEYS else points @ axes
 
 
 def run_bounds(points: np.ndarray, lengths: np.ndarray) -> np.ndarray:

@@ -24,14 +24,6 @@ def descend(
 
 
 @kernel
-def sort_by_key(keys: Array, places: Array, order: Array) -> None:
-    """The stable order of `keys`, given the first place of each."""
-    for i in range(len(keys)):
-        order[places[keys[i]]] = i
-        places[keys[i]] += 1
-
-
-@kernel
 def run_bounds(points: Array, lengths: Array, boxes: Array) -> None:
     """The box about each run of points, passing over NaN."""
     start = 0

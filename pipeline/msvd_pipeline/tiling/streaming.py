@@ -9,8 +9,8 @@ import numpy as np
 from msvd.cloud import Arrays, Nearest, reach
 from msvd.index import Index, spectra_from_moments
 from msvd.method import Method
+from msvd_pipeline.buckets import Segment, count_rows, pack
 from msvd_pipeline.tiling.tiles import Tiles
-from msvd_pipeline.work.buckets import Segment, count_rows, pack
 
 T = TypeVar("T")
 Answers = Iterator[tuple[np.ndarray, T]]

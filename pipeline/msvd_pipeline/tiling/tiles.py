@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from msvd_pipeline import buckets
+from msvd_pipeline.buckets import Bucket, Records, Segment
 from msvd_pipeline.folder import Folder
 from msvd_pipeline.tiling.cuts import choose_cuts
 from msvd_pipeline.tiling.geometry import Balls, bounds, closest, project, run_bounds
-from msvd_pipeline.work import buckets
-from msvd_pipeline.work.buckets import Bucket, Records, Segment
 
 _SAMPLE_PER_CELL = 16
 

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 from msvd.errors import InputError
 from msvd_pipeline import locations
 from msvd_pipeline.folder import Folder
-from msvd_pipeline.sizing import Layout
+from msvd_pipeline.sizing.layout import Layout
 from msvd_pipeline.store.destination import WORK_SUFFIX
 
 MANIFEST = "run.json"
-_OURS = re.compile(r"run\.json|run-[0-9a-f]{32}|[0-9a-f]{32}\.partial")
+_OURS = re.compile(r"run\.json|run-[0-9a-f]{32}|[0-9a-f]{32}\.partial|\.DS_Store|\.nfs\w+")
 #: Exists for as long as a run's tasks may write in its folder.
 OPEN_SIGN = "open"
 

@@ -14,9 +14,9 @@ from typing import NamedTuple
 import google_crc32c
 import numpy as np
 
+from msvd.kernels.jit import kernel
 from msvd_pipeline.folder import Folder
 from msvd_pipeline.retries import RunError
-from msvd_pipeline.tiling.kernels import sort_by_key
 
 Records = dict[str, np.ndarray]
 Fields = Sequence[tuple[str, str, Sequence[int]]]
@@ -70,7 +70,7 @@ def group(records: Records, keys: np.ndarray) -> tuple[Records, np.ndarray]:
     if (keys[:-1] <= keys[1:]).all():
         return records, counts
     order = np.empty(len(keys), np.int64)
-    sort_by_key(keys, np.cumsum(counts) - counts, order)
+    _sort_by_key(keys, np.cumsum(counts) - counts, order)
     return take(records, order), counts
 
 
@@ -175,6 +175,14 @@ def raw(values: np.ndarray) -> np.ndarray:
     if values.dtype.kind in "OT":
         values = values.astype(object).astype(str)
     return np.ascontiguousarray(values)
+
+
+@kernel
+def _sort_by_key(keys: np.ndarray, places: np.ndarray, order: np.ndarray) -> None:
+    """The stable order of `keys`, given the first place of each."""
+    for i in range(len(keys)):
+        order[places[keys[i]]] = i
+        places[keys[i]] += 1
 
 
 def _decode(folder: Folder, segment: Segment, buffer: np.ndarray) -> Records:

@@ -1,0 +1,1 @@
+"""From the memory budget and a cloud's metadata to the sizes of parts, tiles and chunks."""
