@@ -63,18 +63,12 @@ def measure_gaps(spectrum: Any, sizes: Any, widths: Any, standard: Any, gaps: An
 
 
 @inlined
-def _lone_share(values: Any, m: int) -> float:
-    """The height of λ_m+1 as a share of that of λ_m, both above the next eigenvalue down."""
-    floor = values[m + 1] if m + 1 < len(values) else 0.0
-    return (values[m] - floor) / (values[m - 1] - floor)
-
-
-@inlined
 def _is_real(spectrum: Any, gaps: Any, s: int, m: int) -> bool:
     """Whether a gap is open, follows m comparable eigenvalues, and is not the work of an edge."""
     if gaps[s, m] == 0 or spectrum[s, m - 1] * TANGENT_SPAN < spectrum[s, 0]:
         return False
-    return _lone_share(spectrum[s], m) < EDGE_SHARE
+    floor = spectrum[s, m + 1] if m + 1 < spectrum.shape[1] else 0.0
+    return spectrum[s, m] - floor < EDGE_SHARE * (spectrum[s, m - 1] - floor)
 
 
 @helper

@@ -8,9 +8,9 @@ from functools import partial
 import numpy as np
 
 from msvd.cloud import Arrays, Cloud, Floats
-from msvd.dimension.balls import Balls, Rows
+from msvd.dimension.balls import Balls, Rows, on_rows
 from msvd.dimension.distances import growth_terms, overruling_dimension
-from msvd.dimension.reading import MEASURES
+from msvd.dimension.reading import MEASURES, POSITIONS
 from msvd.dimension.tangents import find_tangents, tangent_size
 from msvd.method import RADIUS_RANGE, Method
 
@@ -32,7 +32,7 @@ def estimate_points(cloud: Cloud, centres: Floats, spectra: Arrays, method: Meth
     reading = read_points(cloud, centres, spectra, plain)[0]
     size = tangent_size(cloud.n_axes, method)
     ladder = np.array([*method.scales, np.nan])
-    return {name: reading[name].astype(method.dtype) for name in MEASURES} | {
+    return {name: reading[name].astype(method.dtype, copy=False) for name in MEASURES} | {
         "scale_min": ladder.take(reading["first"]),
         "scale_max": ladder.take(reading["last"]),
         "best_scale": ladder.take(reading["best"]),
@@ -45,8 +45,8 @@ def read_points(
 ) -> tuple[Arrays, Reader]:
     """Return the reading of each centre, and a way to read them again."""
     if cloud.n_axes <= MOST_AXES_UNPOOLED:
-        balls = Balls(spectra, plain.scales, count_copies(cloud, centres), cloud.threads)
-        return balls.read_singly(), balls.read_singly
+        singly = partial(_read_singly, spectra, plain, count_copies(cloud, centres), cloud.threads)
+        return singly(0), singly
     pools, distances, spectra = _gather_pools(cloud, centres, spectra, plain)
     copies = np.maximum((distances == 0).sum(axis=1), 1.0)
     copies[copies == POOL] = np.inf  # a heap of unknown size
@@ -59,6 +59,24 @@ def read_points(
     for name, values in balls.read(pools[rows], balls.sizes[rows], imposed[rows]).items():
         reading[name][rows] = values
     return reading, reader
+
+
+def _read_singly(
+    spectra: Arrays, plain: Method, copies: Floats, threads: int, imposed: int
+) -> Arrays:
+    """Read a few thousand points at a time, so that all the work stays in the cache."""
+    types = dict.fromkeys(MEASURES, plain.dtype) | dict.fromkeys(POSITIONS, "int16")
+    reading = {name: np.empty(len(copies), dtype) for name, dtype in types.items()}
+
+    def read_rows(start: int, stop: int) -> None:
+        some = {name: values[start:stop] for name, values in spectra.items()}
+        for name, values in (
+            Balls(some, plain.scales, copies[start:stop]).read_singly(imposed).items()
+        ):
+            reading[name][start:stop] = values
+
+    on_rows(read_rows, len(copies), threads)
+    return reading
 
 
 def count_copies(cloud: Cloud, centres: Floats) -> Floats:

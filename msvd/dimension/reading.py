@@ -124,6 +124,13 @@ def _average(balls: Any, members: Any, spectrum: Any, extents: Any) -> None:
     n_scales, n_axes = spectrum.shape
     sizes, squares = extents[0], extents[1]
     for s in range(n_scales):
+        if len(members) == 1 and weights[members[0], s] > 0:  # the same, with less arithmetic
+            member = members[0]
+            sizes[s], squares[s] = ball_sizes[member, s], radii[min(member, len(radii) - 1), s] ** 2
+            floor = RESOLUTION * (sizes[s] - 1) / weights[member, s]
+            for j in range(n_axes):
+                spectrum[s, j] = max(values[member, s, j], floor)
+            continue
         weight, size, square, used = 0.0, 0.0, 0.0, 0
         for j in range(n_axes):
             spectrum[s, j] = 0.0

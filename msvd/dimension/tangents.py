@@ -31,7 +31,7 @@ def find_tangents(
 ) -> Floats:
     """Return the bases, (point, axis, size), padded with NaN."""
     tangents = np.empty((len(centres), cloud.n_axes, size), plain.dtype)
-    dimension, best = reading["dimension"], reading["best"]
+    dimension, best = reading["dimension"].astype(plain.dtype, copy=False), reading["best"]
 
     def place(vectors: Floats, positions: Any, rows: Any) -> None:
         copy = partial(place_tangents, vectors, positions, rows, dimension, tangents)

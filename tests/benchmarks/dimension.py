@@ -40,6 +40,6 @@ def _pointwise(n):
 
 def _overhead(n):
     points = synthetic.sample(synthetic.torus(), n, noise=0.005).points
-    plain, _ = timed(lambda: msvd.spectra(points), repeats=3)
-    full, _ = timed(lambda: msvd.spectra(points, estimate=True), repeats=3)
+    plain, _ = timed(lambda: msvd.spectra(points), repeats=5)
+    full, _ = timed(lambda: msvd.spectra(points, estimate=True), repeats=5)
     return Row("3-D, estimate over the plain run", f"{full / plain:.2f}×", "≤ 2×")
