@@ -31,7 +31,8 @@ FORMATS = {
 }
 _ZARR_MARKERS = ("zarr.json", ".zgroup", ".zarray")
 _NOT_DATA = re.compile(r"[._~]|(readme|licen[cs]e|copying)\b", re.IGNORECASE)
-_VERSION_KEYS = ("size", "mtime", "ETag", "etag", "generation", "LastModified", "last_modified")
+# The first that a store gives counts. Some move the time of an object that has not changed.
+_VERSION_KEYS = ("ETag", "etag", "generation", "mtime", "LastModified", "last_modified")
 
 
 class NoMatchError(InputError):
@@ -152,11 +153,7 @@ def _is_result(location: str) -> bool:
 
 
 def identity(source: Any) -> dict[str, Any]:
-    """A cheap JSON fingerprint that changes when a file, a Zarr store or an array does."""
-    if not is_location(source):
-        from dask.base import tokenize
-
-        return {"token": tokenize(source)}
+    """A cheap JSON fingerprint that changes when a file or a Zarr store does."""
     fs, path = filesystem(source)
     try:
         entry = fs.info(path)
@@ -165,7 +162,7 @@ def identity(source: Any) -> dict[str, Any]:
     entries = fs.find(path, detail=True) if entry["type"] == "directory" else {path: entry}
     digest, size = hashlib.sha256(), 0
     for name, info in sorted(entries.items()):
-        version = [str(info[key]) for key in _VERSION_KEYS if key in info]
-        digest.update(repr((name.removeprefix(path), version)).encode())
+        version = next((str(info[key]) for key in _VERSION_KEYS if info.get(key)), None)
+        digest.update(repr((name.removeprefix(path), info.get("size"), version)).encode())
         size += info.get("size") or 0
     return {"bytes": size, "version": digest.hexdigest()[:32]}

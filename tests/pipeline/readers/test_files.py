@@ -58,7 +58,6 @@ def test_identity_changes_with_the_content(tmp_path):
     assert identity(path) == before
     np.save(path, np.ones((2, 3)))
     assert identity(path) != before
-    assert identity(np.zeros((2, 3))) == identity(np.zeros((2, 3))) != identity(np.ones((2, 3)))
 
 
 @pytest.mark.parametrize(
