@@ -47,7 +47,7 @@ from msvd.kernels.parallel import each, empty_vectors, spans
 from msvd.kernels.tree import TASK_NODES, Floats, Tree, upper_levels
 
 # Beyond this, so many points lie near the rim that neighbour lists are faster.
-MAX_AXES = 4
+MAX_AXES = 6
 
 
 class Frontier(NamedTuple):

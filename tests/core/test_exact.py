@@ -46,7 +46,7 @@ def test_hard_clouds_among_many_axes(name):
     assert_exact(msvd.spectra(points, neighbors=[1, 5, 40]), points, rows=rows)
 
 
-@pytest.mark.parametrize("n_axes", [1, 2, 3, 4, 5, 8, 9, 33, 100])
+@pytest.mark.parametrize("n_axes", [1, 2, 3, 6, 7, 9, 33, 100])
 @pytest.mark.parametrize("options", [{}, *OPTIONS], ids=["uniform", "epanechnikov", "biweight"])
 def test_any_dimension(n_axes, options):
     points = embedded(300, n_axes)
@@ -76,7 +76,7 @@ def test_core_points(n_axes, options):
         np.testing.assert_array_equal(ds.position, at)
 
 
-@pytest.mark.parametrize("n_axes", [3, 6])
+@pytest.mark.parametrize("n_axes", [3, 7])
 def test_balls_larger_than_the_first_workspace(n_axes):
     points = np.random.default_rng(1).random((40_000, n_axes))
     at = points[::4000]

@@ -16,7 +16,7 @@ RADII = np.array([1.0, 2.5, 6.1])
 def clouds(draw):
     """Points on a coarse grid, which has many ties and copies, or anywhere."""
     rng = np.random.default_rng(draw(st.integers(0, 2**32)))
-    shape = draw(st.integers(9, 200)), draw(st.sampled_from([2, 3, 3, 5, 10]))
+    shape = draw(st.integers(9, 200)), draw(st.sampled_from([2, 3, 3, 7, 10]))
     points = rng.random(shape) * 12 / shape[1] ** 0.5
     return (points.round() if draw(st.booleans()) else points), rng
 
