@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from msvd.errors import InputError
 from msvd.queries.chunks import Chunks
+from msvd.queries.selection import take_rows
 
 
 def within(ds: xr.Dataset, lower: ArrayLike, upper: ArrayLike) -> xr.Dataset:
@@ -23,14 +24,7 @@ def within(ds: xr.Dataset, lower: ArrayLike, upper: ArrayLike) -> xr.Dataset:
     overlaps = (chunks.lower[:, used] <= high) & (chunks.upper[:, used] >= low)
     found = chunks.map(partial(_inside, low, high), np.flatnonzero(overlaps.all(axis=1)))
     rows = [np.empty(0, np.int64), *(start + inside for start, inside in found)]
-    return _evenly_chunked(ds.isel(point=np.concatenate(rows)))
-
-
-def _evenly_chunked(ds: xr.Dataset) -> xr.Dataset:
-    """A selection has ragged chunks and its source's encoding. `to_zarr` would refuse both."""
-    ds = ds.drop_encoding()
-    sizes = [v.chunksizes["point"] for v in ds.variables.values() if "point" in v.chunksizes]
-    return ds.chunk(point=max(1, *sizes[0])) if sizes else ds
+    return take_rows(ds, np.concatenate(rows))
 
 
 def nearest(ds: xr.Dataset, location: ArrayLike) -> xr.Dataset:

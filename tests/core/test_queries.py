@@ -51,6 +51,7 @@ VIEWS = {
     "rechunked": lambda ds: ds.chunk(point=333, axis=1),
     "moved": lambda ds: ds.assign_coords(position=ds.position.copy(data=ds.position.data - 5)),
     "joined": lambda ds: xr.concat([ds.isel(point=slice(500, None)), ds.head(point=500)], "point"),
+    "transposed": lambda ds: ds.assign(n_neighbors=ds.n_neighbors.T.chunk(point=70)),
     "no index": lambda ds: ds.drop_vars("point"),
 }
 
@@ -69,12 +70,12 @@ def finite_positions(ds):
 
 
 def test_within_keeps_the_points_of_the_closed_box_in_order(view):
-    position, rows = finite_positions(view), view.row.values
+    position = finite_positions(view)
     for lower, upper in [((5, 2, 1), (25, 9, 2)), ((0, 0), (3, np.inf)), ((90,), (99,))]:
         used = slice(len(lower))
         lower, upper = ORIGIN[used] + lower, ORIGIN[used] + upper
         inside = ((position[:, used] >= lower) & (position[:, used] <= upper)).all(axis=1)
-        assert_array_equal(view.msvd.within(lower, upper).row, rows[inside])
+        xr.testing.assert_identical(view.msvd.within(lower, upper), view.isel(point=inside))
 
 
 def test_nearest_is_the_first_input_row_among_the_closest(view):

@@ -23,9 +23,6 @@ _STYLE = {
 
 def spectra_chart(points: xr.Dataset) -> str:
     """The spectrum against scale, as a data URL."""
-    # Averaged with a surface, the third direction of a volume would pass for curvature.
-    if "dimension" in points and len(commonest := points["dimension"].to_series().mode()):
-        points = points.isel(point=points["dimension"].values == commonest[0])
     return _draw(plot_spectra, points)
 
 

@@ -1,0 +1,44 @@
+"""Selecting many rows of lazy data.
+
+Dask's own indexing copies the index several times for each variable, which for a large box takes
+more memory than the data. Here all variables share one index.
+"""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+
+def take_rows(ds: xr.Dataset, rows: np.ndarray) -> xr.Dataset:
+    """`ds.isel(point=rows)` for ascending rows, in even chunks so that `to_zarr` takes it."""
+    lazy = {name: v for name, v in ds.variables.items() if "point" in v.chunksizes}
+    if not lazy or not len(rows):
+        return ds.isel(point=rows).drop_encoding()
+    import dask.array as da
+
+    sizes = next(iter(lazy.values())).chunksizes["point"]
+    edges = np.cumsum((0, *sizes))
+    counts = np.diff(np.searchsorted(rows, edges))
+    used = np.flatnonzero(counts)
+    pieces = tuple(counts[used].tolist())
+    index = da.from_array(rows - np.repeat(edges[:-1], counts), chunks=(pieces,), name=False)
+
+    def take(variable: xr.Variable) -> xr.Variable:
+        axis = variable.dims.index("point")
+        blocks = variable.data.rechunk({axis: sizes}).blocks[(slice(None),) * axis + (used,)]
+        dims: Any = variable.dims
+        taken = da.blockwise(
+            partial(np.take, axis=axis),
+            dims,
+            *(blocks, dims, index, ("point",)),
+            align_arrays=False,
+            adjust_chunks={"point": pieces},
+            meta=np.empty((0,) * variable.ndim, variable.dtype),
+        )
+        return xr.Variable(dims, taken.rechunk({axis: max(sizes)}), variable.attrs)
+
+    rest = ds.drop_vars(lazy).isel(point=rows, missing_dims="ignore").drop_encoding()
+    coords = {name: take(lazy.pop(name)) for name in ds.coords if name in lazy}
+    return rest.assign_coords(coords).assign({name: take(v) for name, v in lazy.items()})
