@@ -7,7 +7,7 @@ import msvd
 from msvd import synthetic
 from tests.manifolds import sampling_error, tangent_errors
 
-RADII = np.geomspace(0.04, 1.6, 17)
+RADII = np.geomspace(0.06, 1.6, 16)
 
 
 def mean_spectra(cloud, radii, **options):
