@@ -10,6 +10,7 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike, DTypeLike
 
+from msvd.cloud import Arrays, Floats
 from msvd.errors import InputError, MsvdWarning
 from msvd.index import Index
 from msvd.measure import measure, measure_whole
@@ -92,23 +93,32 @@ def spectra(
     if lonely and (advice := sparse_advice(cloud, probe_points(coordinates), method)):
         warnings.warn(advice, MsvdWarning, stacklevel=2)
 
-    labels = _labels(points, points if at is None else at)
-    ds = build_dataset(arrays, centres, np.arange(len(centres)), method, **labels)
+    ds = _label(
+        arrays, centres, method, _as_dataset(points), _as_dataset(points if at is None else at)
+    )
     ds.attrs["n_non_finite"] = len(coordinates) - cloud.n_points
-    if isinstance(points, xr.Dataset) and "spatial_ref" in points.variables:
-        ds.coords["spatial_ref"] = points["spatial_ref"].variable
     return with_point_index(ds)
 
 
-def _labels(points: Any, centres: Any) -> dict[str, Any]:
-    """What a dataset from `msvd.read` hands on to the result."""
-    labels: dict[str, Any] = {}
-    if isinstance(points, xr.Dataset):
-        labels = {"axes": points.attrs.get("axes"), "units": points.attrs.get("units")}
-    if isinstance(centres, xr.Dataset):
-        labels["columns"] = {
-            str(name): column.values
-            for name, column in centres.data_vars.items()
-            if name != "position" and column.dims[:1] == ("point",)
-        }
-    return labels
+def _as_dataset(points: Any) -> xr.Dataset:
+    return points if isinstance(points, xr.Dataset) else xr.Dataset()
+
+
+def _label(
+    arrays: Arrays, position: Floats, method: Method, cloud: xr.Dataset, centres: xr.Dataset
+) -> xr.Dataset:
+    """Build the result, with all that datasets from `msvd.read` hand on to it."""
+    columns = {
+        str(name): column.values
+        for name, column in centres.data_vars.items()
+        if name != "position" and column.dims[:1] == ("point",)
+    }
+    row = centres["row"].values if "row" in centres.coords else np.arange(len(position))
+    axes = cloud["axis"].values.tolist() if "axis" in cloud.coords else None
+    units = cloud.attrs.get("units")
+    ds = build_dataset(arrays, position, row, method, columns=columns, axes=axes, units=units)
+    if "origin" in centres.attrs:
+        ds.attrs["origin"] = centres.attrs["origin"]
+    if "spatial_ref" in cloud.variables:
+        ds.coords["spatial_ref"] = cloud["spatial_ref"].variable
+    return ds

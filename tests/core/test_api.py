@@ -127,3 +127,13 @@ def test_refusals_name_the_cause(points, options, message):
 @pytest.mark.parametrize("unit", [1e-100, 1e100])
 def test_float64_holds_any_unit(unit):
     assert_exact(msvd.spectra(POINTS * unit, dtype="float64"), POINTS * unit)
+
+
+def test_a_cloud_that_was_read_hands_on_its_rows_columns_and_system():
+    frame = pd.DataFrame(POINTS, columns=["easting", "northing", "z"]).assign(noise=np.arange(300))
+    ds = msvd.spectra(msvd.read(frame, where="noise >= 100", crs="EPSG:32632"), 0.3)
+    np.testing.assert_array_equal(ds.row, np.arange(100, 300))
+    np.testing.assert_array_equal(ds.input_noise, ds.row)
+    assert ds.attrs["axes"] == ["easting", "northing", "z"]
+    assert ds.eigenvalues.attrs["units"] == "metre^2"
+    assert "UTM zone 32N" in ds.spatial_ref.attrs["crs_wkt"]
