@@ -19,35 +19,35 @@ _HASHED_VALUES = 1 << 20
 _NAMED_CHANGES = 6
 
 
+def pin_inputs(settings: Settings) -> Settings:
+    """The settings with globs and folders expanded, so that a late file changes nothing."""
+    expanded = {
+        name: retrying(partial(readers.expand, source), source[0])
+        for name in ("input", "at")
+        if (source := paths(getattr(settings, name)))
+    }
+    return settings.replace(**expanded)
+
+
 def paths(source: Any) -> list[str]:
-    """The files and stores that an `input` or `at` setting stands for; none for an array."""
-    if not isinstance(source, list):
-        return []
-    return retrying(partial(readers.expand, source), source[0])
+    """The files and stores of an `input` or `at` setting; none for an array."""
+    return source if isinstance(source, list) else []
 
 
 def make_recipe(kind: str, settings: Settings, workers: Workers) -> Recipe:
     """`kind` is "result", or "cloud" for points that are stored without being measured."""
-    options = settings.read_options()
+    options, inputs, at = settings.read_options(), identify(settings.input), []
     chosen = settings.model_dump(include=set(ReadSettings.model_fields) - {"input"})
+    if not inputs:
+        inputs = _digest(readers.open_inputs(settings.input, options), workers)
     if kind == "result":
         chosen |= asdict(settings.method()) | {"order": settings.order, "sample": settings.sample}
         chosen["seed"] = settings.seed if settings.sample else None
-    recipe = {
-        "kind": kind,
-        "inputs": identify(settings.input)
-        or _digest(readers.open_inputs(settings.input, options), workers),
-        "at": [],
-        "settings": chosen,
-    }
-    if kind == "result" and settings.at is not None:
-        recipe["at"] = identify(settings.at) or _digest(
-            readers.open_centres(
-                settings.at, readers.open_inputs(settings.input, options), options
-            ),
-            workers,
-        )
-    return json.loads(json.dumps(recipe))
+        at = identify(settings.at)
+        if settings.at is not None and not at:
+            cloud = readers.open_inputs(settings.input, options)
+            at = _digest(readers.open_centres(settings.at, cloud, options), workers)
+    return json.loads(json.dumps({"kind": kind, "inputs": inputs, "at": at, "settings": chosen}))
 
 
 def identify(source: Any) -> list[dict[str, Any]]:

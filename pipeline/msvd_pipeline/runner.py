@@ -82,9 +82,10 @@ class _Undertaking:
         if settings.input is None or settings.output is None:
             raise InputError("Give both an input and an output, such as: in.laz -o out.zarr")
         self.started, self.retries_before = time.time(), retries_so_far()
+        self.destination = Destination(settings.output)
+        settings = recipes.pin_inputs(settings)
         self.settings, self.client, self.on_event = settings, client, on_event
         self.cluster = None if client is None else Cluster(client, on_event)
-        self.destination = Destination(settings.output)
         self.workspace = Workspace(self.destination.folder.url, settings.work_dir)
         self.paths = recipes.paths(settings.input) + recipes.paths(settings.at)
         self.destination.check_apart_from(self.paths, self.workspace.folder)

@@ -11,7 +11,7 @@ import numpy as np
 from msvd.index import Index
 from msvd.scales import choose_radii, probe_points
 from tests.benchmarks.harness import Row, timed
-from tests.benchmarks.processes import (
+from tests.processes import (
     RADII,
     check,
     cost_of,

@@ -11,7 +11,8 @@ from msvd import synthetic
 from msvd_pipeline.config import make_settings
 from msvd_pipeline.planning import plan
 from tests.benchmarks.harness import Row
-from tests.benchmarks.processes import (
+from tests.command import MSVD
+from tests.processes import (
     RADII,
     check,
     cost_of,
@@ -20,7 +21,6 @@ from tests.benchmarks.processes import (
     warm_up,
     write_landscape,
 )
-from tests.command import MSVD
 
 COUNTS = "--neighbors=16,32,64,128,256"
 

@@ -9,6 +9,7 @@ from msvd.errors import InputError
 from msvd_pipeline import folder, planning, survey
 from msvd_pipeline.config import make_settings
 from tests.pipeline.runs import compute, tasks_left, terrain
+from tests.processes import check, radii_flag, run_msvd, write_landscape
 
 
 def plan(source, **options):
@@ -70,6 +71,14 @@ def test_ten_billion_points_take_near_linear_traffic(tmp_path):
 @pytest.mark.parametrize("options", [{}, {"estimate": True}, {"vectors": True}])
 def test_the_planned_peak_is_within_the_budget(memory, axes, options, tmp_path):
     assert plan(empty_store(tmp_path, 10**7, axes), memory=memory, **options).peak_memory <= memory
+
+
+def test_a_run_larger_than_its_budget_stays_within_it(tmp_path):
+    points = write_landscape(tmp_path / "in.npy", 2_500_000)
+    flags = radii_flag(np.arange(1, 9) / 4), "--dtype=float64", "--memory=600MB"
+    assert run_msvd(tmp_path / "in.npy", tmp_path / "out.zarr", *flags).peak < 600e6
+    assert msvd.open_result(tmp_path / "out.zarr").nbytes > 600e6
+    check(tmp_path / "out.zarr", points)
 
 
 def test_an_input_chunk_too_large_to_read_takes_fewer_threads_or_is_refused(tmp_path):

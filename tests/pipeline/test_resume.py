@@ -161,6 +161,14 @@ def test_an_input_that_changes_while_it_is_read_is_refused(source, output):
         compute(source, output, None, replace_input)
 
 
+def test_a_file_that_arrives_during_a_run_waits_for_the_next(source, output, tmp_path):
+    def arrive(event):
+        np.save(tmp_path / "late.npy", terrain(20))
+
+    assert compute(tmp_path / "*.npy", output, None, arrive).record["n_rows"] == 500
+    assert status(tmp_path / "*.npy", output) == "changed"
+
+
 def test_storage_errors_are_retried_for_a_while(source, output, monkeypatch):
     monkeypatch.setattr(retries, "PAUSES", (0, 0, 0))
     replace, failures = folder._replace, [OSError(errno.EIO, "Input/output error")] * 7

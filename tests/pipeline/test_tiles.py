@@ -110,6 +110,16 @@ def test_tile_size_order_shift_rotation_and_unit_do_not_matter(
     np.testing.assert_allclose(ds.eigenvalues / unit**2, plain.eigenvalues, rtol=1e-5, atol=1e-8)
 
 
+@pytest.mark.parametrize("ambient", [3, 20])
+@pytest.mark.parametrize("marker", [-3.4e38, 1.7e308])
+def test_values_that_mark_missing_data_harm_no_other_point(ambient, marker, tmp_path):
+    points = manifold(200, ambient)
+    marked = np.vstack([points, np.full((2, ambient), marker)])
+    ds = tiled(marked, tmp_path, radii=[0.5], tile_points=40)
+    assert_exact(ds.isel(point=slice(200)), points)
+    assert (ds.n_neighbors[200:] == 2).all()
+
+
 def test_halos_reach_across_corners(tmp_path):
     points = np.array([[x, y, 0] for x in (-0.1, 0.1) for y in (-0.1, 0.1)])
     outcome = compute(points, tmp_path / "out.zarr", radii=[0.3], tile_points=1)
@@ -206,7 +216,7 @@ def test_columns_and_left_out_rows_travel_with_their_points(order, tmp_path):
     points = with_rows(terrain(400), np.full((9, 3), np.nan))
     n = len(points)
     times = np.datetime64("2020-01-01", "ns") + np.arange(n) * np.timedelta64(1, "s")
-    times[5] = np.datetime64("NaT")
+    times[5] = np.datetime64("NaT", "ns")
     columns = {
         "label": np.arange(n, dtype=np.uint8) % 3,
         "name": np.array([f"é{'x' * (i % 7)}" for i in range(n)], dtype=object),

@@ -155,10 +155,5 @@ def _as_read(staged: Staged) -> Source:
 
 
 def _check_unchanged(source: Any, expected: list[dict[str, Any]]) -> None:
-    if not isinstance(source, list):
-        return
-    # A file that has arrived since is no reason to stop.
-    known = {entry["location"] for entry in expected}
-    now = [entry for entry in recipe.identify(source) if entry["location"] in known]
-    if changed := recipe.file_changes(expected, now):
+    if (now := recipe.identify(source)) and (changed := recipe.file_changes(expected, now)):
         raise InputError(f"While it was read, {changed[0]}. Run again once it is complete.")

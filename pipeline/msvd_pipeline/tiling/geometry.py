@@ -16,7 +16,8 @@ _RUN = 128
 
 
 def project(points: np.ndarray, axes: np.ndarray) -> np.ndarray:
-    return points if len(axes) <= MAX_KEYS else points @ axes
+    # Clipping keeps the sums finite, and lengthens no distance either.
+    return points if len(axes) <= MAX_KEYS else points.clip(-1e300, 1e300) @ axes
 
 
 def run_bounds(points: np.ndarray, lengths: np.ndarray) -> np.ndarray:
