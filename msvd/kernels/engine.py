@@ -16,7 +16,7 @@ from msvd.kernels.neighbors import Neighbors, list_neighbors, rank_neighbors
 from msvd.kernels.parallel import each_span, empty_vectors, spans
 from msvd.kernels.products import Members, listed_moments
 from msvd.kernels.search import Lists
-from msvd.kernels.spectra import Results, Solver, solve_moments
+from msvd.kernels.spectra import Results, Solver, put_radii, solve_moments
 from msvd.kernels.tree import Floats, Frame, Tree
 
 Integers = NDArray[np.int64]
@@ -73,7 +73,7 @@ class Engine:
                     own = (centres.leaves[batch.leaves], rows)
                     gram.gram_spectra(*lists, *own, balls.power, mean, members(), solver, out)
                 if batch.found and len(out.radius):
-                    out.radius[rows[rows >= 0]] = batch.found.radii.swapaxes(1, 2)[rows >= 0]
+                    put_radii(batch.found.radii, rows, out.radius)
 
             return finish
 

@@ -22,6 +22,7 @@ LANES = 8
 
 _DOUBLE, _INT32, _INT64 = ir.DoubleType(), ir.IntType(32), ir.IntType(64)
 _VECTOR, _MASK = ir.VectorType(_DOUBLE, LANES), ir.VectorType(ir.IntType(1), LANES)
+_STEPS = ir.VectorType(_INT64, LANES)(list(range(LANES)))
 # The largest scratch area that a kernel keeps on the stack.
 _REGISTERS = 32
 
@@ -141,12 +142,6 @@ def splat(builder: Any, number: Any) -> Any:
     return _broadcast(builder, number)
 
 
-@_primitive(vector)
-def lane_numbers(builder: Any) -> Any:
-    """The vector 0, 1, … 7."""
-    return _VECTOR([float(lane) for lane in range(LANES)])
-
-
 @_primitive(vector, vector)
 def sqrt(builder: Any, values: Any) -> Any:
     return _call(builder, "sqrt.v8f64", _VECTOR, values)
@@ -193,6 +188,12 @@ def bits(builder: Any, lanes: Any) -> Any:
 @_primitive(mask, types.int64)
 def from_bits(builder: Any, integer: Any) -> Any:
     return builder.bitcast(builder.trunc(integer, ir.IntType(LANES)), _MASK)
+
+
+@_primitive(mask, types.int64)
+def first_lanes(builder: Any, number: Any) -> Any:
+    """The mask of so many leading lanes. Any number will do."""
+    return builder.icmp_signed("<", _STEPS, _broadcast(builder, number))
 
 
 @_primitive(types.int64, mask)
@@ -273,8 +274,7 @@ def _append_avx2(builder: Any, target: Any, size: Any, values: Any, lanes: Any) 
 @_primitive(vector, types.int64)
 def run_from(builder: Any, first: Any) -> Any:
     """The bits of the integers `first`, `first + 1`, …, to append to a list of int64."""
-    steps = ir.VectorType(_INT64, LANES)(list(range(LANES)))
-    return builder.bitcast(builder.add(_broadcast(builder, first), steps), _VECTOR)
+    return builder.bitcast(builder.add(_broadcast(builder, first), _STEPS), _VECTOR)
 
 
 def _number(builder: Any, vectors: Any, index: Any) -> Any:

@@ -7,13 +7,31 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from msvd.kernels.balls import magnitude, squared_reach
+from msvd.kernels.balls import BOX_MARGIN, magnitude, squared_reach
 from msvd.kernels.jit import inlined, kernel
-from msvd.kernels.lanes import LANES, at, count, registers, shifted, splat, sqrt, where
+from msvd.kernels.lanes import (
+    LANES,
+    at,
+    bits,
+    count,
+    first_lanes,
+    largest,
+    maximum,
+    minimum,
+    registers,
+    shifted,
+    splat,
+    sqrt,
+    where,
+)
 from msvd.kernels.parallel import empty_vectors
 from msvd.kernels.search import enclosing_radius, keep_within, kth_squared, search
 from msvd.kernels.selection import vectors_in
 from msvd.kernels.tree import Floats
+
+# Balls are seldom this much wider than the widest about the leaf before. The search tries that
+# first, since the bound that is certain holds twice the points.
+_GUESS = 1.12
 
 
 class Neighbors(NamedTuple):
@@ -74,10 +92,25 @@ def _cut_balls(
             for lane in range(LANES):
                 squared[0, lane] = _kth_distance(lists, lane, counts[scale], copies)
             radii[scale] = where(magnitudes >= 0, sqrt(squared[0]), np.nan)
-        squared[0] = squared_reach(radii[scale], magnitudes)
+        at(lists.bounds, 0)[0] = squared_reach(radii[scale], magnitudes)
         for lane in range(LANES):
-            size = keep_within(lists, lane, lists.sizes[lane], squared[0, lane])
+            size = keep_within(lists, lane, lists.sizes[lane], lists.bounds[0, lane])
             stops[scale + 1, lane] = lists.sizes[lane] = size
+
+
+@inlined
+def _all_hold(lists: Any, k: int, radius: Any, magnitudes: Any) -> bool:
+    """Whether each centre has k listed points within `radius`."""
+    limits = registers()
+    limits[0] = where(magnitudes >= 0, radius * radius * (1 - BOX_MARGIN), np.nan)
+    for lane in range(LANES):
+        size, held = lists.sizes[lane], 0
+        for i in range(vectors_in(size)):
+            real = first_lanes(size - i * LANES)
+            held += count(real & (at(lists.squared, lane)[i] <= limits[0, lane]))
+        if held < k and not np.isnan(limits[0, lane]):
+            return False
+    return True
 
 
 @inlined
@@ -119,14 +152,17 @@ def list_neighbors(
         magnitudes = magnitude(own, n_axes)
         for scale in range(n_scales):
             own_radii[scale] = at(radii, min(leaf, len(radii) - 1))[scale]
-        radius = splat(np.inf) if k else own_radii[n_scales - 1]
+        radius = guess = splat(np.inf) if k else own_radii[n_scales - 1]
         if k and leaf:
-            radius = enclosing_radius(
-                own, at(centres, leaf - 1), at(found.radii, leaf - 1) + (n_scales - 1), n_axes
-            )
-        bound = squared_reach(radius, magnitudes)
-        if not search(tree, frame, own, bound, k, lists):
-            return leaf
+            previous = at(found.radii, leaf - 1) + (n_scales - 1)
+            radius = enclosing_radius(own, at(centres, leaf - 1), previous, n_axes)
+            guess = minimum(radius, _GUESS * largest(maximum(previous[0], 0)))
+        while True:
+            if not search(tree, frame, own, squared_reach(guess, magnitudes), k, lists):
+                return leaf
+            if not bits(guess < radius) or _all_hold(lists, k, guess, magnitudes):
+                break
+            guess = radius
         _cut_balls(lists, counts, copies, magnitudes, own_radii, found.stops[leaf])
         used = _store_lists(lists, found.stops[leaf], used, found)
         if used < 0:

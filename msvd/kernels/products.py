@@ -12,9 +12,10 @@ from msvd.kernels.jit import helper, inlined, kernel
 from msvd.kernels.lanes import (
     LANES,
     at,
-    lane_numbers,
+    first_lanes,
     load_where,
     registers,
+    shifted,
     splat,
     sqrt,
     transpose,
@@ -71,7 +72,10 @@ def lay_out(
     held, inverse, rows, squared = splat(0), inverse_square(radius), registers(), registers()
     for first in range(0, size, LANES):
         for lane in range(LANES):
-            listed, start = lane_numbers() < left[0, lane] - first, starts[lane] + skip + first
+            listed, start = (
+                first_lanes(stops[lane] - starts[lane] - skip - first),
+                starts[lane] + skip + first,
+            )
             rows[lane] = load_where(at(found.rows, start), listed)
             squared[lane] = load_where(at(found.squared, start), listed) if power else splat(0)
         transpose(rows)
@@ -99,8 +103,8 @@ def gather(
     block = registers()
     for first in range(start, stop, LANES):
         for lane in range(LANES):
-            source = at(points[rows[lane]], first)
-            block[lane] = load_where(source, lane_numbers() < stop - first)
+            source = shifted(at(points, rows[lane]), first)
+            block[lane] = load_where(source, first_lanes(stop - first))
         transpose(block)
         for i in range(LANES):
             if first + i < stop:

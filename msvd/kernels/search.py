@@ -19,7 +19,7 @@ from msvd.kernels.lanes import (
     append,
     at,
     bits,
-    lane_numbers,
+    from_bits,
     maximum,
     minimum,
     registers,
@@ -30,11 +30,13 @@ from msvd.kernels.lanes import (
     where,
 )
 from msvd.kernels.parallel import empty_vectors
-from msvd.kernels.selection import kth_smallest, partition
+from msvd.kernels.selection import kth_below, partition
 from msvd.kernels.tree import KEY_LIMIT, Floats
 
 # Eight children wait on each level, and no tree has more levels than this.
 _STACK = 24 * LANES
+# Finite keys leave an empty box infinitely far away.
+_LARGEST = np.finfo(np.float64).max
 
 
 class Lists(NamedTuple):
@@ -43,6 +45,7 @@ class Lists(NamedTuple):
     squared: Floats  # (8, vectors, 8): squared distances
     rows: NDArray[np.int64]  # (8, capacity)
     sizes: NDArray[np.int64]
+    bounds: Floats  # (1, 8): no squared distance in a list is larger
     spare: Floats  # (2, vectors, 8)
     stack: NDArray[np.int64]
     stack_distances: Floats  # (_STACK, 2, 8): to each centre, and the least of those that matter
@@ -55,6 +58,7 @@ class Lists(NamedTuple):
             empty_vectors(LANES, vectors),
             np.empty((LANES, vectors * LANES), np.int64),
             np.zeros(LANES, np.int64),
+            empty_vectors(1),
             empty_vectors(2, vectors),
             np.empty(_STACK, np.int64),
             empty_vectors(_STACK, 2),
@@ -71,7 +75,7 @@ def keep_within(lists: Any, lane: int, size: int, limit: float) -> Any:
 @inlined
 def kth_squared(lists: Any, lane: int, size: int, k: int) -> Any:
     """The k-th smallest squared distance among a list's first `size` entries."""
-    return kth_smallest(at(lists.squared, lane), size, k, at(lists.spare, 0))
+    return kth_below(at(lists.squared, lane), size, k, lists.bounds[0, lane], at(lists.spare, 0))
 
 
 @inlined
@@ -86,8 +90,8 @@ def _centre_keys(frame: Any, centres: Any, low: Any, high: Any) -> None:
         for key in range(n_keys):
             low[key] += offset * frame.basis[axis, key]
     for key in range(n_keys):
-        high[key] = maximum(low[key] + error, -KEY_LIMIT)
-        low[key] = minimum(low[key] - error, KEY_LIMIT)
+        high[key] = minimum(maximum(low[key] + error, -KEY_LIMIT), _LARGEST)
+        low[key] = maximum(minimum(low[key] - error, KEY_LIMIT), -_LARGEST)
 
 
 @inlined
@@ -120,7 +124,7 @@ def _shrink(lists: Any, k: int, above: int, magnitudes: Any, bounds: Any) -> int
         size = lists.sizes[lane]
         if size > above:
             reach = squared_reach(sqrt(splat(kth_squared(lists, lane, size, k))), magnitudes)
-            bounds[0] = where(lane_numbers() == lane, minimum(reach, bounds[0]), bounds[0])
+            bounds[0] = where(from_bits(1 << lane), minimum(reach, bounds[0]), bounds[0])
             size = lists.sizes[lane] = keep_within(lists, lane, size, bounds[0, lane])
         longest = max(longest, size)
     return longest
@@ -145,7 +149,7 @@ def search(tree: Any, frame: Any, centres: Any, bound: Any, k: int, lists: Any) 
     With k = 0, all are listed. Return False if the lists are too small.
     """
     n_axes, n_keys = frame.basis.shape
-    low, high, bounds = registers(), registers(), registers()
+    low, high, bounds = registers(), registers(), at(lists.bounds, 0)
     _centre_keys(frame, centres, low, high)
     bounds[0], magnitudes = bound, magnitude(centres, n_axes)
     for lane in range(LANES):
@@ -169,7 +173,7 @@ def search(tree: Any, frame: Any, centres: Any, bound: Any, k: int, lists: Any) 
                 near += gap * gap
             near *= 1 - BOX_MARGIN
             wanted, child = near <= bounds[0], tree.children[node] + lane
-            if not bits(wanted) or box[0, lane] == np.inf:
+            if not bits(wanted):
                 continue
             if node >= tree.twigs:
                 _push(lists, floor, top, child, near, smallest(where(wanted, near, np.inf)))

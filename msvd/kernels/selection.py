@@ -14,7 +14,7 @@ from msvd.kernels.lanes import (
     LANES,
     append,
     count,
-    lane_numbers,
+    first_lanes,
     largest,
     registers,
     shifted,
@@ -24,6 +24,8 @@ from msvd.kernels.lanes import (
 
 # Up to this many numbers are ranked all against all, which needs no branch.
 _FEW = 4 * LANES
+# An interpolated rank is usually this close to the true one.
+_BRACKET = 6
 
 
 @inlined
@@ -37,7 +39,7 @@ def _kth_of_few(values: Any, size: int, k: int) -> Any:
     """The largest of a few numbers that has fewer than `k` numbers below it."""
     held, below = registers(), registers()
     for i in range(_FEW // LANES):
-        held[i] = where(lane_numbers() < size - i * LANES, values[i], np.inf)
+        held[i] = where(first_lanes(size - i * LANES), values[i], np.inf)
         below[i] = splat(0)
     for j in range(size):
         for i in range(_FEW // LANES):
@@ -62,7 +64,7 @@ def kth_smallest(values: Any, size: int, k: int, spare: Any) -> Any:
         pivot = _kth_of_few(sample, LANES, 1 + (k * LANES - 1) // size)
         less = most = 0
         for i in range(vectors_in(size)):
-            real = lane_numbers() < size - i * LANES
+            real = first_lanes(size - i * LANES)
             less += count(real & (values[i] < pivot))
             most += count(real & (values[i] <= pivot))
         if less < k <= most:
@@ -77,6 +79,28 @@ def kth_smallest(values: Any, size: int, k: int, spare: Any) -> Any:
     return _kth_of_few(values, size, k)
 
 
+@inlined
+def kth_below(values: Any, size: int, k: int, limit: float, spare: Any) -> Any:
+    """`kth_smallest`, and faster, for numbers that spread smoothly from 0 to `limit`.
+
+    Two steps of interpolation usually bracket the answer among a few numbers.
+    """
+    if size > _FEW:
+        guess, below = limit * k / size, 0
+        for i in range(vectors_in(size)):
+            below += count(first_lanes(size - i * LANES) & (values[i] < guess))
+        step = (limit - guess) / max(size - below, 1) if below < k else guess / below
+        middle, width = guess + (k - below) * step, (_BRACKET + abs(k - below) / 3) * step
+        below = kept = 0
+        for i in range(vectors_in(size)):
+            real, low = first_lanes(size - i * LANES), values[i] < middle - width
+            below += count(real & low)
+            kept = append(spare, kept, values[i], real & ~low & (values[i] <= middle + width))
+        if below < k <= below + kept:
+            values, size, k = spare, kept, k - below
+    return kth_smallest(values, size, k, spare)
+
+
 @helper
 def partition(
     keys: Any, values: Any, size: int, limit: float, spare_keys: Any, spare_values: Any
@@ -86,7 +110,7 @@ def partition(
     # The last vector runs past `size`, and what lies there must survive.
     keys_after, values_after = shifted(keys, size)[0], shifted(values, size)[0]
     for i in range(vectors_in(size)):
-        key, value, real = keys[i], values[i], lane_numbers() < size - i * LANES
+        key, value, real = keys[i], values[i], first_lanes(size - i * LANES)
         below = key <= limit
         append(values, low, value, real & below)
         low = append(keys, low, key, real & below)

@@ -184,3 +184,11 @@ def _solve_any(
             trace = _covariance(ball, n_axes, about_mean, matrix)
             solve(matrix, n_axes, values, vectors, n_vectors, solver.scratch)
             put_results(out, rows[i], scale, ball[0], ball[1], trace, solver, n_axes)
+
+
+@kernel
+def put_radii(radii: Any, rows: Any, out: Any) -> None:
+    """Write radii (leaves, scales, 8) to these rows (leaves, 8)."""
+    for i in range(len(radii)):
+        for scale in range(radii.shape[1]):
+            _put_one(out, rows[i], scale, at(radii, i)[scale])

@@ -134,6 +134,6 @@ def test_a_cloud_that_was_read_hands_on_its_rows_columns_and_system():
     ds = msvd.spectra(msvd.read(frame, where="noise >= 100", crs="EPSG:32632"), 0.3)
     np.testing.assert_array_equal(ds.row, np.arange(100, 300))
     np.testing.assert_array_equal(ds.input_noise, ds.row)
-    assert ds.attrs["axes"] == ["easting", "northing", "z"]
+    assert ds.attrs["axes"] == ["x", "y", "z"]
     assert ds.eigenvalues.attrs["units"] == "metre^2"
     assert "UTM zone 32N" in ds.spatial_ref.attrs["crs_wkt"]
