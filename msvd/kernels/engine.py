@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from msvd.kernels import gram, tree_moments
+from msvd.kernels import gram, walk
 from msvd.kernels.balls import moment_count
 from msvd.kernels.lanes import LANES
 from msvd.kernels.neighbors import Neighbors, list_neighbors, rank_neighbors
@@ -18,6 +18,7 @@ from msvd.kernels.products import Members, listed_moments
 from msvd.kernels.search import Lists
 from msvd.kernels.spectra import Results, Solver, put_radii, solve_moments
 from msvd.kernels.tree import Floats, Frame, Tree
+from msvd.kernels.tree_sums import node_moments
 
 Integers = NDArray[np.int64]
 
@@ -118,7 +119,7 @@ class Engine:
     ) -> None:
         shape = (balls.radii.shape[1], moment_count(self._n_axes))
         step = min(max(_SPAN_VECTORS // (shape[0] * shape[1]), 1), _MAX_SPAN)
-        walks = not len(balls.counts) and self._n_axes <= tree_moments.MAX_AXES
+        walks = not len(balls.counts) and self._n_axes <= walk.MAX_AXES
         nodes = self._node_moments if walks else None
 
         def start_thread(capacity: int) -> Callable[[int, int], int]:
@@ -138,21 +139,21 @@ class Engine:
 
     @cached_property
     def _node_moments(self) -> Floats:
-        return tree_moments.node_moments(self._tree, self._threads)
+        return node_moments(self._tree, self._threads)
 
     def _walker(
         self, centres: Tree, balls: Balls, nodes: Any, capacity: int, moments: Floats
     ) -> Callable[[int, int], _Batch]:
-        front, none = tree_moments.Frontier.allocate(capacity), np.zeros(len(moments), np.int64)
+        front, none = walk.Frontier.allocate(capacity), np.zeros(len(moments), np.int64)
         power = balls.power if balls.power or len(self._copies) else None
 
-        def walk(start: int, stop: int) -> _Batch:
+        def walk_leaves(start: int, stop: int) -> _Batch:
             own = (centres.leaves[start:stop], balls.radii_of(start, stop))
             axes = (0,) * self._n_axes
-            done = tree_moments.ball_moments(self._tree, nodes, front, *own, power, axes, moments)
+            done = walk.ball_moments(self._tree, nodes, front, *own, power, axes, moments)
             return _Batch(slice(start, start + done), moments[:done], none[:done], None)
 
-        return walk
+        return walk_leaves
 
     def _lister(
         self, centres: Tree, balls: Balls, use_gram: bool, capacity: int, moments: Floats

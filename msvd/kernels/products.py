@@ -72,10 +72,8 @@ def lay_out(
     held, inverse, rows, squared = splat(0), inverse_square(radius), registers(), registers()
     for first in range(0, size, LANES):
         for lane in range(LANES):
-            listed, start = (
-                first_lanes(stops[lane] - starts[lane] - skip - first),
-                starts[lane] + skip + first,
-            )
+            start = starts[lane] + skip + first
+            listed = first_lanes(stops[lane] - start)
             rows[lane] = load_where(at(found.rows, start), listed)
             squared[lane] = load_where(at(found.squared, start), listed) if power else splat(0)
         transpose(rows)

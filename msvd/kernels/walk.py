@@ -4,9 +4,6 @@ The tree is walked once for a leaf of eight nearby centres, radii ascending. A n
 lies inside all eight balls is added once and stays added; a node costs as little as a point,
 because it carries its moments. Only points near the rim are tested against each centre, one
 centre per vector lane.
-
-`axes` is a tuple with one entry per axis. Its length is part of its type, so numba compiles for
-each dimension, unrolls the loops over axes and keeps the sums in registers.
 """
 
 from __future__ import annotations
@@ -43,8 +40,9 @@ from msvd.kernels.lanes import (
     total,
     where,
 )
-from msvd.kernels.parallel import each, empty_vectors, spans
-from msvd.kernels.tree import TASK_NODES, Floats, Tree, upper_levels
+from msvd.kernels.parallel import empty_vectors
+from msvd.kernels.tree import Floats
+from msvd.kernels.tree_sums import add_leaf, add_moments, add_points, add_single_points
 
 # Beyond this, so many points lie near the rim that neighbour lists are faster.
 MAX_AXES = 6
@@ -64,85 +62,6 @@ class Frontier(NamedTuple):
         return cls(np.empty((3, capacity), np.int64), empty_vectors(3, capacity, 2), rim)
 
 
-def node_moments(tree: Tree, threads: int) -> Floats:
-    """Return the moments of every node's children, each about its box's lowest corner."""
-    axes = (0,) * (tree.leaves.shape[1] - 1)
-    moments = empty_vectors(len(tree.boxes), triangle.py_func(len(axes) + 1))
-    twigs = spans(tree.twigs, TASK_NODES)
-    each(lambda span: _sum_nodes(tree, moments, axes, *span), twigs, threads)
-    for _, start, stop in upper_levels(tree):
-        _sum_nodes(tree, moments, axes, start, stop)
-    return moments
-
-
-@inlined
-def _add_points(sums: Any, offsets: Any, weight: Any, n_axes: int) -> None:
-    sums[0] += weight
-    for a in range(n_axes):
-        row, weighted = sums + triangle(a + 1), weight * offsets[a]
-        row[0] += weighted
-        for b in range(a + 1):
-            row[b + 1] += weighted * offsets[b]
-
-
-@inlined
-def _add_single_points(sums: Any, offsets: Any, lanes: Any, n_axes: int) -> None:
-    """`_add_points` for weights of 1 in the mask and 0 outside it, which saves the products."""
-    sums[0] = where(lanes, sums[0] + 1, sums[0])
-    for a in range(n_axes):
-        offsets[a] = where(lanes, offsets[a], 0)
-        row = sums + triangle(a + 1)
-        row[0] += offsets[a]
-        for b in range(a + 1):
-            row[b + 1] += offsets[a] * offsets[b]
-
-
-@inlined
-def _add_leaf(sums: Any, leaf: Any, origin: Any, lanes: Any, power: Any, n_axes: int) -> None:
-    offsets = registers()
-    for axis in range(n_axes):
-        offsets[axis] = where(lanes, leaf[axis] - origin[axis], 0)
-    if power is None:
-        _add_single_points(sums, offsets, lanes, n_axes)
-    else:
-        _add_points(sums, offsets, where(lanes, leaf[n_axes], 0), n_axes)
-
-
-@inlined
-def _add_moments(sums: Any, moments: Any, about: Any, origin: Any, lanes: Any, n_axes: int) -> None:
-    """Add moments that were taken `about` other places to sums about `origin`."""
-    sums[0] += where(lanes, moments[0], 0)
-    for a in range(n_axes):
-        row, shift = triangle(a + 1), about[a] - origin[a]
-        first = moments[row] + moments[0] * shift
-        sums[row] += where(lanes, first, 0)
-        for b in range(a + 1):
-            second = moments[row + b + 1] + shift * moments[triangle(b + 1)]
-            sums[row + b + 1] += where(lanes, second + first * (about[b] - origin[b]), 0)
-
-
-@kernel
-def _sum_nodes(tree: Any, moments: Any, axes: Any, start: int, stop: int) -> None:
-    n_axes = len(axes)
-    sums, corner = registers(), registers()
-    for node in range(start, stop):
-        for lane in range(LANES):
-            clear(sums, triangle(n_axes + 1))
-            for axis in range(n_axes):
-                corner[axis] = splat(at(tree.boxes, node)[axis, lane])
-            child = tree.children[node] + lane
-            if not bits(corner[0] < np.inf):
-                pass
-            elif node < tree.twigs:
-                leaf = at(tree.leaves, child)
-                _add_leaf(sums, leaf, corner, leaf[n_axes] > 0, 0, n_axes)
-            else:
-                box = at(tree.boxes, child)
-                _add_moments(sums, at(moments, child), box, corner, box[0] < np.inf, n_axes)
-            for i in range(triangle(n_axes + 1)):
-                at(moments, node)[i, lane] = total(sums[i])
-
-
 @inlined
 def _measure(ranges: Any, lower: Any, upper: Any, low: Any, high: Any, n_axes: int) -> None:
     """Store the least and greatest squared distances from eight boxes to the centres' box."""
@@ -156,16 +75,50 @@ def _measure(ranges: Any, lower: Any, upper: Any, low: Any, high: Any, n_axes: i
 
 
 @inlined
+def _measure_points(ranges: Any, leaf: Any, low: Any, high: Any, n_axes: int) -> None:
+    """`_measure` for boxes of no size, which takes fewer operations."""
+    near, far = splat(0), splat(0)
+    for axis in range(n_axes):
+        above, below = leaf[axis] - high[axis], low[axis] - leaf[axis]
+        gap, span = maximum(0, maximum(above, below)), minimum(above, below)
+        near += gap * gap
+        far += span * span
+    ranges[0], ranges[1] = near, far
+
+
+@inlined
 def _take_children(
     sums: Any, box: Any, moments: Any, ranges: Any, low: Any, limits: Any, n_axes: int
 ) -> Any:
     """Add a node's newly reached children that lie inside, and return the mask of the others."""
-    was_outer, outer, inner = limits
+    inner, outer, _, was_outer = limits
     reached = (ranges[0] <= outer) & (ranges[0] > was_outer)
     inside = reached & (ranges[1] <= inner)
     if bits(inside):
-        _add_moments(sums, moments, box, low, inside, n_axes)
+        add_moments(sums, moments, box, low, inside, n_axes)
     return reached & ~inside
+
+
+@inlined
+def _take_points(
+    sums: Any, tree: Any, front: Any, n_leaves: int, low: Any, limits: Any, power: Any, n_axes: int
+) -> Any:
+    """Add the reached leaves' points that have come to lie inside, and list those near the rim.
+
+    Leaves that lie wholly inside are done with. Return the numbers of leaves and of rim points.
+    """
+    inner, outer, was_inner, _ = limits
+    leaves, ranges, n_pending, n_rim = front.reached[2], at(front.ranges, 2), 0, 0
+    for i in range(n_leaves):
+        start = leaves[i] * (n_axes + 1)
+        leaf, near, far = at(tree.leaves, 0) + start, ranges[2 * i], ranges[2 * i + 1]
+        if power is None or not power:
+            add_leaf(sums, leaf, low, (far <= inner) & (far > was_inner), power, n_axes)
+        near_rim = (near <= outer) & (far > inner)
+        n_rim = append(at(front.rim, 0), n_rim, run_from(start * LANES), near_rim)
+        leaves[n_pending], ranges[2 * n_pending], ranges[2 * n_pending + 1] = leaves[i], near, far
+        n_pending += bits(far > inner) != 0
+    return n_pending, n_rim
 
 
 @inlined
@@ -184,13 +137,13 @@ def _scan_rim(
             squared = squared + square(offsets[axis]) if axis else square(offsets[0])
         inside = squared <= reach
         if power is None:
-            _add_single_points(sums, offsets, inside, n_axes)
+            add_single_points(sums, offsets, inside, n_axes)
         else:
             weight = where(inside, splat(point[n_axes, 0]), 0)
             held += weight
             if power:
                 weight *= smooth_weight(squared, inverse, power)
-            _add_points(sums, offsets, weight, n_axes)
+            add_points(sums, offsets, weight, n_axes)
     out[0] = sums[0] if power is None else held
     for i in range(triangle(n_axes + 1)):
         out[i + 1] = sums[i]
@@ -210,11 +163,7 @@ def _walk(
     magnitudes = magnitude(centres, n_axes)
     clear(shared, n_sums)
     nodes, twigs, leaves = front.reached[0], front.reached[1], front.reached[2]
-    node_ranges, twig_ranges, leaf_ranges = (
-        at(front.ranges, 0),
-        at(front.ranges, 1),
-        at(front.ranges, 2),
-    )
+    node_ranges, twig_ranges = at(front.ranges, 0), at(front.ranges, 1)
     nodes[0] = twigs[0] = len(tree.boxes) - 1
     n_twigs = int(len(tree.boxes) == 1)
     n_nodes, n_leaves, old_nodes, old_twigs = 1 - n_twigs, 0, 0, 0
@@ -226,7 +175,7 @@ def _walk(
         inner = smallest(where(reach >= 0, reach, outer)) * (1 - BOX_MARGIN)
         if power is not None and power:  # smooth weights differ from centre to centre
             inner = -np.inf
-        limits, old_leaves = (was_outer, outer, inner), n_leaves
+        limits, old_leaves = (inner, outer, was_inner, was_outer), n_leaves
 
         i = 0
         while i < n_nodes:
@@ -256,33 +205,16 @@ def _walk(
 
         for i in range(old_leaves, n_leaves):
             leaf = at(tree.leaves, leaves[i])
-            _measure(leaf_ranges + 2 * i, leaf, leaf, low, high, n_axes)
-        n_rim = n_pending = 0
-        for i in range(n_leaves):
-            start, near, far = leaves[i] * (n_axes + 1), leaf_ranges[2 * i], leaf_ranges[2 * i + 1]
-            leaf, inside = at(tree.leaves, 0) + start, (far <= inner) & (far > was_inner)
-            if power is None or not power:
-                _add_leaf(shared, leaf, low, inside, power, n_axes)
-            near_rim = (near <= outer) & (far > inner)
-            n_rim = append(at(front.rim, 0), n_rim, run_from(start * LANES), near_rim)
-            # Leaves that lie wholly inside are done with.
-            leaves[n_pending] = leaves[i]
-            leaf_ranges[2 * n_pending], leaf_ranges[2 * n_pending + 1] = near, far
-            n_pending += bits(far > inner) != 0
-        n_leaves, old_nodes, old_twigs, was_inner, was_outer = (
-            n_pending,
-            n_nodes,
-            n_twigs,
-            inner,
-            outer,
-        )
+            _measure_points(at(front.ranges, 2) + 2 * i, leaf, low, high, n_axes)
+        n_leaves, n_rim = _take_points(shared, tree, front, n_leaves, low, limits, power, n_axes)
+        old_nodes, old_twigs, was_inner, was_outer = n_nodes, n_twigs, inner, outer
 
         ball, rim = at(out, scale), front.rim[:n_rim]
         _scan_rim(ball, at(tree.leaves, 0), rim, centres, reach, radii[scale], power, n_axes)
         for j in range(n_sums):
             pooled[j] = splat(total(shared[j]))
         holding = (reach >= 0) & (pooled[0] > 0)
-        _add_moments(ball + 1, pooled, low, centres, holding, n_axes)
+        add_moments(ball + 1, pooled, low, centres, holding, n_axes)
         ball[0] += where(holding, pooled[0], 0)
     return True
 
