@@ -80,12 +80,18 @@ def _anchor(label: str, arrays: Mapping[str, Array], options: ReadOptions) -> st
         usable = {p: a for p, a in usable.items() if wanted in (p, posixpath.dirname(p))}
     columns = split_items(options.columns or [])
     leaf = {path: posixpath.basename(path) for path in usable}
+    # Beside a stack of clouds, such as points (batch, point, axis), no other array is the cloud.
+    stacked = options.variable is None and any(
+        len(a.shape) > 2 and posixpath.basename(p).lower() in names.MATRIX_NAMES
+        for p, a in arrays.items()
+    )
+    guesses = {} if stacked else usable
     for candidates in (
         [path for path in usable if columns and leaf[path] == columns[0]],
         [path for path in usable if leaf[path].lower() in names.MATRIX_NAMES],
         [p for p in usable if names.role(leaf[p]) in ("x", "east", "lon") and _has_y(p, arrays)],
-        [p for p, a in usable.items() if len(a.shape) == 2 and not names.is_attribute(leaf[p])],
-        list(usable),
+        [p for p, a in guesses.items() if len(a.shape) == 2 and not names.is_attribute(leaf[p])],
+        list(guesses),
     ):
         kinds = Counter((posixpath.dirname(p), usable[p].shape[0]) for p in candidates)
         if len(kinds) == 1:
@@ -116,7 +122,7 @@ def table_metadata(
 ) -> dict[str, Any]:
     """The arguments of a Table for the arrays that `point_arrays` chose."""
     chosen = {name: arrays[path] for name, path in paths.items()}
-    _refuse_grids(label, chosen)
+    _check_dims(label, chosen)
     fields = {}
     for name, array in chosen.items():
         for member in array.dtype.names or ():
@@ -137,13 +143,15 @@ def table_metadata(
     }
 
 
-def _refuse_grids(label: str, chosen: Mapping[str, Array]) -> None:
+def _check_dims(label: str, chosen: Mapping[str, Array]) -> None:
     for name, array in chosen.items():
         if len(array.dims) == 2 and names.names_axes(list(array.dims)):
             raise InputError(
                 f"{label}: {name} is a grid over {' and '.join(array.dims)}, not a list of points. "
                 "Stack it first, as with xarray's stack(point=...).reset_index('point')."
             )
+        if array.dims[1:] in (("point",), ("points",)) and array.dims[0] != "point":
+            raise InputError(f"{label}: {name} has a column for each point. Transpose it first.")
 
 
 def element_dims(arrays: Mapping[str, Array], paths: Mapping[str, str]) -> dict[str, str]:

@@ -142,13 +142,16 @@ def _matrix(table: Table, options: ReadOptions) -> str | None:
     scalars = [name for name in table.fields if name not in matrices]
     if set(wanted) & set(scalars) or names.names_axes(scalars):
         return None
-    likely = [name for name in matrices if name.lower() in names.MATRIX_NAMES] or [
-        name for name in matrices if not names.is_attribute(name)
-    ]
+    likely = [name for name in matrices if name.lower() in names.MATRIX_NAMES]
+    if not likely:
+        likely = [name for name in matrices if not names.is_attribute(name)]
+        series = [name for name in scalars if name[-1:].isdigit()]
+        if likely and not wanted and len(series) > 2 and names.common_stem(series) is not None:
+            likely.append(f"{series[0]}-{series[-1]}")
     if len(likely) > 1:
         raise InputError(
             f"{table.label} has several variables that could be the points: {', '.join(likely)}. "
-            "Choose one with --variable."
+            "Choose with --variable or --columns."
         )
     return likely[0] if likely else None
 
@@ -208,6 +211,8 @@ def _by_name(table: Table, slots: list[Slot]) -> list[Slot] | None:
 
 def _unexplained(table: Table, slots: list[Slot], chosen: list[Slot]) -> list[Slot]:
     taken = set(chosen)
+    if "column_1" not in [slot.name for slot in slots[:2]]:
+        taken.add(Slot("column_0", "column_0"))  # the index, which pandas and R leave unnamed
     return [
         slot
         for slot in slots
@@ -217,10 +222,10 @@ def _unexplained(table: Table, slots: list[Slot], chosen: list[Slot]) -> list[Sl
 
 def _from_matrix(table: Table, elements: list[Slot], slots: list[Slot]) -> list[Slot]:
     if elements[0].field in table.element_names:
-        is_ours = bool(table.origin)  # its axes were chosen when it was ingested
-        if not is_ours and len(elements) > 3 and any(names.is_attribute(s.name) for s in elements):
-            return _by_name(table, elements) or _by_place(table, elements)
-        return elements
+        if table.origin:  # its axes were chosen when it was ingested
+            return elements
+        has_labels = any(names.is_attribute(slot.name) for slot in elements)
+        return _by_name(table, elements) or (_by_place(table, elements) if has_labels else elements)
     if table.n_rows <= 3 and len(elements) > 30:
         raise _ambiguous(table, slots, "points must be rows, but this array looks transposed")
     if len(elements) > 3 and table.format != "array" and not table.origin:
@@ -231,13 +236,10 @@ def _from_matrix(table: Table, elements: list[Slot], slots: list[Slot]) -> list[
 def _by_place(table: Table, slots: list[Slot]) -> list[Slot]:
     """Columns whose names do not say x and y: a numbered series, or those of a bare table."""
     numeric = [slot for slot in slots if _is_numeric(table, slot)]
-    plain_xyz = table.leads_with_xyz and not any(names.is_attribute(s.name) for s in numeric[:3])
     if table.named:
-        series = [
-            slot
-            for slot in _unexplained(table, slots, [])
-            if slot.name[-1].isdigit() or slot.field not in table.faults
-        ]
+        free = _unexplained(table, slots, [])
+        plain_xyz = table.leads_with_xyz and free[:3] == numeric[:3]
+        series = [s for s in free if s.name[-1].isdigit() or s.field not in table.faults]
         stem = names.common_stem([slot.name for slot in series])
         if stem is None and not plain_xyz:
             raise _ambiguous(table, slots, "no columns are named x, y and z")
@@ -248,11 +250,19 @@ def _by_place(table: Table, slots: list[Slot]) -> list[Slot]:
         raise _ambiguous(table, slots, "no header says which columns are the coordinates")
     if not table.leads_with_xyz:
         _refuse_labels(table, numeric, slots)
-    elif len(numeric) > 3:
-        first, *others = _sampled(table, numeric[:4])
-        if _is_whole(first) and len(np.unique(first)) > 1 and not any(map(_is_whole, others)):
-            raise _ambiguous(table, slots, f"{numeric[0].name} looks like an id or label")
+    elif len(numeric) > 3 and _leads_with_id(table, numeric[:4]):
+        raise _ambiguous(table, slots, f"{numeric[0].name} looks like an id or label")
     return numeric[:3]
+
+
+def _leads_with_id(table: Table, four: list[Slot]) -> bool:
+    """Whole numbers before three measurements, or integers that count before two decimals."""
+    first, *others = _sampled(table, four)
+    if not _is_whole(first) or len(np.unique(first)) < 2:
+        return False
+    kinds = "".join(_column(table, slot).dtype.kind for slot in four)
+    counts = len(first) > 2 and bool(np.all(np.diff(first) == 1))
+    return not any(map(_is_whole, others)) or (counts and kinds.startswith("iff"))
 
 
 def _sampled(table: Table, chosen: list[Slot]) -> list[np.ndarray]:

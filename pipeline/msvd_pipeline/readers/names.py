@@ -13,14 +13,15 @@ HORIZONTAL = (("x", "y"), ("east", "north"), ("e", "n"), GEOGRAPHIC)
 #: Roles that make the third axis, best first.
 VERTICAL = ("z", "elevation", "height")
 
+_STORE_NAMES = ("zarr.json", "msvd_index", "msvd-unfinished")
 _ROLES = {
     name: role
     for role, names in {
         "x": "x points0",
         "y": "y points1",
         "z": "z points2",
-        "east": "east easting eastings rechtswert ostwert",
-        "north": "north northing northings hochwert nordwert",
+        "east": "east easting eastings rechtswert ostwert ost",
+        "north": "north northing northings hochwert nordwert nord",
         "e": "e",
         "n": "n",
         "lon": "lon long lng longitude",
@@ -35,7 +36,7 @@ _SUFFIX = re.compile(r"(.+?)\s*(?:[(\[]([^()\[\]]*)[)\]]|[_ /](\w+))")
 _ATTRIBUTE = re.compile(
     r"(.*[_ ])?(id|idx|index|label|class|target|category|cluster|name|colou?r)s?"
     r"|classification|intensity|red|green|blue|alpha|rgba?|[rgb]|n[xyz]|normals?(_[xyz])?"
-    r"|(gps_?)?time(stamp)?|row|no|nr|code|unnamed.*|__index.*|column_0"
+    r"|(gps_?)?time(stamp)?|row|no|nr|code|unnamed.*|__index.*"
 )
 
 
@@ -80,5 +81,5 @@ def common_stem(names: list[str]) -> str | None:
 def storable(name: str) -> str:
     """The name, changed as little as it takes to name an array in a Zarr store."""
     name = re.sub(r"[/\\\x00-\x1f]", "_", name).encode()[:200].decode(errors="ignore")
-    reserved = not name or name.startswith((".", "__")) or name == "zarr.json"
+    reserved = not name or name.startswith((".", "__")) or name in _STORE_NAMES
     return f"column_{name.strip('._')}" if reserved else name

@@ -128,5 +128,11 @@ def _values(location: str, name: str, values: pa.ChunkedArray, column: Column) -
         rows[values.is_valid().to_numpy()] = flat.reshape(-1, *column.shape)
         return rows
     if column.dtype.kind == "f" and not pa.types.is_floating(values.type):
-        values = values.cast(pa.float64())  # refuses integers that would be rounded
+        try:
+            values = values.cast(pa.float64())
+        except pa.ArrowInvalid:
+            raise InputError(
+                f"{redact(location)}: the column {name!r} may have gaps, and holds integers too "
+                "large for the floats that those need. Save it as text, or drop it."
+            ) from None
     return values.to_numpy()

@@ -49,7 +49,8 @@ def open_table(location: str, options: ReadOptions) -> Table:
     label = redact(location)
     with open_file(location, _FORMAT) as file:
         lines = _header_lines(file)
-        encoding, earlier, vertex = _parse_header(lines)
+        encoding, elements, index = _parse_header(lines)
+        earlier, vertex = elements[:index], elements[index]
         order = _BYTE_ORDERS[encoding]
         record = vertex.record(order, label)
         crs = "".join(n.removeprefix(CRS_COMMENT) for n in lines if n.startswith(CRS_COMMENT))
@@ -66,7 +67,8 @@ def open_table(location: str, options: ReadOptions) -> Table:
             for _ in range(skipped):
                 next(file)
             line = len(lines) + skipped + 1
-            return embedded_table(location, file.tell(), line, record, options, **facts)
+            ends_file = not any(element.count for element in elements[index + 1 :])
+            return embedded_table(location, file.tell(), line, record, options, ends_file, **facts)
         offset = file.tell() + sum(e.count * e.record(order, label).itemsize for e in earlier)
         check_length(file, offset, record.itemsize, vertex.count)
     fields = carried_fields(label, record_fields(record))
@@ -85,8 +87,8 @@ def _header_lines(file: BinaryIO) -> list[str]:
     return lines
 
 
-def _parse_header(lines: list[str]) -> tuple[str, list[_Element], _Element]:
-    """The encoding, the elements before the vertices, and the vertices."""
+def _parse_header(lines: list[str]) -> tuple[str, list[_Element], int]:
+    """The encoding, the elements, and which of them holds the vertices."""
     encoding, elements = "", []
     for number, line in enumerate(lines[1:-1], 2):
         match line.split():
@@ -101,4 +103,4 @@ def _parse_header(lines: list[str]) -> tuple[str, list[_Element], _Element]:
     names = [element.name for element in elements]
     if not encoding or "vertex" not in names or not elements[names.index("vertex")].properties:
         raise ValueError("its header declares no format, or no vertices")
-    return encoding, elements[: names.index("vertex")], elements[names.index("vertex")]
+    return encoding, elements, names.index("vertex")

@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 from numpy.testing import assert_array_equal
 
 from msvd.errors import InputError
@@ -26,6 +27,9 @@ def save(tmp_path, header, values=VALUES, name="cloud.csv"):
         ("x,y,height,z", [0, 1, 3]),
         ("lon,lat,x,y,z", [2, 3, 4]),
         ("x,y,label", [0, 1]),
+        ("column_0,column_1,column_2", [0, 1, 2]),
+        (",x,y", [1, 2]),
+        (",0,1,2", [1, 2, 3]),
         ("id,e0,e1,e2,e3,label", [1, 2, 3, 4]),
     ],
 )
@@ -49,12 +53,43 @@ def test_unclear_names_are_listed(tmp_path, header):
         (VALUES, "wide.csv"),
         (np.c_[VALUES[:, :2], LABELS], "labelled.csv"),
         (np.c_[np.arange(20), VALUES[:, :3]], "numbered.xyz"),
+        (np.c_[np.arange(20), VALUES[:, :2], np.zeros(20)], "flat.xyz"),
         (np.c_[LABELS, VALUES[:, :3]], "labelled.xyz"),
     ],
 )
 def test_an_id_or_label_without_a_name_never_becomes_an_axis(tmp_path, values, name):
     with pytest.raises(InputError, match="--columns"):
         read(save(tmp_path, "", values, name))
+
+
+@pytest.mark.parametrize(
+    ("names", "axes"),
+    [("x,y,label", [0, 1]), ("z,x,y,tree", [1, 2, 0]), ("u,v,w,t", [0, 1, 2, 3])],
+)
+def test_an_array_with_named_columns_is_read_by_those_names(names, axes):
+    labels = names.split(",")
+    array = xr.DataArray(VALUES[:, : len(labels)], dims=("p", "c"), coords={"c": labels})
+    assert_array_equal(read(array).position, VALUES[:, axes])
+
+
+@pytest.mark.parametrize(
+    ("variables", "cause"),
+    [
+        ({"position": (("axis", "point"), VALUES.T)}, "Transpose"),
+        (
+            {"xyz": (("a", "b", "c"), np.ones((4, 5, 3))), "pose": (("a", "d"), np.eye(4))},
+            "unclear",
+        ),
+        (
+            {f"e{i}": ("p", VALUES[:, i]) for i in range(3)} | {"mask": (("p", "q"), VALUES)},
+            "e0-e2",
+        ),
+    ],
+)
+def test_another_array_is_not_taken_for_the_points(tmp_path, variables, cause):
+    xr.Dataset(variables).to_netcdf(tmp_path / "a.nc", engine="h5netcdf")
+    with pytest.raises(InputError, match=cause):
+        read(tmp_path / "a.nc")
 
 
 def test_a_label_in_an_array_file_never_becomes_an_axis(tmp_path):

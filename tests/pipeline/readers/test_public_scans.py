@@ -5,8 +5,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+import msvd
 from msvd.errors import InputError
 from msvd_pipeline.readers import describe, open_inputs, read
+from tests.reference import assert_exact
 from tests.support import DATA
 
 MANIFEST = DATA / "MANIFEST.tsv"
@@ -76,6 +78,21 @@ def test_columns_travel(data):
     assert (cloud["Intensity"].dtype, cloud["intensity"].dtype) == (np.uint32, np.uint16)
     bunny = read(data / "trimesh_bunny.ply")
     assert {name.removeprefix("input_") for name in bunny.data_vars} == {"confidence", "intensity"}
+
+
+def test_a_column_named_like_an_output_is_kept_beside_it(data, tmp_path):
+    bunny = data / "trimesh_bunny.ply"
+    ds = msvd.run(bunny, tmp_path / "out.zarr", neighbors=[16, 32], estimate=True)
+    rows = bunny.read_text().partition("end_header\n")[2].splitlines()
+    assert_allclose(ds.input_confidence, np.loadtxt(rows[:8171])[:, 3], rtol=1e-7)
+    assert not np.array_equal(ds.confidence, ds.input_confidence)
+
+
+def test_four_tiles_are_one_cloud_at_every_seam(data, tmp_path):
+    points = np.vstack([laspy.read(data / f"bcts_{i}.laz").xyz for i in range(1, 5)])
+    at = points[[np.abs(points[:, 1] - seam).argmin() for seam in (629_400, 629_700, 630_000)]]
+    ds = msvd.run(data / "bcts_*.laz", tmp_path / "out.zarr", at=at, radii=[1, 4])
+    assert_exact(ds, points, at=at, radii=[1, 4])
 
 
 def test_describe(data):

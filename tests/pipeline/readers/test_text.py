@@ -50,6 +50,8 @@ SAME_AS_CLEAN = {
     "decimal commas and spaces": SPACED.replace(".", ","),
     "decimal commas and tabs": CLEAN.replace(",", "\t").replace(".", ","),
     "quoted": "\n".join('"' + line.replace(",", '","') + '"' for line in CLEAN.splitlines()),
+    "an unnamed index": "x y z\n" + prefixed(["1 ", "2 ", "3 "], SPACED),
+    "a ruler": "x y z\n--- --- ---\n" + SPACED,
     "title": "Survey of x and y, 2024\n\n" + CLEAN,
     "padded title": "Survey,,\nPoints,3,\n,,\n" + CLEAN,
     "title without header": "Scan 1 of the north wall\n" + SPACED,
@@ -113,6 +115,31 @@ def test_a_zip_of_several_files_is_not_read_as_its_first(tmp_path):
         archive.writestr("b.csv", CLEAN)
     with pytest.raises(InputError, match="2 files"):
         read(path)
+
+
+def test_a_first_row_of_0_1_2_is_a_header_only_above_measurements(load):
+    counted, measured = np.arange(70).reshape(10, 7), np.arange(30).reshape(10, 3) + 0.5
+    text = pd.DataFrame(counted).to_csv(sep=" ", index=False, header=False)
+    assert_array_equal(load(text, "a.xyz").position, counted[:, :3])
+    text = pd.DataFrame(measured).to_csv(sep=" ", index=False)
+    assert_array_equal(load(text, "a.xyz").position, measured)
+
+
+@pytest.mark.parametrize(
+    ("name", "header"),
+    [
+        ("a.pcd", "FIELDS x y z\nSIZE 8 8 8\nTYPE F F F\nWIDTH {0}\nPOINTS {0}\nDATA ascii\n"),
+        (
+            "a.ply",
+            "ply\nformat ascii 1.0\nelement vertex {}\n"
+            "property double x\nproperty double y\nproperty double z\nend_header\n",
+        ),
+    ],
+)
+def test_rows_beyond_a_header_s_count_are_not_dropped(load, name, header):
+    assert_array_equal(load(header.format(3) + f"\n{SPACED}\n", name).position, POINTS)
+    with pytest.raises(InputError, match="declares 2 points, but it holds 3"):
+        load(header.format(2) + SPACED, name)
 
 
 def test_cloudcompare_header_and_count(load):

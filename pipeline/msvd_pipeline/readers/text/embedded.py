@@ -17,7 +17,13 @@ from msvd_pipeline.readers.text.stream import Stream
 
 
 def embedded_table(
-    location: str, offset: int, line: int, record: np.dtype, options: ReadOptions, **facts: Any
+    location: str,
+    offset: int,
+    line: int,
+    record: np.dtype,
+    options: ReadOptions,
+    ends_file: bool = True,
+    **facts: Any,
 ) -> TextTable:
     """`facts` are arguments of the Table: its label, format and number of rows at least."""
     label, n_rows = facts["label"], facts["n_rows"]
@@ -29,7 +35,8 @@ def embedded_table(
         places[name] = list(range(len(kinds), len(kinds) + count)) if column.shape else len(kinds)
         kinds += ["float64" if column.dtype.kind == "f" else "int64"] * count
     dialect = Dialect(WHITESPACE, ".", (True,) * len(kinds))
-    scan = Scan(Stream(location), dialect, kinds, [offset], [line], options.in_memory).run(n_rows)
+    scan = Scan(Stream(location), dialect, kinds, [offset], [line], options.in_memory)
+    scan.run(None if ends_file else n_rows)
     if scan.faults:
         fault = next(iter(scan.faults.values()))
         raise InputError(f"{label}, {fault} is not a number. Correct it, or export the file again.")

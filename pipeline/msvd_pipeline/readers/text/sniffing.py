@@ -47,13 +47,15 @@ def sniff(label: str, records: list[str]) -> Preamble:
     rows = [cells.split(line, delimiter) for line in lines]
     start, header = _header(lines, rows, dialect)
     if header and len(header) != len(numeric):
-        header = _fit(label, header, lines, start, dialect)
+        header = _fit(label, header, lines, start, dialect, _is_index(columns[0]))
     units: Row = []
     counted = False
     while start < len(rows):
         if header and not units and _is_units(rows[start], dialect):
             units = rows[start]
-        elif any(rows[start]) and not cells.is_comment(lines[start], rows[start], dialect):
+        elif not _is_ruler(rows[start]) and not cells.is_comment(
+            lines[start], rows[start], dialect
+        ):
             counted = _is_count(rows[start], dialect)
             break
         start += 1
@@ -162,14 +164,23 @@ def _join_units(names: Row) -> Row:
     return joined
 
 
-def _fit(label: str, header: Row, lines: list[str], start: int, dialect: Dialect) -> Row:
+def _is_index(column: tuple[str, ...]) -> bool:
+    first = int(column[0]) if column[0].isdecimal() else 0
+    return len(column) > 2 and all(cell == str(i) for i, cell in enumerate(column, first))
+
+
+def _fit(
+    label: str, header: Row, lines: list[str], start: int, dialect: Dialect, indexed: bool
+) -> Row:
     """A header as wide as the rows, where it differs in a known way."""
     width, header = len(dialect.numeric), _join_units(header)
     while len(header) > width and not header[-1]:
         header.pop()
     following = next((line for line in lines[start:] if line.strip()), "")
-    if len(header) == width - 1 and following.startswith('"'):
-        return ["", *header]  # R names no column for its row names
+    # After a comma, the value too many may be the decimals of another.
+    has_row_names = following.startswith('"') or (indexed and dialect.delimiter != ",")
+    if len(header) == width - 1 and has_row_names:
+        return ["", *header]  # R and pandas name no column for them
     if len(header) <= width and not any(cells.split(following, dialect.delimiter)[len(header) :]):
         return header + [""] * (width - len(header))
     raise InputError(
@@ -183,6 +194,11 @@ def _is_full(row: Row, dialect: Dialect) -> bool:
     return len(row) == len(dialect.numeric) and all(
         NUMBER_LIKE.fullmatch(cell) for cell, n in zip(row, dialect.numeric, strict=True) if n
     )
+
+
+def _is_ruler(row: Row) -> bool:
+    """An empty row, or the line under a header."""
+    return all(re.fullmatch(r"([-=_ ]{2,})?", cell) for cell in row)
 
 
 def _is_count(row: Row, dialect: Dialect) -> bool:
@@ -216,7 +232,9 @@ def _is_numbering(row: Row, below: list[Row], dialect: Dialect) -> bool:
         return False
     if numbers == list(range(len(numbers))):
         fractions = not any(INTEGER.fullmatch(other[i]) for other in below for i in numbered)
-        if len(numbers) > 4 or not row[0] or (fractions and dialect.delimiter != WHITESPACE):
+        if dialect.delimiter == WHITESPACE:  # seldom from pandas, so it takes more to tell
+            return fractions and len(numbers) * len(below) >= 30
+        if len(numbers) > 4 or not row[0] or fractions:
             return True
     named_first = row[0] not in MISSING and not NUMBER_LIKE.fullmatch(row[0])
     counts_below = all(other[0].isdecimal() for other in below)

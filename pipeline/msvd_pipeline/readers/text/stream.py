@@ -25,7 +25,8 @@ _KIND = "text"
 
 def decode(data: bytes) -> str:
     """UTF-8 or Windows-1252. Detectors that go by statistics misread files of mostly numbers."""
-    return UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
+    encodings = ["utf-8", "windows-1252", "latin-1"]  # the last loses no byte
+    return UnicodeDammit(data, user_encodings=encodings).unicode_markup or ""
 
 
 def count_lines(block: bytes) -> int:
