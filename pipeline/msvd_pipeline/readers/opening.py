@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     import xarray as xr
 
 _BATCH_BYTES = 32 << 20
+# Plain records are unpacked fastest in batches that stay in the processor's cache.
+_RECORD_BATCH_BYTES = 256 << 10
 _OPENING_THREADS = 4
 _MAX_DESCRIBED_VALUES = 60_000_000
 
@@ -72,7 +74,8 @@ def _open_tables(inputs: Any, options: ReadOptions) -> list[Table]:
 
 def _batch_rows(table: Table) -> int:
     values = sum(int(np.prod(column.shape)) for column in table.fields.values())
-    return max(_BATCH_BYTES // (4 * max(values, 1)), 1)
+    size = _RECORD_BATCH_BYTES if table.format in ("PLY", "PCD") else _BATCH_BYTES
+    return max(size // (4 * max(values, 1)), 1)
 
 
 def read(path: Any, **options: Any) -> xr.Dataset:
@@ -102,14 +105,14 @@ def read(path: Any, **options: Any) -> xr.Dataset:
         for name, values in columns.items()
     }
     units = {"units": inputs.units} if inputs.units else {}
-    cloud = xr.Dataset(variables, attrs={**units, "origin": inputs.origin})
-    cloud = cloud.assign_coords(
-        position=(("point", "axis"), position, units),
-        point=pd.RangeIndex(inputs.n_rows),
-        axis=list(inputs.axes),
-    )
+    coords: dict[str, Any] = {
+        "position": (("point", "axis"), position, units),
+        "point": pd.RangeIndex(inputs.n_rows),
+        "axis": list(inputs.axes),
+    }
     if inputs.crs:
-        cloud = cloud.assign_coords(spatial_ref=((), 0, grid_mapping(inputs.crs)))
+        coords["spatial_ref"] = ((), 0, grid_mapping(inputs.crs))
+    cloud = xr.Dataset(variables, coords, {**units, "origin": inputs.origin})
     if keep is None:
         return cloud
     kept = np.flatnonzero(keep)
