@@ -111,7 +111,7 @@ def _choose(balls: Balls, names: Names) -> dict[str, Feature]:
         usual = {name: feature for name, feature in known.items() if not feature.by_name_only}
         return {name: feature for name, feature in usual.items() if balls.meets(feature.need)}
     chosen = {}
-    for name in _spelled_out(names):
+    for name in spelled_out(names):
         if name not in known:
             raise InputError(f"There is no feature {name!r}. Choose from {', '.join(known)}.")
         need = known[name].need
@@ -123,8 +123,9 @@ def _choose(balls: Balls, names: Names) -> dict[str, Feature]:
     return chosen
 
 
-def _spelled_out(names: str | Iterable[str]) -> Iterator[str]:
-    for given in [names] if isinstance(names, str) else names:
+def spelled_out(names: str | Iterable[str]) -> Iterator[str]:
+    """Names as people type them, in the catalogue's spelling."""
+    for given in names.split(",") if isinstance(names, str) else names:
         name = str(given).strip().lower().replace(" ", "_")
         yield from [f"normal_{axis}" for axis in AXES] if name == "normals" else [name]
 

@@ -279,6 +279,8 @@ def _keys(error: ErrorDetails) -> tuple[str, ...]:
 
 
 def _explain(error: ErrorDetails) -> str:
+    from msvd_pipeline.locations import redact
+
     keys = _keys(error)
     name = ".".join(keys)
     if error["type"] == "extra_forbidden":
@@ -293,4 +295,4 @@ def _explain(error: ErrorDetails) -> str:
         return f"{name} needs at least one value"
     problem = error["msg"].removeprefix("Value error, ").removeprefix("Input ")
     problem = problem.partition(", unable to parse")[0]
-    return f"{name} {problem}, not {error['input']!r:.60}" if name else problem
+    return f"{name} {problem}, not {redact(repr(error['input'])):.60}" if name else problem

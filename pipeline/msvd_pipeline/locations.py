@@ -22,7 +22,8 @@ if TYPE_CHECKING:
 Location = str | os.PathLike[str]
 
 _EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs", "az": "azure", "abfs": "azure"}
-_URL = re.compile(r"(?P<scheme>[a-z][a-z0-9+.-]*://)(?P<rest>[^\s'\"]*)", re.IGNORECASE)
+# A quote ends a URL, unless it is part of the password.
+_URL = re.compile(r"(?P<scheme>[a-z][a-z0-9+.-]*://)(?P<rest>([^\s/]*@)?[^\s'\"]*)", re.IGNORECASE)
 _USER = re.compile(r"^[^/?]*@|^[^/:?]*:(?!\d+(/|$))[^?]*@")
 _DRAFT = ".{}.{}.part"
 _READ_AHEAD = 4 << 20
@@ -32,6 +33,10 @@ def is_url(location: Location) -> bool:
     """Whether the location is somewhere other than the local filesystem."""
     text = os.fspath(location)
     return "://" in text and not text.startswith("file://")
+
+
+def is_web(location: Location) -> bool:
+    return os.fspath(location).startswith(("http://", "https://"))
 
 
 def absolute(location: Location) -> str:
@@ -145,9 +150,15 @@ def _open(location: str) -> BinaryIO:
                 return io.BytesIO(file.read())
         return cast(BinaryIO, io.BufferedReader(_RemoteFile(file)))
     except FileNotFoundError:
-        raise InputError(f"{redact(location)} does not exist. Check the path.") from None
+        raise missing(location) from None
     except PermissionError:
         raise InputError(f"{redact(location)} may not be read. Check its permissions.") from None
+
+
+def missing(location: Location) -> InputError:
+    """fsspec takes any failure of a web server for a missing file."""
+    other = ", or its server is down or refuses access" if is_web(location) else ""
+    return InputError(f"{redact(location)} does not exist{other}. Check the path.")
 
 
 def damaged(location: str, kind: str, cause: object) -> InputError:
@@ -158,7 +169,7 @@ def damaged(location: str, kind: str, cause: object) -> InputError:
 
 
 @contextmanager
-def parsing(location: str, kind: str) -> Iterator[None]:
+def _parsing(location: str, kind: str) -> Iterator[None]:
     """Turn whatever a library raises on a bad file into an InputError that names the file."""
     try:
         yield
@@ -177,7 +188,7 @@ def open_file(location: str, kind: str) -> Iterator[BinaryIO]:
     with _open(location) as file:
         raw = getattr(file, "raw", None)
         try:
-            with parsing(location, kind):
+            with _parsing(location, kind):
                 yield file
         except InputError:
             failure = raw.failure if isinstance(raw, _RemoteFile) else None

@@ -50,7 +50,7 @@ def read_rows(
         if not accept_missing and _is_missing(array, chunk):
             raise MissingChunkError(
                 f"{_describe(array, chunk, location)} is missing. Restore it or, if its writer "
-                f"left it out because it holds only the fill value {array.fill_value}, pass "
+                f"left it out because it holds only the fill value {array.fill_value or 0}, pass "
                 "--accept-missing-chunks."
             )
     return values

@@ -47,6 +47,9 @@ def test_a_day_at_the_command_line(tmp_path, points):
     assert all(word in record for word in ["a.npy", "compute", "retries", __version__, "sound"])
     msvd("export", "out.zarr", "a.csv", "--features", "planarity", "--scales", "1", cwd=tmp_path)
     assert (tmp_path / "a.csv").read_text().count("planarity") == 1
+    (tmp_path / "out.html").write_text("My notes")
+    assert "--overwrite" in msvd("report", "out.zarr", cwd=tmp_path, status=2).stderr
+    msvd("report", "out.zarr", "--overwrite", cwd=tmp_path)
     msvd("report", "out.zarr", cwd=tmp_path)
     assert "<html" in (tmp_path / "out.html").read_text()
 
@@ -123,3 +126,8 @@ def test_sigterm_stops_the_run_and_the_next_resumes(tmp_path):
 
     assert "resumed" in msvd(*arguments, cwd=tmp_path).stdout
     assert_exact(open_result(tmp_path / "out.zarr"), points, rows=range(0, 40_000, 400))
+
+
+def test_a_named_file_that_is_missing_fails_alone(tmp_path, points):
+    arguments = ("absent.npy", "a.npy", "--each", "-o", "{stem}.zarr", "--radii", "1")
+    assert "1 computed" in msvd("run", *arguments, cwd=tmp_path, status=2).stdout

@@ -14,6 +14,7 @@ from msvd_pipeline.cli import summaries
 from msvd_pipeline.cli.log import as_json
 from msvd_pipeline.cli.session import Session
 from msvd_pipeline.config import Settings, make_settings
+from msvd_pipeline.crs import crs_name
 from msvd_pipeline.jobfile import job_text, load_job
 from msvd_pipeline.jobs.templates import stem_of
 
@@ -68,7 +69,7 @@ def info(session: Session, flags: Flags, paths: Sequence[str], verify: bool, jso
             session.log.result(as_json({"problems": problems}, 2) if json else "\n".join(problems))
             raise InputError(f"{path} is damaged. Delete it and run its job again.")
         if store.is_msvd_store(path):
-            facts = store.describe(path)
+            facts = store.describe(path) | {"crs": _stored_crs(path)}
             text = summaries.of_record(path, facts)
         else:
             facts = readers.describe(path, options)
@@ -90,7 +91,7 @@ def report(session: Session, flags: Flags, result: str, file: str | None) -> Non
     from msvd_pipeline.report import write_report
 
     file = file or f"{result.rstrip('/').removesuffix('.zarr')}.html"
-    write_report(result, file)
+    write_report(result, file, make_settings(**flags).overwrite)
     session.log.result(f"Wrote {file}")
 
 
@@ -120,6 +121,11 @@ def demo(session: Session, flags: Flags, folder: str) -> None:
     from msvd_pipeline.demo import run_demo
 
     session.log.result(f"Open {run_demo(folder, session.log.on_event)} in a browser.")
+
+
+def _stored_crs(path: str) -> str | None:
+    mapping = store.open_result(path).variables.get("spatial_ref")
+    return None if mapping is None else crs_name(mapping.attrs["crs_wkt"])
 
 
 def _name_for(files: Sequence[str]) -> str:

@@ -86,7 +86,8 @@ def export(result: str, file: str, **_: Any) -> None:
 @click.argument("result")
 @click.argument("file", required=False)
 @click.option("-o", "--output", metavar="FILE", help="The same as giving FILE.")
-def report(result: str, file: str | None, output: str | None) -> None:
+@click.option("--overwrite", is_flag=True, help="Replace FILE even if it is no msvd report.")
+def report(result: str, file: str | None, output: str | None, **_: Any) -> None:
     """Write one self-contained HTML page about RESULT. By default FILE is named after it."""
     _perform("report", result, file or output)
 

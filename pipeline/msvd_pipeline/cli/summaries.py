@@ -44,6 +44,7 @@ def of_record(path: str, record: Record) -> str:
     facts = {
         "inputs": _sources(record["inputs"]),
         "core points": _sources(record["at"]),
+        "crs": record["crs"],
         "settings": "  ".join(f"{key}={_plain(value, ',')}" for key, value in given.items()),
         "variables": _shortened(record["variables"], ", "),
         "started": record["started"] + (", resuming an earlier run" if record["resumed"] else ""),

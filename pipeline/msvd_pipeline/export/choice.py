@@ -11,6 +11,7 @@ import xarray as xr
 from msvd.errors import InputError
 from msvd.features import available, column_name, features, optimal
 from msvd.features.conventions import find_convention
+from msvd.features.datasets import spelled_out
 from msvd.features.formulas import catalogue
 from msvd.variables import VARIABLES
 from msvd_pipeline.readers.table import Fields
@@ -19,7 +20,6 @@ from msvd_pipeline.readers.table import Fields
 PER_POINT = [name for name, v in VARIABLES.items() if v.dims == ("point",) and name != "row"]
 _PER_BALL = [name for name, v in VARIABLES.items() if v.dims == ("point", "scale")]
 _OPTIMAL = "optimal_scale"
-_NORMALS = ["normal_x", "normal_y", "normal_z"]
 
 
 @dataclass(frozen=True)
@@ -51,10 +51,7 @@ class Choice:
 
 
 def parse_choice(given: str | Sequence[str], convention: str) -> Choice:
-    names: list[str] = []
-    for item in given.split(",") if isinstance(given, str) else given:
-        name = item.strip().lower().replace(" ", "_")
-        names += [each for each in (_NORMALS if name == "normals" else [name]) if each not in names]
+    names = list(dict.fromkeys(spelled_out(given)))
     known, stored = list(catalogue(find_convention(convention))), _PER_BALL + PER_POINT
     for name in names or [""]:
         if name not in (options := [*known, _OPTIMAL, *stored]):

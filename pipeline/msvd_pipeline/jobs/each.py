@@ -1,5 +1,6 @@
 """A job that takes each file by itself, and owns the results."""
 
+import glob
 import logging
 from collections import Counter
 from collections.abc import Iterator
@@ -12,6 +13,7 @@ from msvd_pipeline.config import Settings
 from msvd_pipeline.jobs import pointer, products, templates
 from msvd_pipeline.jobs.failures import explain
 from msvd_pipeline.jobs.job import Job, JobOutcome, needs_computing
+from msvd_pipeline.readers.files import FORMATS, suffixes
 
 logger = logging.getLogger(__name__)
 
@@ -23,7 +25,7 @@ def run_each(job: Job) -> JobOutcome:
         client = job.client if needed else None  # A cluster that fails is no file's fault.
         with _failing_alone(job, file, outcome):
             if needed:
-                logger.info("%s -> %s", file, settings.output)
+                logger.info(locations.redact(f"{file} -> {settings.output}"))
             outcome.results[file] = job.update(settings, client)
     if templates.DATE in job.template and stems:
         outputs = {stems[file]: result.output for file, result in outcome.results.items()}
@@ -39,7 +41,11 @@ def _arrived(settings: Settings) -> list[str]:
         try:
             files += readers.expand(pattern)
         except readers.NoMatchError:
-            logger.info("Nothing has arrived in %s", pattern)
+            logger.info("Nothing has arrived in %s", locations.redact(pattern))
+        except InputError:
+            if glob.has_magic(pattern) or suffixes(pattern)[0] not in FORMATS:
+                raise
+            files.append(locations.absolute(pattern))  # One missing file fails alone.
     return products.without_own_exports(files, settings)
 
 

@@ -85,7 +85,7 @@ def _write(stage: str, result: str, path: str, options: Mapping[str, Any]) -> No
     else:
         from msvd_pipeline.report import write_report
 
-        write_report(result, path)
+        write_report(result, path, overwrite=True)
 
 
 def _exists(location: str) -> bool:

@@ -5,12 +5,23 @@ from __future__ import annotations
 import contextlib
 import glob
 import hashlib
+import json
 import os
 import re
 from typing import Any
 
 from msvd.errors import InputError
-from msvd_pipeline.locations import absolute, base_name, filesystem, is_url, join, redact
+from msvd_pipeline.locations import (
+    absolute,
+    base_name,
+    filesystem,
+    is_url,
+    is_web,
+    join,
+    missing,
+    open_file,
+    redact,
+)
 
 COMPRESSIONS = (".gz", ".bz2", ".xz", ".zst", ".zip")
 #: The module that reads each suffix.
@@ -32,7 +43,11 @@ FORMATS = {
 _ZARR_MARKERS = ("zarr.json", ".zgroup", ".zarray")
 _NOT_DATA = re.compile(r"[._~]|(readme|licen[cs]e|copying)\b", re.IGNORECASE)
 # The first that a store gives counts. Some move the time of an object that has not changed.
-_VERSION_KEYS = ("ETag", "etag", "generation", "mtime", "LastModified", "last_modified")
+_VERSION_KEYS = (
+    *("ETag", "etag", "generation", "Content-MD5"),
+    *("mtime", "LastModified", "last_modified", "Last-Modified"),
+)
+_N_PIECES, _PIECE_BYTES = 16, 1 << 16
 
 
 class NoMatchError(InputError):
@@ -49,8 +64,12 @@ def suffixes(location: str) -> tuple[str, str]:
     return (os.path.splitext(stem)[1], last) if last in COMPRESSIONS else (last, "")
 
 
+def _may_be_zarr(location: str) -> bool:
+    return FORMATS.get(suffixes(location)[0], "zarr_input") == "zarr_input"
+
+
 def is_zarr(location: str) -> bool:
-    if FORMATS.get(suffixes(location)[0], "zarr_input") != "zarr_input" and is_url(location):
+    if not (_may_be_zarr(location) if is_url(location) else os.path.isdir(absolute(location))):
         return False
     fs, _ = filesystem(location)
     return any(fs.isfile(filesystem(join(location, marker))[1]) for marker in _ZARR_MARKERS)
@@ -97,8 +116,7 @@ def expand(inputs: Any) -> list[str]:
 
 def _expand_one(location: str) -> list[str]:
     fs, path = filesystem(location)
-    is_web = location.startswith(("http://", "https://"))
-    if is_web or is_zarr(location) or fs.isfile(path):
+    if is_web(location) or is_zarr(location) or fs.isfile(path):
         return [location]
     if fs.isdir(path):
         if suffixes(location)[0] == ".zarr":
@@ -108,7 +126,7 @@ def _expand_one(location: str) -> list[str]:
             for member in _as_locations(location, fs.ls(path, detail=False))
             if suffixes(member)[0] in FORMATS and not _NOT_DATA.match(base_name(member))
         ]
-        if members := [member for member in members if not _is_result(member)]:
+        if members := _without_own(members):
             return members
         raise NoMatchError(
             f"The folder {redact(location)} holds no point cloud files. To search its "
@@ -118,9 +136,9 @@ def _expand_one(location: str) -> list[str]:
         # The tests above answer "no" to any failure; this one lets an outage or a refusal out.
         with contextlib.suppress(FileNotFoundError):
             fs.info(path)
-        raise InputError(f"{redact(location)} does not exist. Check the path.")
+        raise missing(location)
     matches = fs.glob(path) if is_url(location) else glob.glob(_escape_folder(path), recursive=True)
-    if members := [each for each in _as_locations(location, matches) if not _is_result(each)]:
+    if members := _without_own(_as_locations(location, matches)):
         return members
     folder = re.split(r"[*?[]", path)[0].rpartition("/")[0] or "/"
     # Object stores have no empty folders, so there only the bucket can be expected.
@@ -144,12 +162,22 @@ def _as_locations(parent: str, paths: list[str]) -> list[str]:
     return sorted(prefix + path.rstrip("/") for path in paths)
 
 
-def _is_result(location: str) -> bool:
-    """Results, finished or not, often lie beside their inputs and are not picked up with them."""
-    if FORMATS.get(suffixes(location)[0], "zarr_input") != "zarr_input":
-        return False
+def _without_own(members: list[str]) -> list[str]:
+    """What msvd wrote often lies beside its inputs, and is not picked up with them."""
+    names = set(map(redact, members))
+    return [each for each in members if not (_may_be_zarr(each) and _is_own(each, names))]
+
+
+def _is_own(location: str, siblings: set[str]) -> bool:
+    """A result, finished or not, or a store that was ingested from some of its siblings."""
     fs, path = filesystem(location)
-    return (fs.isdir(path) and not is_zarr(location)) or fs.exists(f"{path}/eigenvalues")
+    if (fs.isdir(path) and not is_zarr(location)) or fs.exists(f"{path}/eigenvalues"):
+        return True
+    try:
+        record = json.loads(json.loads(fs.cat_file(f"{path}/zarr.json"))["attributes"]["msvd_run"])
+    except (FileNotFoundError, NotADirectoryError, KeyError, ValueError):
+        return False
+    return any(source["location"] in siblings for source in record["inputs"])
 
 
 def identity(source: Any) -> dict[str, Any]:
@@ -158,11 +186,26 @@ def identity(source: Any) -> dict[str, Any]:
     try:
         entry = fs.info(path)
     except FileNotFoundError:
-        raise InputError(f"{redact(source)} does not exist. Check the path.") from None
+        raise missing(source) from None
     entries = fs.find(path, detail=True) if entry["type"] == "directory" else {path: entry}
     digest, size = hashlib.sha256(), 0
+    if entry["type"] == "file" and not is_url(source):
+        # Copying tools keep times, so the content counts too, and alone if it is all read.
+        digest.update(_pieces(path, entry["size"]))
+        if entry["size"] <= _N_PIECES * _PIECE_BYTES:
+            del entry["mtime"]
     for name, info in sorted(entries.items()):
         version = next((str(info[key]) for key in _VERSION_KEYS if info.get(key)), None)
         digest.update(repr((name.removeprefix(path), info.get("size"), version)).encode())
         size += info.get("size") or 0
     return {"bytes": size, "version": digest.hexdigest()[:32]}
+
+
+def _pieces(path: str, size: int) -> bytes:
+    """Evenly spaced bytes of a file, from its first to its last; all of a small one."""
+    pieces = []
+    with open_file(path, "a file") as file:
+        for i in range(_N_PIECES):
+            file.seek(i * max(size - _PIECE_BYTES, 0) // (_N_PIECES - 1))
+            pieces.append(file.read(_PIECE_BYTES))
+    return b"".join(pieces)

@@ -13,11 +13,24 @@ from msvd_pipeline.report import charts, facts
 from msvd_pipeline.report.maps import draw_atlas
 from msvd_pipeline.report.sample import draw_sample
 
+_MARK = b"msvd report</title>"
 
-def write_report(result: locations.Location | xr.Dataset, path: locations.Location) -> None:
-    """Write one self-contained HTML page about a result, given as a location or a dataset."""
+
+def write_report(
+    result: locations.Location | xr.Dataset, path: locations.Location, overwrite: bool = False
+) -> None:
+    """Write one self-contained HTML page about a result, given as a location or a dataset.
+
+    An earlier report is replaced, and any other page only with `overwrite`.
+    """
     if not locations.base_name(path).lower().endswith((".html", ".htm")):
         raise InputError(f"A report is a web page: end {locations.redact(path)} with .html.")
+    fs, inner = locations.filesystem(path)
+    if not overwrite and fs.isfile(inner) and fs.size(inner) and _MARK not in fs.head(inner, 4096):
+        raise InputError(
+            f"{locations.redact(path)} exists, and is no msvd report. "
+            "Choose another name, or pass --overwrite."
+        )
     if isinstance(result, xr.Dataset):
         page = _render(result, Path(locations.base_name(path)).stem)
     else:

@@ -6,6 +6,7 @@ import pytest
 from msvd.errors import InputError
 from msvd_pipeline.locations import contains, creating, redact, remove_drafts
 from msvd_pipeline.readers import NoMatchError, expand, identity, read
+from tests.command import msvd, write_cloud
 
 
 def touch(folder, *names):
@@ -50,14 +51,20 @@ def test_what_is_no_input_is_refused(tmp_path, names, error, cause):
     assert caught.type is error
 
 
-def test_identity_changes_with_the_content(tmp_path):
-    path = tmp_path / "a.npy"
-    np.save(path, np.zeros((2, 3)))
-    os.utime(path, (1, 1))
-    before = identity(path)
-    assert identity(path) == before
-    np.save(path, np.ones((2, 3)))
-    assert identity(path) != before
+@pytest.mark.parametrize(("n", "touch_counts"), [(2, False), (40_000, False), (50_000, True)])
+def test_identity_follows_the_content_even_if_size_and_time_stay(tmp_path, n, touch_counts):
+    path, points = tmp_path / "a.npy", np.zeros((n, 3))
+
+    def saved(time):
+        np.save(path, points)
+        os.utime(path, (time, time))
+        return identity(path)
+
+    before = saved(1)
+    assert saved(1) == before
+    assert (saved(2) != before) == touch_counts
+    points[-1, -1] = 1
+    assert saved(1) != before
 
 
 @pytest.mark.parametrize(
@@ -68,6 +75,7 @@ def test_identity_changes_with_the_content(tmp_path):
             "cannot open 'https://me:p@ss@host:81/a.laz?sig=1' now",
             "cannot open 'https://host:81/a.laz' now",
         ),
+        ("https://me:it's@host/a.laz", "https://host/a.laz"),
         ("http://host:81/a@2x.laz", "http://host:81/a@2x.laz"),
         ("/data/me@home/a?.laz", "/data/me@home/a?.laz"),
     ],
@@ -98,3 +106,13 @@ def test_drafts_of_one_file_alone_are_removed(tmp_path):
         remove_drafts(tmp_path / "a[1].csv")
         assert [str(path) for path in tmp_path.iterdir()] == [other]
         touch(tmp_path, draft)
+
+
+def test_a_folder_does_not_count_an_ingested_copy_of_its_files(tmp_path):
+    write_cloud(tmp_path / "a.npy", n=50)
+    for _ in range(2):
+        msvd("ingest", ".", "-o", "cloud.zarr", "--crs", "EPSG:32632", cwd=tmp_path)
+    assert "UTM zone 32N" in msvd("info", "cloud.zarr", cwd=tmp_path).stdout
+    assert expand(tmp_path) == expand(tmp_path / "*") == [str(tmp_path / "a.npy")]
+    (tmp_path / "a.npy").unlink()
+    assert expand(tmp_path) == [str(tmp_path / "cloud.zarr")]

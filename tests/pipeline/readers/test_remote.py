@@ -1,4 +1,8 @@
+import os
 import pickle
+import threading
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import numpy as np
 import pytest
@@ -65,3 +69,17 @@ def test_an_export_goes_to_s3(s3):
     assert_allclose(read(target).position, survey(), rtol=0, atol=1e-6)
     with pytest.raises(InputError, match="exists"):
         export(msvd.spectra(survey(), radii=[2]), target)
+
+
+def test_a_change_is_noticed_on_a_web_server_without_etags(tmp_path):
+    handler = partial(SimpleHTTPRequestHandler, directory=tmp_path)
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        url, seen = f"http://127.0.0.1:{server.server_port}/a.npy", []
+        for value in (1.0, 2.0):
+            np.save(tmp_path / "a.npy", np.full((2, 3), value))
+            os.utime(tmp_path / "a.npy", (value, value))
+            assert (read(url).position == value).all()
+            seen.append(identity(url))
+        server.shutdown()
+    assert seen[0] != seen[1]
