@@ -72,9 +72,8 @@ def table(ds: xr.Dataset, names: Names = None, convention: str = "default") -> x
         found = found.expand_dims("scale")
     if "point" not in found.dims:
         raise InputError("A table needs the point dimension: select with a list, as in [17].")
-    labels = [
-        column_name(str(name), scale) for name in found.data_vars for scale in found["scale"].values
-    ]
+    scales = found["scale"].values
+    labels = [label for name in found.data_vars for label in column_names(str(name), scales)]
     blocks = [found.variables[name] for name in found.data_vars]
     values = _along_scale(_side_by_side, blocks, blocks[0].dtype, feature=len(labels))
     coords = found.drop_dims("scale").coords
@@ -83,9 +82,15 @@ def table(ds: xr.Dataset, names: Names = None, convention: str = "default") -> x
     )
 
 
-def column_name(feature: str, scale: float) -> str:
-    """A name such as planarity_0p5. It has no full stop, which PDAL and SQL would not take."""
-    return f"{feature}_{np.format_float_positional(scale, trim='-').replace('.', 'p')}"
+def column_names(feature: str, scales: np.ndarray) -> list[str]:
+    """Names such as planarity_0p5. They have no full stop, which PDAL and SQL would not take.
+
+    LAS allows only short names, so scales get six digits unless it takes all to tell them apart.
+    """
+    short = [float(f"{scale:.6g}") if scale % 1 else scale for scale in scales]
+    shown = short if len(set(short)) == len(scales) else scales.tolist()
+    texts = [np.format_float_positional(scale, trim="-") for scale in shown]
+    return [f"{feature}_{text.replace('.', 'p')}" for text in texts]
 
 
 def georeference(ds: xr.Dataset) -> dict[Hashable, str]:

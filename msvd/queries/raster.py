@@ -9,7 +9,9 @@ import xarray as xr
 
 from msvd.errors import InputError
 from msvd.features import features
+from msvd.features.conventions import find_convention
 from msvd.features.datasets import AXES, georeference
+from msvd.features.formulas import catalogue
 from msvd.queries.chunks import Chunks
 
 MAX_CELLS = 250_000_000
@@ -46,6 +48,9 @@ def raster(
     if chunks.n_axes < 2:
         raise InputError("A raster needs a cloud with at least two axes.")
     ds = _at_scale(ds, scale)
+    if scale is not None and name in ds.data_vars and "input_column" in ds[name].attrs:
+        # An input column has no scale, so a feature of the same name is meant.
+        ds = ds.drop_vars(name) if name in catalogue(find_convention(convention)) else ds
     values = _values(ds, chunks.position, name, convention)
     x, y = _cell_numbers(chunks, cell, math.prod(values.shape[1:]))
     grid = _gather(chunks, values, statistic, cell, x, y)

@@ -51,7 +51,20 @@ def _clouds(value: Any) -> Any:
     value = _one_or_more(value)
     if not isinstance(value, list | tuple) or not value:
         raise ValueError("should be one or more paths or URLs, or an array")
+    if all(isinstance(row, list | tuple) for row in value):
+        import numpy as np
+
+        return np.array(value, float)
     return [_location(item) for item in value]
+
+
+def _wkt(value: Any) -> Any:
+    return value.to_wkt() if hasattr(value, "to_wkt") else value
+
+
+def _type_name(value: Any) -> Any:
+    """`np.float64` or `np.dtype("f8")` as "float64"."""
+    return getattr(value, "__name__", None) or getattr(value, "name", value)
 
 
 def _bytes(value: Any) -> Any:
@@ -74,6 +87,8 @@ Bytes = Annotated[int, BeforeValidator(_bytes)]
 Location = Annotated[str, BeforeValidator(_location)]
 Locations = Annotated[tuple[Location, ...], BeforeValidator(_one_or_more)]
 Lines = Annotated[tuple[str, ...], BeforeValidator(_one_or_more)]
+Crs = Annotated[str, BeforeValidator(_wkt)]
+Dtype = Annotated[Literal["float32", "float64"], BeforeValidator(_type_name)]
 Clouds = Annotated[Any, BeforeValidator(_clouds)]
 
 
@@ -127,10 +142,10 @@ class ReadSettings(Table):
         "Array of coordinates in an HDF5, NetCDF or Zarr input.", "points"
     )
     where: str | None = _about("Use only the rows that pass this test.", "classification == 2")
-    crs: str | None = _about(
+    crs: Crs | None = _about(
         "Coordinate system of the input, if wrong or missing there.", "EPSG:25832"
     )
-    to_crs: str | None = _about("Reproject to this coordinate system.", "EPSG:25832")
+    to_crs: Crs | None = _about("Reproject to this coordinate system.", "EPSG:25832")
     accept_missing_chunks: bool = _about(
         "Read chunks that a Zarr input lacks as its fill value.", default=False
     )
@@ -159,7 +174,7 @@ class MethodSettings(Table):
     normals: bool = _about("Store the normals of a 3-D cloud.", default=False)
     viewpoint: Listed[Number] | None = _about("Turn normals to this place, not up.", [0, 0, 10])
     estimate: bool = _about("Estimate dimension, noise and tangent spaces.", default=False)
-    dtype: Literal["float32", "float64"] = _about("Type of stored values.", default="float32")
+    dtype: Dtype = _about("Type of stored values.", default="float32")
 
     def method(self) -> Method:
         from msvd.method import Method
@@ -242,6 +257,8 @@ GROUPS: Mapping[str, type[Table]] = {
 TABLES: Mapping[str, type[Table]] = {"slurm": Slurm, "kubernetes": Kubernetes}
 # At most one setting of each of these groups can be given.
 RIVALS = [("radii", "neighbors"), ("at", "sample"), ("scheduler", "slurm", "kubernetes")]
+# What `msvd.spectra` and other tools call our settings.
+_SYNONYMS = {"threads": "workers", "n_jobs": "workers", "k": "neighbors", "knn": "neighbors"}
 
 
 class Settings(
@@ -287,7 +304,8 @@ def _explain(error: ErrorDetails) -> str:
         if len(keys) > 1 and keys[-1] in Settings.model_fields:
             return f"'{keys[-1]}' is no key of {keys[0]}: move it above the [{keys[0]}] line"
         known = TABLES[keys[0]] if len(keys) > 1 else Settings
-        nearest = difflib.get_close_matches(keys[-1].lower(), known.model_fields, 1, cutoff=0)
+        typed = _SYNONYMS.get(keys[-1].lower(), keys[-1].lower())
+        nearest = difflib.get_close_matches(typed, known.model_fields, 1, cutoff=0)
         return f"unknown setting '{name}': the nearest valid one is '{nearest[0]}'"
     if error["type"] == "missing":
         return f"{name} must be given"

@@ -202,6 +202,15 @@ def test_the_optimal_scale_has_least_entropy_among_full_balls(points):
     assert best.isel(point=600).to_dataarray().isnull().all()
 
 
+@pytest.mark.parametrize(
+    ("radii", "names"),
+    [([0.1 * 3, 2**0.5], ["0p3", "1p41421"]), ([1, 1.0000001], ["1", "1p0000001"])],
+)
+def test_columns_have_short_and_distinct_names(radii, names):
+    ds = msvd.spectra(np.random.default_rng(0).random((200, 3)), radii=radii)
+    assert list(ds.msvd.table("pca1").feature.values) == [f"pca1_{name}" for name in names]
+
+
 def test_the_table_trains_a_classifier():
     from sklearn.ensemble import RandomForestClassifier
     from sklearn.model_selection import cross_val_score

@@ -159,3 +159,10 @@ def test_points_on_decimal_edges_fill_one_cell_each(start, per_unit):
 def test_a_bad_query_is_explained(result, lazy, query, message):
     with pytest.raises(msvd.InputError, match=message):
         query((as_stored(result) if lazy else result).msvd)
+
+
+def test_a_scale_asks_for_the_feature_and_not_an_input_column_of_its_name():
+    ds = msvd.spectra(np.random.default_rng(0).random((200, 3)), radii=[0.3])
+    clashing = ds.assign(density=("point", np.zeros(200), {"input_column": "density"}))
+    assert clashing.msvd.raster("density", 1).item() == 0
+    assert clashing.msvd.raster("density", 1, scale=0.3) == ds.msvd.raster("density", 1, scale=0.3)

@@ -3,6 +3,7 @@ import re
 import tomllib
 
 import numpy as np
+import pyproj
 import pytest
 
 from msvd.errors import InputError
@@ -31,6 +32,14 @@ def test_every_setting_is_a_flag_and_is_in_the_manual():
 def test_the_method_has_the_same_settings_and_defaults_as_in_memory():
     assert set(MethodSettings.model_fields) == {f.name for f in dataclasses.fields(Method)}
     assert make_settings().method() == Method()
+
+
+def test_values_as_python_has_them():
+    settings = make_settings(at=[[1, 2, 3]], crs=pyproj.CRS(32632), dtype=np.float64)
+    assert (settings.at.tolist(), settings.dtype) == ([[1, 2, 3]], "float64")
+    assert pyproj.CRS(settings.crs).to_epsg() == 32632
+    with pytest.raises(InputError, match="nearest valid one is 'workers'"):
+        make_settings(threads=2)
 
 
 @pytest.mark.parametrize("radii", ["0.5,2", "0.5, 2", [0.5, 2], np.array([0.5, 2])])

@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from msvd.errors import InputError
-from msvd.features import available, column_name, features, optimal
+from msvd.features import available, column_names, features, optimal
 from msvd.features.conventions import find_convention
 from msvd.features.datasets import spelled_out
 from msvd.features.formulas import catalogue
@@ -41,8 +41,7 @@ class Choice:
                 fields[name] = variable.to_numpy()
                 continue
             values = variable.transpose("scale", "point").to_numpy()
-            for scale, each in zip(block["scale"].to_numpy(), values, strict=True):
-                fields[column_name(name, scale)] = each
+            fields |= zip(column_names(name, block["scale"].to_numpy()), values, strict=True)
         if self.with_optimal:
             best = optimal(block, self.features or None, self.convention)
             fields[_OPTIMAL] = best[_OPTIMAL].to_numpy()
@@ -92,7 +91,7 @@ def select_scales(result: xr.Dataset, scales: Sequence[float] | None) -> xr.Data
     stored, indices = result["scale"].to_numpy(), set()
     for scale in scales:
         nearest = int(np.abs(stored - scale).argmin())
-        if not np.isclose(stored[nearest], scale, rtol=1e-7, atol=0):
+        if not np.isclose(stored[nearest], scale, rtol=5e-6, atol=0):
             raise InputError(
                 f"The result has no scale {scale:.12g}. "
                 f"Give --scales some of {', '.join(f'{each:.12g}' for each in stored)}."

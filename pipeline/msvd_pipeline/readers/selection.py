@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import fnmatch
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 
 def split_items(columns: str | Sequence[str | int]) -> list[str]:
     items = columns.split(",") if isinstance(columns, str) else columns
-    return [str(item).strip() for item in items]
+    return [str(item).strip() for item in (items if isinstance(items, Iterable) else [items])]
 
 
 def resolve_item(item: str, labels: list[str]) -> Sequence[int]:
