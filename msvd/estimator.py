@@ -95,7 +95,9 @@ class MultiscaleSVD(BaseEstimator):
 
 def _even_sample(points: Floats) -> Floats:
     """Sample evenly by distance from the middle, which no shift, unit or row order changes."""
-    ranks = np.argsort(np.linalg.norm(points - np.median(points, axis=0), axis=1), kind="stable")
+    with np.errstate(over="ignore"):  # an outlier that overflows still ranks last
+        distances = np.linalg.norm(points - np.median(points, axis=0), axis=1)
+    ranks = np.argsort(distances, kind="stable")
     chosen = ranks[np.linspace(0, len(ranks) - 1, min(N_PROBES, len(ranks))).round().astype(int)]
     # Steps of the golden ratio spread any leading slice over the whole range.
     return points[chosen[np.argsort(np.arange(len(chosen)) * (5**0.5 - 1) / 2 % 1)]]

@@ -25,6 +25,8 @@ MEAN_SAMPLING_GAP = 2.2
 # A ball is round, so its tangent eigenvalues lie within this factor of each other.
 TANGENT_SPAN = 100
 LONGEST_SCAN_LINE = 50
+# On a curve, ln λ₁ of the k nearest points strays by 2/√k. Chance is granted three times that.
+GROWTH_SCATTER = 6
 
 
 @cache
@@ -51,9 +53,20 @@ def chance_gaps(widths: Any, size: float, m: int, standard: Any) -> tuple[float,
 @helper
 def measure_gaps(spectrum: Any, sizes: Any, widths: Any, standard: Any, gaps: Any) -> None:
     """Fill gaps[scale, m], with 0 for one that falls short of `standard`."""
+    _fill_gaps(spectrum, sizes, 1.0, widths, standard, gaps)
+    # Two clusters make a line and three a plane, so there each cluster counts as one point.
+    cluster = _cluster_size(spectrum, sizes, gaps)
+    if cluster > 0:
+        _fill_gaps(spectrum, sizes, cluster, widths, standard, gaps)
+
+
+@inlined
+def _fill_gaps(
+    spectrum: Any, sizes: Any, cluster: float, widths: Any, standard: Any, gaps: Any
+) -> None:
     for s in range(len(sizes)):
         for m in range(1, spectrum.shape[1]):
-            sampling, least = chance_gaps(widths, sizes[s], m, standard)
+            sampling, least = chance_gaps(widths, sizes[s] / cluster, m, standard)
             ratio, needed = spectrum[s, m - 1] / spectrum[s, m], sampling + least
             gaps[s, m] = 0.0
             # The first test is a cheap bound that saves most of the logarithms.
@@ -69,6 +82,36 @@ def _is_real(spectrum: Any, gaps: Any, s: int, m: int) -> bool:
         return False
     floor = spectrum[s, m + 1] if m + 1 < spectrum.shape[1] else 0.0
     return spectrum[s, m] - floor < EDGE_SHARE * (spectrum[s, m - 1] - floor)
+
+
+@inlined
+def _cluster_size(spectrum: Any, sizes: Any, gaps: Any) -> float:
+    """The points of the last ball without a gap, if the next ones leap over empty space, or 0.
+
+    On a connected shape, variance grows no faster than on a curve: as the square of the count.
+    """
+    solid, with_gap = -1, 0
+    for s in range(len(sizes)):
+        if sizes[s] < FEWEST_POINTS:
+            continue
+        if not (with_gap or _has_gap(spectrum, gaps, s)):
+            solid = s
+            continue
+        with_gap += 1
+        if solid < 0 or with_gap > 2:
+            break
+        chance = math.exp(GROWTH_SCATTER / math.sqrt(sizes[solid]))
+        if spectrum[s, 0] > chance * spectrum[solid, 0] * (sizes[s] / sizes[solid]) ** 2:
+            return sizes[solid]
+    return 0.0
+
+
+@inlined
+def _has_gap(spectrum: Any, gaps: Any, s: int) -> bool:
+    found = False
+    for m in range(1, spectrum.shape[1]):
+        found = found or _is_real(spectrum, gaps, s, m)
+    return found
 
 
 @helper

@@ -37,7 +37,7 @@ def _rounding(tangent: float, m: int) -> float:
 def _rim(tangent: float, across: float, m: int) -> float:
     """The precision that a ball adds to the noise, because its rim cuts off the far points."""
     total = m * tangent + across
-    return total / ((total + 2 * tangent) * tangent)
+    return total / (total + 2 * tangent) / tangent
 
 
 @inlined

@@ -108,6 +108,16 @@ def test_distances_find_a_shape_too_curved_for_a_gap():
     assert ds.cloud_dimension == ds.dimension.median() == 5
 
 
+@pytest.mark.parametrize(("axes", "clusters"), [(3, 3), (5, 2), (10, 8), (5, 20)])
+def test_separate_solid_clusters_are_no_line(axes, clusters):
+    random = np.random.default_rng(0)
+    centres = random.normal(0, 100, (clusters, axes)).repeat(1000 // clusters, axis=0)
+    points = random.normal(centres)
+    fit = msvd.MultiscaleSVD().fit(points)
+    assert fit.dimension_ == axes
+    assert np.mean(fit.dimension_pw_ == axes) > 0.9
+
+
 def test_a_rough_shell_is_told_from_a_solid_ball():
     shell = synthetic.sample(synthetic.sphere(16), 2000, noise=0.07).points
     solid = synthetic.sample(synthetic.ball(8), 2000).points

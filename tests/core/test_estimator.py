@@ -54,3 +54,10 @@ def test_few_points_in_many_axes_give_nan_and_a_warning():
         found = fit(np.random.default_rng(0).normal(size=(30, 100)))
     assert np.isnan(found.dimension_)
     assert found.confidence_ == 0
+
+
+def test_extreme_magnitudes_give_the_same_noise_or_a_clear_error():
+    points = synthetic.sample(synthetic.sphere(), 1000, ambient=6, noise=0.01).points
+    assert fit(points * 1e-100).noise_ * 1e100 == pytest.approx(fit(points).noise_)
+    with pytest.raises(msvd.InputError, match="cannot square"):
+        fit(np.vstack([points, np.full(6, 1e200)]))
