@@ -11,6 +11,7 @@ from msvd.cloud import Floats
 from msvd.dimension.balls import Balls
 from msvd.dimension.noise import RESOLUTION
 from msvd.errors import InputError
+from msvd.result import with_point_index
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -73,6 +74,7 @@ def _select(ds: xr.Dataset, point: int | None) -> xr.Dataset:
     names = ["eigenvalues", "n_neighbors", "radius", "total_variance", *_STORED]
     ds = ds[[name for name in names if name in ds]]
     ds = (ds if "point" in ds.dims else ds.expand_dims("point")).reset_coords(drop=True)
+    ds = ds if "point" in ds.indexes else with_point_index(ds)
     if point is not None:
         try:
             ds = ds.sel(point=[point])

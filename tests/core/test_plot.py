@@ -31,6 +31,11 @@ def test_one_point_shows_its_own_values_and_range():
     assert ax.get_title() == draw(one).get_title() == "Point 17: dimension 2"
 
 
+def test_a_result_without_an_index_names_its_point():
+    ds = msvd.spectra(POINTS).drop_vars("point")
+    assert draw(ds, point=17).get_title() == "Point 17: dimension 2"
+
+
 def test_a_mixed_cloud_shows_its_commonest_part():
     ax = draw(msvd.spectra(manifolds.mixture("spheres-2-and-6", 0.01)[0], estimate=True))
     assert ax.get_legend_handles_labels()[1][:2] == ["tangent (6)", "curvature (1)"]
