@@ -1,6 +1,7 @@
 """Working data: files of records grouped by a key, so that one key's records are one byte range.
 
-A segment holds the raw arrays of its fields one after another, then their CRC-32C.
+A segment holds the raw arrays of its fields one after another, then their CRC-32C. Text is
+UTF-8 after its size in bytes: at a fixed width, one long cell would widen all the others.
 """
 
 import io
@@ -22,6 +23,7 @@ Records = dict[str, np.ndarray]
 Fields = Sequence[tuple[str, str, Sequence[int]]]
 
 _WORD = 8
+_TEXT = "text"
 _BYTES_IN_FLIGHT = 8 << 20
 
 
@@ -76,8 +78,7 @@ def group(records: Records, keys: np.ndarray) -> tuple[Records, np.ndarray]:
 
 def write_bucket(folder: Folder, name: str, records: Records, counts: np.ndarray) -> Bucket:
     """Write records that are in order of their keys, with `counts[key]` of each."""
-    arrays = [raw(values) for values in records.values()]
-    fields = [(field, a.dtype.str, a.shape[1:]) for field, a in zip(records, arrays, strict=True)]
+    fields = [(field, _type_name(a), a.shape[1:]) for field, a in records.items()]
     keys = np.flatnonzero(counts)
     bucket = Bucket(name, fields, keys.tolist(), counts[keys].tolist(), [])
     pieces: list[np.ndarray | bytes] = []
@@ -85,8 +86,8 @@ def write_bucket(folder: Folder, name: str, records: Records, counts: np.ndarray
     for rows in bucket.rows:
         start, stop = stop, stop + rows
         checksum, size = 0, _WORD
-        for array in arrays:
-            data = array[start:stop].reshape(-1).view(np.uint8)
+        for array in records.values():
+            data = raw(array[start:stop])
             padding = bytes(-len(data) % _WORD)
             checksum = google_crc32c.extend(google_crc32c.extend(checksum, data), padding)
             pieces += [data, padding]
@@ -171,10 +172,28 @@ def pack(
 
 
 def raw(values: np.ndarray) -> np.ndarray:
-    """The values in one buffer. Text gets a fixed width."""
-    if values.dtype.kind in "OT":
-        values = values.astype(object).astype(str)
-    return np.ascontiguousarray(values)
+    """The values as bytes."""
+    if _type_name(values) != _TEXT:
+        return np.ascontiguousarray(values).reshape(-1).view(np.uint8)
+    from numcodecs import VLenUTF8
+
+    text = VLenUTF8().encode(values.astype(object).reshape(-1))
+    return np.frombuffer(len(text).to_bytes(_WORD, "little") + text, np.uint8)
+
+
+def _from_raw(buffer: np.ndarray, dtype: str, count: int) -> tuple[np.ndarray, int]:
+    """The `count` values that a buffer starts with, and the bytes that they take."""
+    if dtype != _TEXT:
+        values = np.frombuffer(buffer, dtype, count)
+        return values, values.nbytes
+    from numcodecs import VLenUTF8
+
+    size = _WORD + int.from_bytes(buffer[:_WORD].tobytes(), "little")
+    return VLenUTF8().decode(buffer[_WORD:size]), size
+
+
+def _type_name(values: np.ndarray) -> str:
+    return _TEXT if values.dtype.kind in "OT" else values.dtype.str
 
 
 @kernel
@@ -191,7 +210,7 @@ def _decode(folder: Folder, segment: Segment, buffer: np.ndarray) -> Records:
         raise DamagedWork(f"{folder / segment.name} is damaged")
     records, start = {}, 0
     for name, dtype, shape in segment.fields:
-        count = segment.rows * math.prod(shape)
-        records[name] = np.frombuffer(buffer, dtype, count, start).reshape(segment.rows, *shape)
-        start += records[name].nbytes + -records[name].nbytes % _WORD
+        values, size = _from_raw(buffer[start:], dtype, segment.rows * math.prod(shape))
+        records[name] = values.reshape(segment.rows, *shape)
+        start += size + -size % _WORD
     return records

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 from fsspec import AbstractFileSystem
 
+from msvd.errors import InputError
 from msvd_pipeline import locations
 from msvd_pipeline.retries import retrying
 
@@ -51,6 +52,17 @@ class Folder:
             return []
 
         return self._do(listing, "")
+
+    def names_before_writing(self) -> list[str]:
+        """The same, but a place where no folder can be made is bad input."""
+        path = self.local_path
+        try:
+            if not (path and path.is_symlink() and not path.exists()):
+                return self.names()
+            cause = "it is a link to nothing"
+        except (NotADirectoryError, PermissionError) as error:
+            cause = str(error.strerror or error)
+        raise InputError(f"{self} cannot be written: {cause}. Choose another place.")
 
     def read(self, name: str) -> bytes:
         return self._do(lambda fs, path: fs.cat_file(path), name)

@@ -1,6 +1,7 @@
 """A plan foretells the run, and what cannot fit is refused before any work."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import zarr
 
@@ -79,6 +80,16 @@ def test_a_run_larger_than_its_budget_stays_within_it(tmp_path):
     assert run_msvd(tmp_path / "in.npy", tmp_path / "out.zarr", *flags).peak < 600e6
     assert msvd.open_result(tmp_path / "out.zarr").nbytes > 600e6
     check(tmp_path / "out.zarr", points)
+
+
+def test_one_long_text_does_not_widen_its_column(tmp_path):
+    table = pd.DataFrame(terrain(20_000), columns=["x", "y", "z"]).assign(note="é")
+    table.loc[7, "note"] = "long " * 4000
+    table.to_parquet(tmp_path / "in.parquet")
+    flags = "--radii=0.2", "--order=spatial", "--memory=700MB"
+    assert run_msvd(tmp_path / "in.parquet", tmp_path / "out.zarr", *flags).peak < 700e6
+    notes = msvd.open_result(tmp_path / "out.zarr").note.load().sortby("row")
+    assert notes.values.tolist() == table.note.tolist()
 
 
 def test_an_input_chunk_too_large_to_read_takes_fewer_threads_or_is_refused(tmp_path):

@@ -1,5 +1,6 @@
 """Stores are whole, checked, and never written at the cost of anything else."""
 
+import json
 import shutil
 import warnings
 
@@ -44,6 +45,13 @@ def test_plain_xarray_opens_a_result_lazily_and_quietly(output):
         assert set(ds.coords) == {"position", "row", "scale"}
         assert set(ds.data_vars) == {"eigenvalues", "n_neighbors"}
         assert_exact(ds, terrain(300))
+
+
+def test_the_record_is_json_where_an_estimate_is_unknown(tmp_path):
+    ds = msvd.run(np.ones((20, 3)), tmp_path / "out.zarr", estimate=True)
+    record = json.loads(ds.attrs["msvd_run"], parse_constant=pytest.fail)
+    assert record["whole"]["cloud_noise"] is None
+    assert np.isnan(ds.cloud_noise.values)
 
 
 def test_a_copy_saved_by_xarray_opens_but_is_someone_elses(source, output, tmp_path):
@@ -121,6 +129,15 @@ def test_overwrite_spares_whatever_is_not_a_result(source, tmp_path):
     assert_refused(tmp_path, "cannot be written", source, tmp_path / "file/out.zarr")
     (tmp_path / "thesis").rename(tmp_path / "new.zarr.msvd-work")
     assert_refused(tmp_path, "holds something else", source, tmp_path / "new.zarr")
+
+
+def test_a_place_that_cannot_be_written_is_refused(source, tmp_path):
+    (tmp_path / "file").touch()
+    (tmp_path / "link").symlink_to("nowhere")
+    for output, work_dir in [("out.zarr", tmp_path / "file"), ("link", None)]:
+        with pytest.raises(InputError, match="cannot be written"):
+            compute(source, tmp_path / output, work_dir=work_dir)
+    assert len(list(tmp_path.iterdir())) == 3
 
 
 def test_the_output_never_overlaps_an_input(source, output, tmp_path):

@@ -101,9 +101,10 @@ def _choose_radii(cloud: StoredCloud) -> tuple[float, ...]:
     return choose_radii(cloud.open(), cloud.probes())
 
 
-def _measure_whole(cloud: StoredCloud, method: Method) -> dict[str, float]:
+def _measure_whole(cloud: StoredCloud, method: Method) -> dict[str, float | None]:
+    """None where a value is unknown, since JSON has no NaN."""
     scalars = measure_whole(cloud.open(), cloud.probes(), method)
-    return {name: float(value) for name, value in scalars.items()}
+    return {name: None if np.isnan(value) else float(value) for name, value in scalars.items()}
 
 
 def _tally(n_neighbors: np.ndarray) -> buckets.Records:

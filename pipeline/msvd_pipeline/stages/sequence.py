@@ -140,7 +140,7 @@ def _measure(run: Run, job: Job, method: Method, cloud: Staged, centres: Staged)
         for name, dtype, shape in fields
         if name in VARIABLES and name not in ("position", "row")
     }
-    arrays |= {name: np.array(value) for name, value in facts["whole"].items()}
+    arrays |= {name: np.array(value, float) for name, value in facts["whole"].items()}
     facts |= {
         "scale_kind": "neighbors" if method.neighbors else "radii",
         "scales": list(method.scales),

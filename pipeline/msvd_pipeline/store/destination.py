@@ -39,11 +39,7 @@ class Destination:
 
     def finished(self, kind: str) -> dict[str, Any] | None:
         """The record of the store here, or None if there is none yet. Refuses anything else."""
-        try:
-            names = self.folder.names()
-        except (NotADirectoryError, PermissionError) as error:
-            cause = error.strerror or error
-            raise InputError(f"{self.folder} cannot be written: {cause}. Choose another.") from None
+        names = self.folder.names_before_writing()
         if ROOT in names and (root := read_root(self.folder)):
             record = record_of(root)
             if record["kind"] == kind:

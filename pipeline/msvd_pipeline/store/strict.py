@@ -17,7 +17,8 @@ class StrictStore(WrapperStore):
     async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
         found = await super().get(key, prototype, byte_range)
         if found is None and _CHUNK.fullmatch(key):
+            remedy = "Restore it, or delete the result and run again."
             raise MissingChunkError(
-                redact(f"The chunk {key} of {self._store} is missing. Restore it, or run again.")
+                redact(f"The chunk {key} of {self._store} is missing. {remedy}")
             )
         return found

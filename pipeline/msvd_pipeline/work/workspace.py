@@ -56,7 +56,7 @@ class Workspace:
 
     def remove(self) -> None:
         for folder in dict.fromkeys([self.home, self.folder]):
-            names = folder.names()
+            names = folder.names_before_writing()
             if not all(map(_OURS.fullmatch, names)):
                 raise InputError(
                     f"{folder} is where msvd keeps working data, but it holds something else. "
