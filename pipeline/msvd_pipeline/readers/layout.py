@@ -204,7 +204,12 @@ def _by_name(table: Table, slots: list[Slot]) -> list[Slot] | None:
     if repeated or rivals or any(len(found[role]) > 1 for role in roles):
         raise _ambiguous(table, slots, "several columns are named like the same coordinate")
     chosen = [found[role][0] for role in roles]
-    if len(chosen) == 2 and (unknown := _unexplained(table, slots, chosen)):
+    unknown = _unexplained(table, slots, chosen)
+    # P and D are a survey's point and description. Beside other letters, H may as well be a hue.
+    has_letters = any(re.fullmatch(r"(?![pd])[a-z]", slot.name.lower()) for slot in unknown)
+    if has_letters and any(slot.name.lower() in ("e", "n", "h") for slot in chosen):
+        raise _ambiguous(table, slots, "it is unclear what the single letters stand for")
+    if len(chosen) == 2 and unknown:
         raise _ambiguous(table, slots, f"it is unclear whether {unknown[0].name!r} is a third axis")
     return chosen
 

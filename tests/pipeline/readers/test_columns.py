@@ -27,6 +27,7 @@ def save(tmp_path, header, values=VALUES, name="cloud.csv"):
         ("x,y,height,z", [0, 1, 3]),
         ("lon,lat,x,y,z", [2, 3, 4]),
         ("x,y,label", [0, 1]),
+        ("P,N,E,H,D", [2, 1, 3]),
         ("column_0,column_1,column_2", [0, 1, 2]),
         (",x,y", [1, 2]),
         (",0,1,2", [1, 2, 3]),
@@ -40,7 +41,17 @@ def test_coordinates_are_found_by_name(tmp_path, header, axes):
 
 
 @pytest.mark.parametrize(
-    "header", ["a,b,c,d", "x,y,depth", "x,X,y,z", "x,y,z,x", "x,y,z,easting,northing", "id,r,g,b"]
+    "header",
+    [
+        "a,b,c,d",
+        "x,y,depth",
+        "x,X,y,z",
+        "x,y,z,x",
+        "x,y,z,easting,northing",
+        "id,r,g,b",
+        "x,y,h,s,v",
+        "d,e,f,m,n",
+    ],
 )
 def test_unclear_names_are_listed(tmp_path, header):
     with pytest.raises(InputError, match=f"--columns.*0 {header.split(',')[0]}, 1 "):

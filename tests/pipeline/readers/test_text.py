@@ -51,6 +51,8 @@ SAME_AS_CLEAN = {
     "decimal commas and tabs": CLEAN.replace(",", "\t").replace(".", ","),
     "quoted": "\n".join('"' + line.replace(",", '","') + '"' for line in CLEAN.splitlines()),
     "an unnamed index": "x y z\n" + prefixed(["1 ", "2 ", "3 "], SPACED),
+    "thousands": CLEAN.replace("1000.5", '"1,000.5"').replace("2000.5", '"2,000.5"'),
+    "thousands with points": CLEAN.translate({44: ";", 46: ","}).replace("000", ".000"),
     "a ruler": "x y z\n--- --- ---\n" + SPACED,
     "title": "Survey of x and y, 2024\n\n" + CLEAN,
     "padded title": "Survey,,\nPoints,3,\n,,\n" + CLEAN,

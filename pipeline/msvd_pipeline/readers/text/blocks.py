@@ -147,5 +147,5 @@ def _convert(column: Sequence[str], kind: Kind, decimal: str) -> tuple[pa.Array,
         bad = next((i for i, c in enumerate(values) if c and not cells.is_number(c, decimal)), None)
     if bad is not None:
         return pa.array(column, pa.string()), bad
-    numbers = [cell and float(cell.replace(decimal, ".").replace("−", "-")) for cell in values]
+    numbers = [cell and cells.to_number(cell, decimal) for cell in values]
     return pa.array(numbers, pa.float64()), None

@@ -19,12 +19,17 @@ INTEGER = re.compile(r"[-+]?\d+")
 NUMBER_LIKE = re.compile(
     r"[-+−(]?[\d.,'\s]*\d[\d.,]*([eE][-+]?\d+)?[-)]?|(?i:[-+]?(nan|inf(inity)?))"
 )
+#: For each decimal mark, those that group thousands. Only decimals after them leave no doubt.
+_GROUPING = {".": ",'\xa0\u202f", ",": ".'\xa0\u202f"}
 _NUMBERS = {
     mark: re.compile(
-        rf"[-+−]?(\d+[{mark}]?\d*|[{mark}]\d+)(e[-+]?\d+)?|[-+]?(nan|inf(inity)?)", re.I
+        rf"[-+−]?(\d+[{mark}]?\d*|[{mark}]\d+)(e[-+]?\d+)?|[-+]?(nan|inf(inity)?)"
+        rf"|[-+−]?[1-9]\d?\d?([{grouping}]\d{{3}})+[{mark}]\d+",
+        re.IGNORECASE,
     )
-    for mark in ".,"
+    for mark, grouping in _GROUPING.items()
 }
+_PLAIN = {mark: str.maketrans(f"{mark}−", ".-", grouping) for mark, grouping in _GROUPING.items()}
 
 Kind = Literal["int64", "float64", "string"]
 
@@ -53,6 +58,10 @@ def split(line: str, delimiter: str) -> list[str]:
 
 def is_number(cell: str, decimal: str) -> bool:
     return _NUMBERS[decimal].fullmatch(cell) is not None
+
+
+def to_number(cell: str, decimal: str) -> float:
+    return float(cell.translate(_PLAIN[decimal]))
 
 
 def is_comment(line: str, cells: list[str], dialect: Dialect) -> bool:

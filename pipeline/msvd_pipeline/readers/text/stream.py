@@ -26,7 +26,7 @@ _KIND = "text"
 def decode(data: bytes) -> str:
     """UTF-8 or Windows-1252. Detectors that go by statistics misread files of mostly numbers."""
     encodings = ["utf-8", "windows-1252", "latin-1"]  # the last loses no byte
-    return UnicodeDammit(data, user_encodings=encodings).unicode_markup or ""
+    return (UnicodeDammit(data, user_encodings=encodings).unicode_markup or "") if data else ""
 
 
 def count_lines(block: bytes) -> int:
