@@ -6,6 +6,7 @@ import math
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, NamedTuple
 
+from msvd.dimension.points import POOL
 from msvd.errors import InputError
 from msvd_pipeline.config import Settings
 from msvd_pipeline.sizing.budget import PROCESS_BYTES, find_budget
@@ -31,6 +32,7 @@ class Plan:
 
     n_rows: int
     n_axes: int
+    units: str | None
     scale_kind: str
     #: Empty where radii are to be chosen, and no sample could be read.
     scales: tuple[float, ...]
@@ -77,9 +79,10 @@ def plan(settings: Settings, client: Client | None = None) -> Plan:
         notes = (f"Planned from metadata alone, and a run would stop here: {error}",)
     n_points = max(1, round(found.valid_share * load.n_rows))
     tiles = -(-n_points // layout.tile_points)
-    halo = _halo(found, load, layout, tiles)
+    count = found.neighbors[-1] if found.neighbors else load.largest_count
+    halo = min(_halo(found.dimension, count, layout.tile_points), tiles - 1)
     moved = load.n_rows * load.row_bytes + load.output_bytes
-    seconds = load.n_centres * load.centre_seconds + moved * _BYTE_SECONDS
+    seconds = _measured(found, load, layout) * load.centre_seconds + moved * _BYTE_SECONDS
     seconds += n_points * halo * load.n_axes * _HALO_SECONDS
     threads = max(1, min(budget.threads_for(layout.task_bytes(load)), tiles))
     # A task holds its tile and halo, which is often far less than it may.
@@ -88,6 +91,7 @@ def plan(settings: Settings, client: Client | None = None) -> Plan:
     return Plan(
         n_rows=load.n_rows,
         n_axes=load.n_axes,
+        units=job.cloud.units,
         scale_kind="neighbors" if job.method.neighbors else "radii",
         scales=found.scales,
         expected_neighbors=found.neighbors,
@@ -105,13 +109,22 @@ def plan(settings: Settings, client: Client | None = None) -> Plan:
     )
 
 
-def _halo(found: Survey, load: Workload, layout: Layout, tiles: int) -> float:
-    """For a cubic tile in evenly spread points, of the dimension that the counts show."""
-    count = found.neighbors[-1] if found.neighbors else load.largest_count
-    m = min(found.dimension, 64)
+def _measured(found: Survey, load: Workload, layout: Layout) -> float:
+    """The centres, and the points of their pools that each batch measures with them."""
+    if not load.pooled:
+        return load.n_centres
+    batch = min(layout.batch_rows, layout.tile_points, load.n_centres)
+    stretch = batch * load.n_rows / load.n_centres
+    near = stretch * (1 + _halo(found.dimension, POOL, stretch))
+    return load.n_centres * min(near, POOL * batch, load.n_rows) / batch
+
+
+def _halo(dimension: float, count: float, size: float) -> float:
+    """The points near a cube of `size` evenly spread ones, for each of its own."""
+    m = min(dimension, 64)
     unit_ball = math.pi ** (m / 2) / math.gamma(m / 2 + 1)
-    radius_to_side = (count / unit_ball / layout.tile_points) ** (1 / m)
-    return min((1 + 2 * radius_to_side) ** m - 1, tiles - 1)
+    radius_to_side = (count / unit_ball / size) ** (1 / m)
+    return (1 + 2 * radius_to_side) ** m - 1
 
 
 def _traffic(job: Job, layout: Layout, tiles: int) -> _Traffic:

@@ -82,6 +82,12 @@ def test_a_run_larger_than_its_budget_stays_within_it(tmp_path):
     check(tmp_path / "out.zarr", points)
 
 
+def test_a_plan_counts_the_pools_of_an_estimate_in_many_axes():
+    points = np.random.default_rng(0).normal(size=(3000, 20))
+    options = {"estimate": True, "sample": 2000, "workers": 1}
+    assert plan(points, tile_points=100, **options).seconds > plan(points, **options).seconds + 1
+
+
 def test_one_long_text_does_not_widen_its_column(tmp_path):
     table = pd.DataFrame(terrain(20_000), columns=["x", "y", "z"]).assign(note="é")
     table.loc[7, "note"] = "long " * 4000

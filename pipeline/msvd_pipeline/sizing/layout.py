@@ -1,5 +1,6 @@
 """The sizes into which a run divides its work, so that every task stays within the budget."""
 
+from bisect import bisect_right
 from dataclasses import dataclass, replace
 
 from msvd.errors import InputError
@@ -11,8 +12,8 @@ from msvd_pipeline.sizing.workload import Workload
 #: The most byte ranges that one task of a shuffle writes or reads.
 FAN_OUT = 256
 
-# How a task's memory is shared out.
-_FOR_CLOUD, _FOR_TILE, _FOR_BATCH = 0.45, 0.35, 0.2
+# The most of a task's memory that these may take. The rest is for measuring.
+_FOR_CLOUD, _FOR_TILE = 0.45, 0.35
 _BUFFER_BYTES = 32_000_000
 _CHUNK_BYTES = 16 << 20
 _LAZ_CHUNK = 50_000
@@ -35,7 +36,7 @@ class Layout:
     def task_bytes(self, load: Workload) -> int:
         """What the largest task may need."""
         computing = self.capacity * load.index_bytes + self.tile_points * load.centre_bytes
-        computing += self.batch_rows * load.scratch_bytes + load.solver_bytes
+        computing += load.scratch_bytes(self.batch_rows) + load.solver_bytes
         writing = self.block_rows * load.centre_bytes
         return max(load.reading_bytes(self.part_rows), computing, writing) + _BUFFER_BYTES
 
@@ -103,7 +104,8 @@ def _layout_within(load: Workload, budget: Budget, settings: Settings) -> Layout
             f"{has}, but one chunk of the input takes {megabytes(reading)} to read. Store it in "
             "smaller chunks, raise --memory or lower --workers."
         )
-    batch = max(1, min(2 * tile, int(_FOR_BATCH * room) // load.scratch_bytes))
+    spare = room - capacity * load.index_bytes - tile * load.centre_bytes
+    batch = max(1, bisect_right(range(1, 2 * tile + 1), spare, key=load.scratch_bytes))
     chunk, block = _output_rows(load, budget, room // load.centre_bytes, settings.order)
     return Layout(part, tile, min(max(tile // 8, 8), 4096), capacity, batch, chunk, block)
 

@@ -9,6 +9,7 @@ from itertools import accumulate
 import numpy as np
 
 from msvd.dimension import tangent_size
+from msvd.dimension.points import MOST_AXES_UNPOOLED, POOL
 from msvd.kernels.tree import MAX_KEYS
 from msvd.method import Method
 from msvd.outputs import allocate_results
@@ -64,11 +65,19 @@ class Workload:
         return 24 * self.n_axes + 120
 
     @property
-    def scratch_bytes(self) -> int:
-        """Of one centre while it is being measured."""
+    def pooled(self) -> bool:
+        """Whether each centre also needs the spectra of its nearest points."""
+        return bool(self.method and self.method.estimate) and self.n_axes > MOST_AXES_UNPOOLED
+
+    def scratch_bytes(self, n_centres: int) -> int:
+        """Of this many centres while they are being measured together."""
         if self.method is None or not self.method.estimate:
-            return 16 * self.n_axes + 64
-        return self.value_bytes + 32 * self._n_scales * self.n_axes * (self.n_axes > 3) + 1000
+            return n_centres * (16 * self.n_axes + 64)
+        # At worst, no two pools overlap.
+        members = min(POOL * n_centres, self.n_rows) * self.pooled
+        spectrum = self._n_scales * (self.n_axes * np.dtype(self.method.dtype).itemsize + 20)
+        member = 2 * spectrum + 32 * self.n_axes + 500
+        return n_centres * (self.value_bytes + 1000) + members * member
 
     @property
     def solver_bytes(self) -> int:
