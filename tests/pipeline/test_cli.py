@@ -34,6 +34,7 @@ def test_help_loads_nothing_heavy(tmp_path, arguments, expected):
 def test_a_day_at_the_command_line(tmp_path, points):
     assert "400" in msvd("info", "a.npy", cwd=tmp_path).stdout
     assert json.loads(msvd("plan", *RUN[1:], "--json", cwd=tmp_path).stdout)["n_rows"] == 400
+    assert "radius (metre)" in msvd("plan", "a.npy", "--crs", "EPSG:32632", cwd=tmp_path).stdout
     assert list(tree(tmp_path)) == ["a.npy"]
 
     assert "median neighbours" in msvd(*RUN, cwd=tmp_path).stdout
@@ -80,6 +81,7 @@ def test_ingest_init_and_run_from_another_folder(tmp_path, points):
 @pytest.mark.usefixtures("points")
 def test_bad_settings_exit_2(tmp_path, arguments, message):
     assert message in msvd(*arguments, cwd=tmp_path, status=2).stderr
+    assert "radius (metre)" in msvd("plan", "a.npy", "--crs", "EPSG:32632", cwd=tmp_path).stdout
     assert list(tree(tmp_path)) == ["a.npy"]
 
 

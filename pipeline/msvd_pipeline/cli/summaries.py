@@ -78,7 +78,7 @@ def of_plan(plan: Plan) -> str:
     }
     rows = zip_longest(plan.scales, plan.expected_neighbors)
     table = _table(
-        [_scale_heading(plan.scale_kind), "expected neighbours"],
+        [_scale_heading(plan.scale_kind, plan.units), "expected neighbours"],
         [(f"{scale:g}", _number(count, digits=1)) for scale, count in rows],
     )
     return "\n".join(
@@ -119,7 +119,7 @@ def _estimate(record: Record) -> list[str]:
     return [f"Whole cloud: dimension {dimension}, noise {noise}, confidence {confidence}{caveat}"]
 
 
-def _scale_heading(kind: str, units: str | None = None) -> str:
+def _scale_heading(kind: str, units: str | None) -> str:
     if kind == "neighbors":
         return "k"
     return f"radius ({units})" if units else "radius"
