@@ -15,6 +15,8 @@ N_PROBES = 1024
 LADDER_PROBES = 256
 LADDER_STEPS = 8
 LADDER_COUNTS = (8, 512)
+# A tiled cloud gathers the neighbours' coordinates, so ask for no more than these at a time.
+_GATHERED_NUMBERS = 2**23
 
 
 def probe_points(points: Floats) -> Floats:
@@ -74,8 +76,10 @@ def _median_distances(cloud: Cloud, probes: Floats) -> Floats:
     most = min(LADDER_COUNTS[1], max(cloud.n_points // 2, min(cloud.n_points, 4)))
     fewest = min(LADDER_COUNTS[0], max(most // 2, 1))
     counts = np.geomspace(fewest, most, LADDER_STEPS).round().astype(int)
-    distances = cloud.nearest(probes[:LADDER_PROBES], most).distances[:, counts - 1]
-    medians = np.median(distances, axis=0)
+    probes = probes[:LADDER_PROBES]
+    parts = np.array_split(probes, min(1 + probes.size * most // _GATHERED_NUMBERS, len(probes)))
+    distances = [cloud.nearest(part, most).distances[:, counts - 1] for part in parts]
+    medians = np.median(np.concatenate(distances), axis=0)
     medians = medians[np.isfinite(medians)]
     return medians[np.diff(medians, prepend=0) > 1e-6 * medians]
 
