@@ -12,6 +12,7 @@ from msvd.variables import VARIABLES
 
 # Between these radii, float32 holds every eigenvalue to well within 1e-9·r².
 _FLOAT32_RADII = (1e-17, 1e19)
+_ROUNDING = 1e-15
 
 
 def _wanted(method: Method) -> list[str]:
@@ -46,7 +47,7 @@ def finish_results(out: Results, centres: Floats | None, method: Method) -> Arra
     arrays: Arrays = {
         name: getattr(out, name) for name in _wanted(method) if len(getattr(out, name)) == n_centres
     }
-    _check_range(out, method)
+    _check_range(out, centres, method)
     if method.viewpoint and centres is not None:
         towards = np.subtract(method.viewpoint, centres)
         for normals in (out.normal[:, :, None], out.eigenvectors[:, :, 2:]):
@@ -56,7 +57,7 @@ def finish_results(out: Results, centres: Floats | None, method: Method) -> Arra
     return arrays
 
 
-def _check_range(out: Results, method: Method) -> None:
+def _check_range(out: Results, centres: Floats | None, method: Method) -> None:
     """Refuse to pass off an overflow or an underflow as a result."""
     if not len(out.n_neighbors):
         return
@@ -70,6 +71,9 @@ def _check_range(out: Results, method: Method) -> None:
     if method.dtype != "float32" or not len(radii):
         return
     tiny = (radii > 0) & (radii < _FLOAT32_RADII[0])
+    if tiny.any() and method.neighbors and centres is not None:
+        # Copies that differ by a rounding, as at the poles of a globe, are no tiny unit.
+        tiny &= radii > _ROUNDING * np.abs(centres[np.isfinite(centres)]).max()
     overflow = widest > _FLOAT32_RADII[1] and np.isinf(out.eigenvalues).any()
     underflow = tiny.any() and (tiny & (out.n_neighbors > 1)).any()
     if overflow or underflow:

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cache, cached_property
+from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from msvd.kernels import gram, walk
-from msvd.kernels.balls import moment_count
+from msvd.kernels.balls import moment_count, triangle
 from msvd.kernels.lanes import LANES
 from msvd.kernels.neighbors import Neighbors, list_neighbors, rank_neighbors
 from msvd.kernels.parallel import each_span, empty_vectors, spans
@@ -41,151 +42,169 @@ class Balls(NamedTuple):
         return self.radii[start:stop] if len(self.radii) > 1 else self.radii
 
 
-class _Batch(NamedTuple):
-    """The moments of some leaves, whose first `small` scales are left to the Gram matrices."""
-
-    leaves: slice
-    moments: Floats
-    small: Integers
-    found: Neighbors | None
-
-
 class Engine:
     """The kernels, bound to a tree of points. `copies` counts each point, or is empty."""
 
     def __init__(
         self, points: Floats, frame: Frame, tree: Tree, copies: Integers, threads: int
     ) -> None:
-        self._points, self._frame, self._tree, self._copies = points, frame, tree, copies
-        self._n_axes, self._threads = points.shape[1], threads
+        self.points, self.frame, self.tree, self.copies = points, frame, tree, copies
+        self.n_axes, self._threads = points.shape[1], threads
+        self.node_moments: Floats | None = None
 
     def spectra(self, centres: Tree, balls: Balls, out: Results) -> None:
         """Fill `out` for every centre."""
-
-        def start_thread(capacity: int) -> Callable[[_Batch], None]:
-            solver = Solver.allocate(self._n_axes, min(self._n_axes, capacity), out)
-            members = cache(lambda: Members.allocate(self._n_axes))
-
-            def finish(batch: _Batch) -> None:
-                rows, mean = centres.rows[batch.leaves], balls.about_mean
-                solve_moments(batch.moments, rows, batch.small, mean, solver, out)
-                if batch.small.any():
-                    lists = (batch.found, batch.small, self._points, self._copies)
-                    own = (centres.leaves[batch.leaves], rows)
-                    gram.gram_spectra(*lists, *own, balls.power, mean, members(), solver, out)
-                if batch.found and len(out.radius):
-                    put_radii(batch.found.radii, rows, out.radius)
-
-            return finish
-
-        self._each_batch(centres, balls, start_thread, self._n_axes >= gram.MIN_AXES)
+        self._share_out(centres, balls, self._prepare(balls), _Worker.spectra, out)
 
     def moments(self, centres: Tree, balls: Balls) -> Floats:
         """Return the moments (leaves, scales, moments, 8)."""
-        kept = empty_vectors(len(centres.rows), balls.radii.shape[1], moment_count(self._n_axes))
-
-        def keep(batch: _Batch) -> None:
-            kept[batch.leaves] = batch.moments
-
-        self._each_batch(centres, balls, lambda capacity: keep, use_gram=False)
+        kept = empty_vectors(len(centres.rows), balls.radii.shape[1], moment_count(self.n_axes))
+        self._share_out(centres, balls, self._prepare(balls), _Worker.moments, kept)
         return kept
 
     def nearest(self, centres: Tree, n_centres: int, k: int) -> tuple[Integers, Floats]:
         """Return the rows of each centre's k nearest positions, and their distances."""
-        indices, distances = np.empty((n_centres, k), np.int64), np.empty((n_centres, k))
+        found = np.empty((n_centres, k), np.int64), np.empty((n_centres, k))
         balls = Balls(np.zeros((1, 1, LANES)), np.array([k]))
-        step = max(4 * _MAX_SPAN // (self._n_axes + k // 8), 1)
+        step = max(4 * _MAX_SPAN // (self.n_axes + k // 8), 1)
+        self._share_out(centres, balls, step, _Worker.nearest, found)
+        return found
 
-        def start_thread(capacity: int) -> Callable[[int, int], int]:
-            search = self._searcher(centres, balls, self._copies[:0], capacity, step)
+    def walks(self, balls: Balls) -> bool:
+        """Whether these balls are summed by walking the tree, and not from lists."""
+        return not len(balls.counts) and self.n_axes <= walk.MAX_AXES
 
-            def run(start: int, stop: int) -> int:
-                found = search(start, stop)
-                rows = centres.rows[start : start + len(found.stops)]
-                rank_neighbors(found, self._points, rows, indices, distances)
-                return len(rows)
+    def _prepare(self, balls: Balls) -> int:
+        """Get ready to sum these balls, and return how many leaves make a span."""
+        if self.walks(balls) and self.node_moments is None:
+            self.node_moments = node_moments(self.tree, self._threads)
+        vectors = balls.radii.shape[1] * moment_count(self.n_axes)
+        return min(max(_SPAN_VECTORS // vectors, 1), _MAX_SPAN)
 
-            return run
-
-        each_span(start_thread, spans(len(centres.rows), step), self._threads)
-        return indices, distances
-
-    def _each_batch(
-        self,
-        centres: Tree,
-        balls: Balls,
-        start_user: Callable[[int], Callable[[_Batch], None]],
-        use_gram: bool,
+    def _share_out(
+        self, centres: Tree, balls: Balls, step: int, job: Callable[..., int], out: Any
     ) -> None:
-        shape = (balls.radii.shape[1], moment_count(self._n_axes))
-        step = min(max(_SPAN_VECTORS // (shape[0] * shape[1]), 1), _MAX_SPAN)
-        walks = not len(balls.counts) and self._n_axes <= walk.MAX_AXES
-        nodes = self._node_moments if walks else None
+        each_span(
+            lambda capacity: partial(job, _Worker(self, centres, balls, step, capacity), out),
+            spans(len(centres.rows), step),
+            self._threads,
+        )
 
-        def start_thread(capacity: int) -> Callable[[int, int], int]:
-            use, moments = start_user(capacity), empty_vectors(step, *shape)
-            if walks:
-                make = self._walker(centres, balls, nodes, capacity, moments)
-            else:
-                make = self._lister(centres, balls, use_gram, capacity, moments)
 
-            def run(start: int, stop: int) -> int:
-                use(batch := make(start, stop))
-                return len(batch.moments)
+@dataclass
+class _Worker:
+    """One thread's memory, made as it is needed, for up to `step` leaves of centres at a time.
 
-            return run
+    Each job takes leaves from `start` to `stop`, and returns how many it had room for.
+    """
 
-        each_span(start_thread, spans(len(centres.rows), step), self._threads)
+    engine: Engine
+    centres: Tree
+    balls: Balls
+    step: int
+    capacity: int
+    solver: Solver | None = None
+
+    def spectra(self, out: Results, start: int, stop: int) -> int:
+        if self.engine.walks(self.balls):
+            done = self._walk(start, stop)
+            self._solve(out, start, np.zeros(done, np.int64))
+            return done
+        engine, found = self.engine, self._search(start, stop, self.engine.copies)
+        leaves = slice(start, start + len(found.stops))
+        sizes = (found.stops[:, 1:] - found.stops[:, :1]).max(axis=2)
+        is_small = (sizes < engine.n_axes) & (engine.n_axes >= gram.MIN_AXES)
+        small = is_small.sum(axis=1)
+        if not is_small.all():
+            self._sum(found, start, small)
+            self._solve(out, start, small)
+        if is_small.any():
+            gram.gram_spectra(
+                found,
+                small,
+                engine.points,
+                engine.copies,
+                self.centres.leaves[leaves],
+                self.centres.rows[leaves],
+                self.balls.power,
+                self.balls.about_mean,
+                self._members,
+                self._solver(int(sizes[is_small].max()), out),
+                out,
+            )
+        if len(out.radius):
+            put_radii(found.radii, self.centres.rows[leaves], out.radius)
+        return len(found.stops)
+
+    def moments(self, kept: Floats, start: int, stop: int) -> int:
+        if self.engine.walks(self.balls):
+            done = self._walk(start, stop)
+        else:
+            found = self._search(start, stop, self.engine.copies)
+            done = len(found.stops)
+            self._sum(found, start, np.zeros(done, np.int64))
+        kept[start : start + done] = self._moments[:done]
+        return done
+
+    def nearest(self, out: tuple[Integers, Floats], start: int, stop: int) -> int:
+        found = self._search(start, stop, self.engine.copies[:0])
+        rows = self.centres.rows[start : start + len(found.stops)]
+        rank_neighbors(found, self.engine.points, rows, *out)
+        return len(rows)
+
+    def _walk(self, start: int, stop: int) -> int:
+        engine, balls = self.engine, self.balls
+        power = balls.power if balls.power or len(engine.copies) else None
+        done: int = walk.ball_moments(
+            engine.tree,
+            engine.node_moments,
+            self._front,
+            self.centres.leaves[start:stop],
+            balls.radii_of(start, stop),
+            power,
+            (0,) * engine.n_axes,
+            self._moments,
+        )
+        return done
+
+    def _search(self, start: int, stop: int, copies: Integers) -> Neighbors:
+        lists, found = self._lists
+        own = self.centres.leaves[start:stop], self.balls.radii_of(start, stop), self.balls.counts
+        tree, frame = self.engine.tree, self.engine.frame
+        return found.leading(list_neighbors(tree, frame, copies, *own, lists, found))
+
+    def _sum(self, found: Neighbors, start: int, skipped: Integers) -> None:
+        engine, own = self.engine, self.centres.leaves[start : start + len(skipped)]
+        power, members = self.balls.power, self._members
+        listed_moments(
+            found, skipped, engine.points, engine.copies, own, power, members, self._moments
+        )
+
+    def _solve(self, out: Results, start: int, skipped: Integers) -> None:
+        moments, rows = self._moments[: len(skipped)], self.centres.rows[start:]
+        solver = self._solver(self.engine.n_axes, out)
+        solve_moments(moments, rows, skipped, self.balls.about_mean, solver, out)
+
+    def _solver(self, size: int, out: Results) -> Solver:
+        """The one solver, grown if need be for matrices with this many rows."""
+        if self.solver is None or len(self.solver.matrix) < triangle.py_func(size):
+            size = min(1 << size.bit_length(), self.engine.n_axes)
+            self.solver = Solver.allocate(self.engine.n_axes, size, out)
+        return self.solver
 
     @cached_property
-    def _node_moments(self) -> Floats:
-        return node_moments(self._tree, self._threads)
+    def _moments(self) -> Floats:
+        return empty_vectors(self.step, self.balls.radii.shape[1], moment_count(self.engine.n_axes))
 
-    def _walker(
-        self, centres: Tree, balls: Balls, nodes: Any, capacity: int, moments: Floats
-    ) -> Callable[[int, int], _Batch]:
-        front, none = walk.Frontier.allocate(capacity), np.zeros(len(moments), np.int64)
-        power = balls.power if balls.power or len(self._copies) else None
+    @cached_property
+    def _front(self) -> walk.Frontier:
+        return walk.Frontier.allocate(self.capacity)
 
-        def walk_leaves(start: int, stop: int) -> _Batch:
-            own = (centres.leaves[start:stop], balls.radii_of(start, stop))
-            axes = (0,) * self._n_axes
-            done = walk.ball_moments(self._tree, nodes, front, *own, power, axes, moments)
-            return _Batch(slice(start, start + done), moments[:done], none[:done], None)
+    @cached_property
+    def _lists(self) -> tuple[Lists, Neighbors]:
+        found = Neighbors.allocate(self.capacity, self.step, self.balls.radii.shape[1])
+        return Lists.allocate(self.capacity), found
 
-        return walk_leaves
-
-    def _lister(
-        self, centres: Tree, balls: Balls, use_gram: bool, capacity: int, moments: Floats
-    ) -> Callable[[int, int], _Batch]:
-        search = self._searcher(centres, balls, self._copies, capacity, len(moments))
-        members = Members.allocate(self._n_axes)
-
-        def sum_lists(start: int, stop: int) -> _Batch:
-            found = search(start, stop)
-            done = len(found.stops)
-            small = np.zeros(done, np.int64)
-            if use_gram:
-                sizes = (found.stops[:, 1:] - found.stops[:, :1]).max(axis=2)
-                small += (sizes < self._n_axes).sum(axis=1)
-            own = centres.leaves[start : start + done]
-            listed_moments(
-                found, small, self._points, self._copies, own, balls.power, members, moments
-            )
-            return _Batch(slice(start, start + done), moments[:done], small, found)
-
-        return sum_lists
-
-    def _searcher(
-        self, centres: Tree, balls: Balls, copies: Integers, capacity: int, step: int
-    ) -> Callable[[int, int], Neighbors]:
-        lists = Lists.allocate(capacity)
-        found = Neighbors.allocate(capacity, step, balls.radii.shape[1])
-
-        def search(start: int, stop: int) -> Neighbors:
-            own = (centres.leaves[start:stop], balls.radii_of(start, stop), balls.counts)
-            return found.leading(
-                list_neighbors(self._tree, self._frame, copies, *own, lists, found)
-            )
-
-        return search
+    @cached_property
+    def _members(self) -> Members:
+        return Members.allocate(self.engine.n_axes)

@@ -142,3 +142,10 @@ def test_real_scans(data, name):
     rows = np.arange(0, len(points), len(points) // 40)
     assert_exact(msvd.spectra(points), points, rows=rows)
     assert_exact(msvd.spectra(points, neighbors=[8, 32, 128]), points, rows=rows)
+
+
+def test_copies_that_differ_by_a_rounding():
+    latitude, longitude = (grid(21, 90) * [np.pi / 20, np.pi / 45]).T
+    ring = np.sin(latitude)
+    globe = np.c_[ring * np.cos(longitude), ring * np.sin(longitude), np.cos(latitude)]
+    assert_exact(msvd.spectra(globe, neighbors=[2, 120]), globe)

@@ -81,3 +81,13 @@ def test_signs_ignore_order_and_offset(n_axes):
     first = msvd.spectra(points, **options).eigenvectors.values
     second = msvd.spectra(points[order] + 1e5, **options).eigenvectors.values
     np.testing.assert_allclose(second, first[order], atol=1e-5)
+
+
+def test_small_balls_among_thousands_of_axes_need_no_large_matrix():
+    points = np.random.default_rng(2).standard_normal((40, 8192))
+    ds = msvd.spectra(points, neighbors=[5, 40], vectors=True, n_components=2)
+    _, singular, axes = np.linalg.svd(points - points.mean(axis=0), full_matrices=False)
+    np.testing.assert_allclose(ds.eigenvalues[0, 1], singular[:2] ** 2 / 40, rtol=1e-6)
+    np.testing.assert_allclose(
+        np.abs(ds.eigenvectors[0, 1].values @ axes[:2].T), np.eye(2), atol=1e-5
+    )
