@@ -13,6 +13,7 @@ import msvd
 from msvd import synthetic
 from msvd.errors import MsvdWarning
 from msvd_pipeline import runner, store
+from msvd_pipeline.stages import compute as compute_stage
 from msvd_pipeline.stages import shuffle
 from msvd_pipeline.tiling import streaming
 from msvd_pipeline.tiling.cuts import choose_cuts
@@ -130,6 +131,15 @@ def test_halos_reach_across_corners(tmp_path):
 def test_one_point_is_a_cloud(tmp_path):
     ds = tiled(np.ones((1, 3)), tmp_path, neighbors=[1])
     assert ds.eigenvalues.values.tolist() == [[[0, 0, 0]]]
+
+
+def test_a_heap_is_not_read_again_for_each_batch(capacity, tmp_path, monkeypatch):
+    capacity(200)
+    sizes, measure = [], compute_stage.measure
+    monkeypatch.setattr(compute_stage, "measure", lambda *a: sizes.append(len(a[1])) or measure(*a))
+    points = with_rows(terrain(30), np.full((2000, 3), 5.0))
+    assert_exact(tiled(points, tmp_path, neighbors=[8], tile_points=500), points)
+    assert sum(sizes) < 70
 
 
 def test_every_point_can_be_a_neighbour(capacity, tmp_path):

@@ -66,9 +66,13 @@ class _Measuring:
         return buckets.scatter(self.values, str(tile), values, values["slot"] // self.key_rows)
 
     def _measure(self, cloud: TiledCloud, centres: np.ndarray) -> buckets.Records:
-        batches = np.array_split(centres, -(-len(centres) // self.batch_rows))
-        parts = [measure(cloud, batch, self.method) for batch in batches]
-        return parts[0] if len(parts) == 1 else buckets.concatenate(parts)
+        if len(centres) <= self.batch_rows:
+            return measure(cloud, centres, self.method)
+        # Copies lie side by side. Measured once, a heap is not read again for every batch of it.
+        fresh = np.r_[True, (centres[1:] != centres[:-1]).any(axis=1)]
+        batches = np.array_split(centres[fresh], -(-fresh.sum() // self.batch_rows))
+        values = buckets.concatenate([measure(cloud, batch, self.method) for batch in batches])
+        return values if fresh.all() else buckets.take(values, np.cumsum(fresh) - 1)
 
 
 def choose_scales(run: Run, cloud: StoredCloud) -> tuple[float, ...]:
