@@ -80,7 +80,7 @@ def plan(settings: Settings, client: Client | None = None) -> Plan:
     n_points = max(1, round(found.valid_share * load.n_rows))
     tiles = -(-n_points // layout.tile_points)
     count = found.neighbors[-1] if found.neighbors else load.largest_count
-    halo = min(_halo(found.dimension, count, layout.tile_points), tiles - 1)
+    halo = _halo(found.dimension, count, layout.tile_points, tiles)
     moved = load.n_rows * load.row_bytes + load.output_bytes
     seconds = _measured(found, load, layout) * load.centre_seconds + moved * _BYTE_SECONDS
     seconds += n_points * halo * load.n_axes * _HALO_SECONDS
@@ -115,16 +115,17 @@ def _measured(found: Survey, load: Workload, layout: Layout) -> float:
         return load.n_centres
     batch = min(layout.batch_rows, layout.tile_points, load.n_centres)
     stretch = batch * load.n_rows / load.n_centres
-    near = stretch * (1 + _halo(found.dimension, POOL, stretch))
-    return load.n_centres * min(near, POOL * batch, load.n_rows) / batch
+    near = stretch * (1 + _halo(found.dimension, POOL, stretch, load.n_rows / stretch))
+    return load.n_centres * min(max(near / batch, 1), POOL)
 
 
-def _halo(dimension: float, count: float, size: float) -> float:
-    """The points near a cube of `size` evenly spread ones, for each of its own."""
+def _halo(dimension: float, count: float, size: float, cubes: float) -> float:
+    """The points near one of `cubes` of `size` evenly spread ones, for each of its own."""
     m = min(dimension, 64)
     unit_ball = math.pi ** (m / 2) / math.gamma(m / 2 + 1)
     radius_to_side = (count / unit_ball / size) ** (1 / m)
-    return (1 + 2 * radius_to_side) ** m - 1
+    inner_faces = 2 * (1 - cubes ** (-1 / m))
+    return min((1 + inner_faces * radius_to_side) ** m, cubes) - 1
 
 
 def _traffic(job: Job, layout: Layout, tiles: int) -> _Traffic:
