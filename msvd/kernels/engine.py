@@ -112,13 +112,11 @@ class _Worker:
             return done
         engine, found = self.engine, self._search(start, stop, self.engine.copies)
         leaves = slice(start, start + len(found.stops))
-        sizes = (found.stops[:, 1:] - found.stops[:, :1]).max(axis=2)
-        is_small = (sizes < engine.n_axes) & (engine.n_axes >= gram.MIN_AXES)
-        small = is_small.sum(axis=1)
-        if not is_small.all():
+        small, size = gram.small_balls(found.stops, engine.n_axes)
+        if small.min(initial=found.radii.shape[1]) < found.radii.shape[1]:
             self._sum(found, start, small)
             self._solve(out, start, small)
-        if is_small.any():
+        if small.any():
             gram.gram_spectra(
                 found,
                 small,
@@ -129,7 +127,7 @@ class _Worker:
                 self.balls.power,
                 self.balls.about_mean,
                 self._members,
-                self._solver(int(sizes[is_small].max()), out),
+                self._solver(size, out),
                 out,
             )
         if len(out.radius):
