@@ -1,12 +1,11 @@
 import socket
+import threading
 
 import numpy as np
 import pytest
 from distributed import Client, LocalCluster
 
 import msvd
-from msvd_pipeline import cluster
-from msvd_pipeline.retries import RunError
 from tests import command
 from tests.command import tree, write_cloud
 from tests.reference import assert_exact
@@ -19,9 +18,8 @@ def job(tmp_path):
 
 
 @pytest.fixture
-def nobody(monkeypatch):
+def nobody():
     """The address of a port that is ours, and at which nothing listens."""
-    monkeypatch.setattr(cluster, "CONNECT_SECONDS", 0.5)
     with socket.socket() as reserved:
         reserved.bind(("127.0.0.1", 0))
         yield f"tcp://127.0.0.1:{reserved.getsockname()[1]}"
@@ -57,17 +55,20 @@ def test_an_adaptive_cluster_with_no_worker_yet(job):
         assert_exact(msvd.run(**job, client=client), np.load(job["input"]))
 
 
-def test_a_tls_scheduler_needs_its_files(job, tls_cluster):
-    with pytest.raises(msvd.InputError, match="tls_cert"):
-        msvd.run(**job, scheduler=tls_cluster.settings["scheduler"])
+def test_a_tls_scheduler_needs_its_files(tmp_path, job, tls_cluster):
+    run = ["run", "a.npy", "-o", "out.zarr", "--scheduler", tls_cluster.settings["scheduler"]]
+    assert "tls_cert" in command.msvd(*run, cwd=tmp_path, status=2).stderr
     with pytest.raises(msvd.InputError, match=r"absent\.pem"):
         msvd.run(**job, **tls_cluster.settings | {"tls_key": "absent.pem"})
 
 
-def test_an_unreachable_scheduler_is_named_once_for_all_files(tmp_path, job, nobody):
-    with pytest.raises(RunError, match=f"^Cannot reach the scheduler at {nobody}"):
-        msvd.run(**job | {"output": tmp_path / "{stem}.zarr"}, each=True, scheduler=nobody)
-    assert list(tree(tmp_path)) == ["a.npy"]
+def test_an_unreachable_scheduler_is_named_once_for_all_files(tmp_path, nobody):
+    for name in "ab":
+        write_cloud(tmp_path / f"{name}.npy")
+    flags = ["-o", "{stem}.zarr", "--each", "--radii", "1", "--scheduler", nobody]
+    log = command.msvd("run", "*.npy", *flags, cwd=tmp_path, status=1).stderr
+    assert log.count(f"Cannot reach the scheduler at {nobody}") == 1
+    assert sorted(tree(tmp_path)) == ["a.npy", "b.npy"]
 
 
 def test_a_job_with_nothing_to_do_needs_no_cluster(job, nobody):
@@ -75,3 +76,11 @@ def test_a_job_with_nothing_to_do_needs_no_cluster(job, nobody):
     assert msvd.run(**job, scheduler=nobody).identical(first)
     with pytest.raises(msvd.InputError, match="radii was"):
         msvd.run(**job | {"radii": [2]}, scheduler=nobody)
+
+
+def test_a_client_that_cannot_connect_is_closed_at_once(job, nobody, monkeypatch):
+    monkeypatch.setattr("msvd_pipeline.cluster.CONNECT_SECONDS", 0.2)
+    before = set(threading.enumerate())
+    with pytest.raises(RuntimeError, match="Cannot reach"):
+        msvd.run(**job, scheduler=nobody)
+    assert "IO loop" not in {thread.name for thread in set(threading.enumerate()) - before}

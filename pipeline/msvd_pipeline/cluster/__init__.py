@@ -23,6 +23,20 @@ CONNECT_SECONDS = 15
 FIRST_WORKER_SECONDS = 60
 
 
+class _Client(Client):
+    """Closes at once if it cannot connect.
+
+    Left to the garbage collector, that closing can deadlock with the start of the next client.
+    """
+
+    def start(self, **options: Any) -> None:
+        try:
+            super().start(**options)
+        except Exception:
+            self.close()
+            raise
+
+
 @contextmanager
 def open_cluster(settings: Settings, client: Client | None = None) -> Iterator[Client]:
     """A client that has a worker and matching versions. What is started here is closed here."""
@@ -55,7 +69,7 @@ def _start(settings: Settings, stack: ExitStack) -> Client:
 def _connect(settings: Settings) -> Client:
     address, security = settings.scheduler, _security(settings)
     try:
-        return Client(address, security=security, timeout=CONNECT_SECONDS, set_as_default=False)
+        return _Client(address, security=security, timeout=CONNECT_SECONDS, set_as_default=False)
     except SSLError as error:
         raise InputError(f"Cannot use the TLS certificate and key: {error}.") from error
     except (ValueError, TypeError) as error:
