@@ -78,9 +78,8 @@ def test_a_job_with_nothing_to_do_needs_no_cluster(job, nobody):
         msvd.run(**job | {"radii": [2]}, scheduler=nobody)
 
 
-def test_a_client_that_cannot_connect_is_closed_at_once(job, nobody, monkeypatch):
-    monkeypatch.setattr("msvd_pipeline.cluster.CONNECT_SECONDS", 0.2)
+def test_a_client_that_fails_to_start_is_closed_at_once(job, nobody):
     before = set(threading.enumerate())
-    with pytest.raises(RuntimeError, match="Cannot reach"):
-        msvd.run(**job, scheduler=nobody)
+    with pytest.raises(msvd.InputError, match="tls_cert"):
+        msvd.run(**job, scheduler=nobody.replace("tcp", "tls"))
     assert "IO loop" not in {thread.name for thread in set(threading.enumerate()) - before}
