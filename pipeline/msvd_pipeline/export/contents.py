@@ -11,10 +11,11 @@ import numpy as np
 import xarray as xr
 
 from msvd.errors import InputError, MsvdWarning
+from msvd.kernels.parallel import spans
 from msvd.variables import VARIABLES
 from msvd_pipeline.export.choice import choose, select_scales
 from msvd_pipeline.export.ordering import in_row_order
-from msvd_pipeline.readers.table import Fields, spans
+from msvd_pipeline.readers.table import Fields
 
 _BLOCK_BYTES = 48 << 20
 
@@ -105,9 +106,9 @@ class Contents:
             (v.chunksizes.get("point", [1])[0] for v in subset.variables.values()), default=1
         )
         rows, chunk = self._block_rows(), max(chunk, 1)
-        for start, stop in spans(0, self.n_rows, max(rows // chunk, 1) * chunk):
+        for start, stop in spans(self.n_rows, max(rows // chunk, 1) * chunk):
             loaded = subset.isel(point=slice(start, stop)).compute(scheduler="threads")
-            for first, last in spans(0, stop - start, rows):
+            for first, last in spans(stop - start, rows):
                 yield loaded.isel(point=slice(first, last))
 
     def _coordinates(self, block: xr.Dataset) -> Fields:

@@ -10,6 +10,7 @@ from msvd.errors import InputError
 from msvd_pipeline.crs import parse_crs
 from msvd_pipeline.export.contents import Contents, flatten, free_name, spatial_fields
 from msvd_pipeline.readers.ply import CRS_COMMENT, TYPES
+from msvd_pipeline.readers.table import beyond_floats
 
 _TYPE_NAMES = {np.dtype(code): name for name, code in TYPES.items()}
 _COMMENT_LENGTH = 200  # readers built on RPly refuse long lines
@@ -45,7 +46,7 @@ def _storage(dtype: np.dtype) -> np.dtype:
 
 
 def _check_exact(name: str, values: np.ndarray) -> None:
-    if values.dtype.kind in "iu" and max(int(values.max()), -int(values.min())) > 2**53:
+    if beyond_floats(values):
         raise InputError(
             f"The column {name!r} holds integers that PLY would round. "
             "Export to .laz, .parquet or .csv."

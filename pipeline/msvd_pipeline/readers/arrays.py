@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import posixpath
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,8 +13,8 @@ import numpy as np
 
 from msvd.errors import InputError
 from msvd_pipeline.readers import names
-from msvd_pipeline.readers.selection import split_items
-from msvd_pipeline.readers.table import Column, ReadOptions, carried_fields
+from msvd_pipeline.readers.slots import split_items
+from msvd_pipeline.readers.table import Column, Fields, ReadOptions, Table, as_text, carried_fields
 
 _CF_KEYS = ("scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned", "dtype")
 
@@ -41,7 +41,19 @@ class Array:
         return found
 
 
-def unpack(values: np.ndarray, packing: Mapping[str, Any]) -> np.ndarray:
+@dataclass(kw_only=True)
+class ArrayTable(Table):
+    #: Each array's `Array.packing`.
+    packing: dict[str, dict[str, Any]]
+
+
+def as_fields(name: str, stored: np.ndarray, packing: Mapping[str, Any]) -> Fields:
+    """An array's true values: as one field, or as the members of its compound type."""
+    values = _unpack(stored, packing)
+    return {member: values[member] for member in values.dtype.names or ()} or {name: values}
+
+
+def _unpack(values: np.ndarray, packing: Mapping[str, Any]) -> np.ndarray:
     """Apply CF scaling, masking and time units."""
     if not packing:
         return values
@@ -119,8 +131,9 @@ def table_metadata(
     paths: Mapping[str, str],
     attrs: Mapping[str, Any],
     options: ReadOptions,
+    load: Callable[[str], Any],
 ) -> dict[str, Any]:
-    """The arguments of a Table for the arrays that `point_arrays` chose."""
+    """The arguments of an ArrayTable for the chosen `paths`. `load` reads a small array whole."""
     chosen = {name: arrays[path] for name, path in paths.items()}
     _check_dims(label, chosen)
     fields = {}
@@ -128,7 +141,7 @@ def table_metadata(
         for member in array.dtype.names or ():
             fields[member] = Column(array.dtype[member].base, array.dtype[member].shape)
         if not array.dtype.names:
-            dtype = unpack(np.zeros(1, array.dtype), array.packing).dtype
+            dtype = _unpack(np.zeros(1, array.dtype), array.packing).dtype
             fields[name] = Column(dtype, array.shape[1:])
     matrix = posixpath.basename((options.variable or "").strip("/"))
     units = {name: array.attrs.get("units", attrs.get("units")) for name, array in chosen.items()}
@@ -137,6 +150,8 @@ def table_metadata(
         "n_rows": next(iter(chosen.values())).shape[0],
         "fields": carried_fields(label, fields),
         "matrix": matrix if matrix in fields and len(fields[matrix].shape) == 1 else None,
+        "element_names": _element_names(arrays, paths, load),
+        "packing": {name: array.packing for name, array in chosen.items()},
         "crs": _crs(arrays, attrs),
         "units": {name: unit for name, unit in units.items() if isinstance(unit, str)},
         "origin": _origin(attrs),
@@ -154,24 +169,17 @@ def _check_dims(label: str, chosen: Mapping[str, Array]) -> None:
             raise InputError(f"{label}: {name} has a column for each point. Transpose it first.")
 
 
-def element_dims(arrays: Mapping[str, Array], paths: Mapping[str, str]) -> dict[str, str]:
-    """For each 2-D array whose columns have names, the path of the array of those names."""
+def _element_names(
+    arrays: Mapping[str, Array], paths: Mapping[str, str], load: Callable[[str], Any]
+) -> dict[str, tuple[str, ...]]:
+    """The names of the columns of each 2-D array whose second dimension has labels."""
     found = {}
     for name, path in paths.items():
         if len(arrays[path].dims) == 2:
             labels = posixpath.join(posixpath.dirname(path), arrays[path].dims[1])
             if labels in arrays and arrays[labels].dtype.kind in "OSUT":
-                found[name] = labels
+                found[name] = tuple(map(as_text, np.asarray(load(labels))))
     return found
-
-
-def as_names(values: Any) -> tuple[str, ...]:
-    return tuple(v.decode() if isinstance(v, bytes) else str(v) for v in np.asarray(values))
-
-
-def split_records(name: str, values: np.ndarray) -> dict[str, np.ndarray]:
-    """An array as fields: itself, or the members of its compound type."""
-    return {member: values[member] for member in values.dtype.names or ()} or {name: values}
 
 
 def _crs(arrays: Mapping[str, Array], attrs: Mapping[str, Any]) -> str | None:

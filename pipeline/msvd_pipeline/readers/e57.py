@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import bisect
 import functools
 import itertools
 import shutil
@@ -14,7 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from msvd_pipeline.locations import is_url, open_file, redact
+from msvd_pipeline.locations import is_url, redact
+from msvd_pipeline.readers.access import open_file
 from msvd_pipeline.readers.table import Column, Fields, Reader, ReadOptions, Table, import_extra
 
 _FORMAT = "E57"
@@ -32,9 +32,7 @@ class _E57Table(Table):
     location: str
 
     def reader(self, start: int, stop: int) -> Reader:
-        assert not isinstance(self.starts, int)
-        scans = range(*(bisect.bisect_left(self.starts, row) for row in (start, stop)))
-        return functools.partial(_read, self.location, scans, self.fields)
+        return functools.partial(_read, self.location, self.pieces(start, stop), self.fields)
 
 
 @contextmanager

@@ -11,31 +11,30 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from msvd_pipeline.locations import is_url, open_file, redact
+from msvd_pipeline.locations import is_url, redact
 from msvd_pipeline.readers import arrays
-from msvd_pipeline.readers.table import Fields, Reader, ReadOptions, Table, import_extra, spans
+from msvd_pipeline.readers.access import open_file
+from msvd_pipeline.readers.table import Fields, Reader, ReadOptions, Table, import_extra
 
 _KIND = "HDF5 or NetCDF"
 _BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable"
 
 
 @dataclass(kw_only=True)
-class _HdfTable(Table):
+class _HdfTable(arrays.ArrayTable):
     location: str
     paths: dict[str, str]
-    packing: dict[str, dict[str, Any]]
 
     def reader(self, start: int, stop: int) -> Reader:
         return functools.partial(self._read, start, stop)
 
     def _read(self, start: int, stop: int, rows: int) -> Iterator[Fields]:
-        assert isinstance(self.starts, int)
         with _open(self.location) as file:
-            for first, last in spans(start, stop, max(rows // self.starts, 1) * self.starts):
+            for first, last in self.strides(start, stop, rows):
                 fields: Fields = {}
                 for name, path in self.paths.items():
                     values = file.values(path, slice(first, last))
-                    fields |= arrays.split_records(name, arrays.unpack(values, self.packing[name]))
+                    fields |= arrays.as_fields(name, values, self.packing[name])
                 yield fields
 
 
@@ -72,7 +71,7 @@ class _Hdf5:
     def chunk_rows(self, path: str) -> int:
         return (self.root[path].chunks or (1,))[0]
 
-    def values(self, path: str, rows: slice) -> np.ndarray:
+    def values(self, path: str, rows: slice = slice(None)) -> np.ndarray:
         return _join_characters(self.root[path][rows])
 
 
@@ -96,7 +95,7 @@ class _Classic:
     def chunk_rows(self, path: str) -> int:
         return 1
 
-    def values(self, path: str, rows: slice) -> np.ndarray:
+    def values(self, path: str, rows: slice = slice(None)) -> np.ndarray:
         return _join_characters(self.root.variables[path][rows].copy())
 
 
@@ -116,16 +115,13 @@ def open_table(location: str, options: ReadOptions) -> Table:
         described = file.arrays()
         paths = arrays.point_arrays(label, described, options)
         return _HdfTable(
-            **arrays.table_metadata(label, described, paths, file.attributes(), options),
+            **arrays.table_metadata(
+                label, described, paths, file.attributes(), options, file.values
+            ),
             format=file.format,
-            element_names={
-                name: arrays.as_names(file.values(path, slice(None)))
-                for name, path in arrays.element_dims(described, paths).items()
-            },
             starts=min(file.chunk_rows(path) for path in paths.values()),
             location=location,
             paths=paths,
-            packing={name: described[path].packing for name, path in paths.items()},
         )
 
 

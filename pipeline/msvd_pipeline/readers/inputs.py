@@ -1,31 +1,22 @@
-"""Several inputs as one cloud, split into parts that workers read on their own."""
+"""Several inputs as one cloud: its axes, frame and columns."""
 
 from __future__ import annotations
 
 import dataclasses
 import itertools
 import json
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from msvd.errors import InputError
-from msvd_pipeline.crs import Conversion, Declared, Frame, choose_frame, crs_name, parse_crs
+from msvd_pipeline.crs import crs_name, parse_crs
 from msvd_pipeline.filters import Filter, parse_filter
+from msvd_pipeline.readers.frames import Declared, Frame, choose_frame
 from msvd_pipeline.readers.layout import Layout, choose_layout
-from msvd_pipeline.readers.table import TEXT, Column, Fields, Reader, ReadOptions, Table, spans
-
-_LARGEST_EXACT_FLOAT = 2**53
-
-
-class Batch(NamedTuple):
-    """Consecutive rows. `keep` marks those that pass the filter, and is None without one."""
-
-    position: np.ndarray
-    columns: Fields
-    keep: np.ndarray | None
+from msvd_pipeline.readers.parts import Assembler, Part
+from msvd_pipeline.readers.table import TEXT, Column, ReadOptions, Table
 
 
 class Source(NamedTuple):
@@ -34,79 +25,6 @@ class Source(NamedTuple):
     location: str
     format: str
     n_rows: int
-
-
-@dataclass(frozen=True)
-class _Recipe:
-    """From one input's fields to a batch of the whole cloud."""
-
-    layout: Layout
-    conversion: Conversion
-    axes: tuple[str, ...]
-    columns: dict[str, Column]
-    originals: dict[str, int]
-    filter: Filter | None
-
-    def batch(self, fields: Fields) -> Batch:
-        as_read = self.layout.position(fields)
-        position = self.conversion.apply(as_read)
-        columns = {}
-        for name, column in self.columns.items():
-            if name in self.originals:
-                columns[name] = as_read[:, self.originals[name]].copy()
-            elif name in self.layout.others:
-                values = self.layout.others[name][0].take(fields)
-                columns[name] = self._cast(name, values, column.dtype)
-            else:
-                blank = {"T": "", "M": "NaT", "m": "NaT"}.get(column.dtype.kind, np.nan)
-                columns[name] = np.full((len(position), *column.shape), blank, column.dtype)
-        if self.filter is None:
-            return Batch(position, columns, None)
-        values_by_name = dict(zip(self.axes, position.T, strict=True)) | columns
-        return Batch(position, columns, self.filter.keep(values_by_name))
-
-    def _cast(self, name: str, values: np.ndarray, dtype: np.dtype) -> np.ndarray:
-        if dtype.kind == "T" and values.dtype.kind in "OS":
-            return np.frompyfunc(_as_text, 1, 1)(values).astype(TEXT)
-        widened = dtype.kind == "f" and values.dtype.kind in "iu" and values.size
-        if widened and max(int(values.max()), -int(values.min())) > _LARGEST_EXACT_FLOAT:
-            raise InputError(
-                f"{self.conversion.label}: the column {name!r} holds integers too large for the "
-                "floats that other inputs, or its gaps, need. Give it one type in all rows."
-            )
-        return np.ascontiguousarray(values, dtype)
-
-
-def _as_text(value: object) -> str:
-    if isinstance(value, bytes):
-        return value.decode(errors="backslashreplace")
-    return "" if value is None or value != value else str(value)
-
-
-@dataclass(frozen=True)
-class Part:
-    """Consecutive rows of one input. `start` counts rows of the whole cloud."""
-
-    start: int
-    n_rows: int
-    reader: Reader
-    recipe: _Recipe
-
-    def batches(self, rows: int) -> Iterator[Batch]:
-        """The part's rows in order, at most `rows` at a time."""
-        seen = 0
-        for fields in self.reader(rows):
-            size = len(next(iter(fields.values())))
-            seen += size
-            if seen > self.n_rows:
-                break
-            for first, last in spans(0, size, rows):
-                yield self.recipe.batch({name: each[first:last] for name, each in fields.items()})
-        if seen != self.n_rows:
-            raise InputError(
-                f"{self.recipe.conversion.label} does not hold the rows that it did when opened. "
-                "It is truncated or still being written; run again once it is complete."
-            )
 
 
 class Inputs:
@@ -135,17 +53,19 @@ class Inputs:
         #: JSON for the result's attribute `origin`, from which exports restore the input's form.
         self.origin = json.dumps(_origin(self._tables, frame, originals, list(self.columns)))
         condition = self._filter(options.where)
-        self._recipes = [
-            _Recipe(layout, conversion, self.axes, self.columns, originals, condition)
+        self._assemblers = [
+            Assembler(layout, conversion, self.axes, self.columns, originals, condition)
             for layout, conversion in zip(layouts, frame.conversions, strict=True)
         ]
 
     def parts(self, max_rows: int) -> list[Part]:
         """Parts in row order. One exceeds `max_rows` only where its format cannot be split."""
         parts, offset = [], 0
-        for table, recipe in zip(self._tables, self._recipes, strict=True):
+        for table, assembler in zip(self._tables, self._assemblers, strict=True):
             for start, stop in itertools.pairwise(table.cuts(max_rows)):
-                parts.append(Part(offset + start, stop - start, table.reader(start, stop), recipe))
+                parts.append(
+                    Part(offset + start, stop - start, table.reader(start, stop), assembler)
+                )
             offset += table.n_rows
         return parts
 

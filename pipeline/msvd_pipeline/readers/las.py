@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import bisect
 import functools
 import itertools
 from collections.abc import Iterator
@@ -13,7 +12,9 @@ import laspy
 import lazrs
 import numpy as np
 
-from msvd_pipeline.locations import open_file, redact
+from msvd.kernels.parallel import spans
+from msvd_pipeline.locations import redact
+from msvd_pipeline.readers.access import open_file
 from msvd_pipeline.readers.las_header import declared_crs, pack_header
 from msvd_pipeline.readers.records import check_length
 from msvd_pipeline.readers.table import (
@@ -24,7 +25,6 @@ from msvd_pipeline.readers.table import (
     Table,
     carried_fields,
     distinct,
-    spans,
 )
 
 _KIND = "LAS or LAZ"
@@ -46,8 +46,8 @@ class _LasTable(Table):
     def reader(self, start: int, stop: int) -> Reader:
         if isinstance(self.starts, int):
             return functools.partial(_read_span, self.location, start, stop)
-        first, last = (bisect.bisect_left(self.starts, row) for row in (start, stop))
-        return functools.partial(_read_chunks, self.location, self.chunks[first:last])
+        chunks = [self.chunks[i] for i in self.pieces(start, stop)]
+        return functools.partial(_read_chunks, self.location, chunks)
 
 
 def open_table(location: str, options: ReadOptions) -> Table:
@@ -104,7 +104,7 @@ def _read_span(location: str, start: int, stop: int, rows: int) -> Iterator[Fiel
         if start:
             reader.seek(start)
         # Reads that end inside a chunk leave cores idle.
-        for first, last in spans(start, stop, rows // _USUAL_CHUNK * _USUAL_CHUNK or rows):
+        for first, last in spans(stop - start, rows // _USUAL_CHUNK * _USUAL_CHUNK or rows):
             yield _fields(reader.read_points(last - first))
 
 

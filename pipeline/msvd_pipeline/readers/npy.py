@@ -8,9 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from msvd.errors import InputError
-from msvd_pipeline.locations import open_file, redact
+from msvd_pipeline.locations import redact
+from msvd_pipeline.readers.access import open_file
 from msvd_pipeline.readers.records import RecordTable, check_length, read_array, record_fields
-from msvd_pipeline.readers.table import Fields, ReadOptions, Table, carried_fields, spans
+from msvd_pipeline.readers.table import Fields, ReadOptions, Table, carried_fields
 
 _FORMAT = "NumPy"
 _MATRIX = "points"
@@ -21,7 +22,7 @@ class _ColumnMajorTable(RecordTable):
     def _read(self, start: int, stop: int, rows: int) -> Iterator[Fields]:
         dtype, (width,) = self.record[0].base, self.record[0].shape
         with open_file(self.location, self.format) as file:
-            for first, last in spans(start, stop, rows):
+            for first, last in self.strides(start, stop, rows):
                 values = np.empty((last - first, width), dtype)
                 for column in range(width):
                     file.seek(self.offset + (column * self.n_rows + first) * dtype.itemsize)

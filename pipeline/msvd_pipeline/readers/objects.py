@@ -17,23 +17,22 @@ import xarray as xr
 import zarr
 
 from msvd.errors import InputError
+from msvd.kernels.parallel import spans
 from msvd_pipeline.readers import arrays
-from msvd_pipeline.readers.table import Fields, Reader, ReadOptions, Table, distinct, spans
+from msvd_pipeline.readers.table import Fields, Reader, ReadOptions, Table, distinct
 from msvd_pipeline.zarr_chunks import read_rows
 
 _MATRIX = "points"
 
 
 @dataclass(kw_only=True)
-class _ObjectTable(Table):
+class _ObjectTable(arrays.ArrayTable):
     variables: dict[str, xr.Variable]
-    packing: dict[str, dict[str, Any]]
 
     def reader(self, start: int, stop: int) -> Reader:
         edges = [start, stop]
         if not isinstance(self.starts, int):
-            first, last = np.searchsorted(self.starts, edges)
-            edges = [*self.starts[first:last], stop]
+            edges = [*(self.starts[i] for i in self.pieces(start, stop)), stop]
         blocks = [
             {name: _block(variable, *span) for name, variable in self.variables.items()}
             for span in itertools.pairwise(edges)
@@ -54,11 +53,10 @@ def _read(blocks: list[dict[str, Any]], packing: dict[str, Any], rows: int) -> I
     for block in blocks:
         lazy = {name: values for name, values in block.items() if isinstance(values, da.Array)}
         block = block | _compute(lazy)
-        for first, last in spans(0, len(next(iter(block.values()))), rows):
+        for first, last in spans(len(next(iter(block.values()))), rows):
             fields: Fields = {}
             for name, values in block.items():
-                true_values = arrays.unpack(np.asarray(values[first:last]), packing[name])
-                fields |= arrays.split_records(name, true_values)
+                fields |= arrays.as_fields(name, np.asarray(values[first:last]), packing[name])
             yield fields
 
 
@@ -160,13 +158,10 @@ def _dataset_table(dataset: xr.Dataset, label: str, options: ReadOptions) -> Tab
         chosen.values(), key=lambda variable: (bool(variable.chunks), variable.size)
     ).chunks
     return _ObjectTable(
-        **arrays.table_metadata(label, described, paths, dataset.attrs, options),
+        **arrays.table_metadata(
+            label, described, paths, dataset.attrs, options, variables.__getitem__
+        ),
         format="array",
-        element_names={
-            name: arrays.as_names(variables[path])
-            for name, path in arrays.element_dims(described, paths).items()
-        },
         starts=sorted({0, *itertools.accumulate(chunks[0][:-1])}) if chunks else 1,
         variables=chosen,
-        packing={name: described[path].packing for name, path in paths.items()},
     )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import bisect
 import functools
 import itertools
 from collections.abc import Iterator
@@ -14,7 +13,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from msvd.errors import InputError
-from msvd_pipeline.locations import open_file, redact
+from msvd_pipeline.locations import redact
+from msvd_pipeline.readers.access import open_file
 from msvd_pipeline.readers.table import (
     SAMPLE_ROWS,
     TEXT,
@@ -37,9 +37,7 @@ class _ParquetTable(Table):
     location: str
 
     def reader(self, start: int, stop: int) -> Reader:
-        assert not isinstance(self.starts, int)
-        groups = range(*(bisect.bisect_left(self.starts, row) for row in (start, stop)))
-        return functools.partial(_read, self.location, groups, self.fields)
+        return functools.partial(_read, self.location, self.pieces(start, stop), self.fields)
 
 
 def open_table(location: str, options: ReadOptions) -> Table:

@@ -10,8 +10,8 @@ from typing import BinaryIO
 
 import numpy as np
 
-from msvd_pipeline.locations import open_file
-from msvd_pipeline.readers.table import Column, Fields, Reader, Table, spans
+from msvd_pipeline.readers.access import open_file
+from msvd_pipeline.readers.table import Column, Fields, Reader, Table
 
 
 @dataclass(kw_only=True)
@@ -26,7 +26,7 @@ class RecordTable(Table):
     def _read(self, start: int, stop: int, rows: int) -> Iterator[Fields]:
         with open_file(self.location, self.format) as file:
             file.seek(self.offset + start * self.record.itemsize)
-            for first, last in spans(start, stop, rows):
+            for first, last in self.strides(start, stop, rows):
                 records = read_array(file, self.record, last - first)
                 yield {name: records[name] for name in self.record.names or ()}
 

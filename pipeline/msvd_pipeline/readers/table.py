@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import importlib
 import warnings
 from abc import ABC, abstractmethod
@@ -13,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from msvd.errors import InputError, MsvdWarning
+from msvd.kernels.parallel import spans
 
 TEXT = np.dtypes.StringDType()
 SAMPLE_ROWS = 1000
@@ -75,13 +77,12 @@ class Table(ABC):
         """A reader of the rows between two of the `cuts`."""
 
     def require(self, names: Iterable[str]) -> None:  # noqa: B027
-        """Be told the fields that hold coordinates, whose data must not be made up."""
+        """Learn which fields are coordinates, where a format could read lost data as fill."""
 
     def cuts(self, max_rows: int) -> list[int]:
         """Edges of spans of at most `max_rows` rows, or as few more as the format allows."""
         if isinstance(self.starts, int):
-            stride = max(max_rows // self.starts, 1) * self.starts
-            return [*range(0, self.n_rows, stride), self.n_rows]
+            return [0, *(last for _, last in self.strides(0, self.n_rows, max_rows))]
         cuts, previous = [0], 0
         for start in [*self.starts, self.n_rows]:
             if start - cuts[-1] > max_rows and previous > cuts[-1]:
@@ -89,14 +90,21 @@ class Table(ABC):
             previous = start
         return [*cuts, self.n_rows] if self.n_rows > cuts[-1] else cuts
 
+    def strides(self, start: int, stop: int, rows: int) -> list[tuple[int, int]]:
+        """Spans of about `rows` rows in whole strides, so that no chunk is decoded twice."""
+        assert isinstance(self.starts, int)
+        step = max(rows // self.starts, 1) * self.starts
+        return [(start + first, start + last) for first, last in spans(stop - start, step)]
+
+    def pieces(self, start: int, stop: int) -> range:
+        """Which of the listed `starts` (scans, row groups, blocks) lie between two cuts."""
+        assert not isinstance(self.starts, int)
+        return range(bisect.bisect_left(self.starts, start), bisect.bisect_left(self.starts, stop))
+
     def sample(self) -> Fields:
         """The first few rows."""
         fields = next(self.reader(0, self.cuts(SAMPLE_ROWS)[1])(SAMPLE_ROWS))
         return {name: values[:SAMPLE_ROWS] for name, values in fields.items()}
-
-
-def spans(start: int, stop: int, rows: int) -> Iterator[tuple[int, int]]:
-    return ((first, min(first + rows, stop)) for first in range(start, stop, rows))
 
 
 def carried_dtype(dtype: np.dtype) -> np.dtype | None:
@@ -148,3 +156,16 @@ def import_extra(module: str, extra: str, label: str) -> ModuleType:
         return importlib.import_module(module)
     except ImportError:
         raise InputError(f"Reading {label} needs {module}: pip install 'msvd[{extra}]'") from None
+
+
+def as_text(value: object) -> str:
+    """A stored value as text, empty if it is missing."""
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
+    return "" if value is None or value != value else str(value)
+
+
+def beyond_floats(values: np.ndarray) -> bool:
+    """Whether these are integers, of which a float64 could round some."""
+    is_wide = values.dtype.kind in "iu" and values.itemsize == 8
+    return is_wide and max(int(values.max(initial=0)), -int(values.min(initial=0))) > 2**53

@@ -12,20 +12,20 @@ from typing import Any
 import zarr
 
 from msvd.errors import InputError
-from msvd_pipeline.locations import damaged, redact, zarr_store
+from msvd_pipeline.locations import redact, zarr_store
 from msvd_pipeline.readers import arrays
-from msvd_pipeline.readers.table import Fields, Reader, ReadOptions, Table, spans
+from msvd_pipeline.readers.access import damaged
+from msvd_pipeline.readers.table import Fields, Reader, ReadOptions, Table
 from msvd_pipeline.zarr_chunks import read_rows
 
 _MATRIX = "points"
 
 
 @dataclass(kw_only=True)
-class _ZarrTable(Table):
+class _ZarrTable(arrays.ArrayTable):
     location: str
     zarr_format: Any
     paths: dict[str, str]
-    packing: dict[str, dict[str, Any]]
     accept_missing: bool
     strict: frozenset[str] = frozenset()
 
@@ -38,19 +38,17 @@ class _ZarrTable(Table):
         return functools.partial(self._read, start, stop)
 
     def _read(self, start: int, stop: int, rows: int) -> Iterator[Fields]:
-        assert isinstance(self.starts, int)
         store = zarr_store(self.location)
         opened = {
             name: zarr.open_array(store, path=path, mode="r", zarr_format=self.zarr_format)
             for name, path in self.paths.items()
         }
-        # Whole chunks at a time, or each would be decoded once for every batch in it.
-        for first, last in spans(start, stop, max(rows // self.starts, 1) * self.starts):
+        for first, last in self.strides(start, stop, rows):
             fields: Fields = {}
             for name, array in opened.items():
                 lenient = name not in self.strict
                 values = read_rows(array, first, last, self.location, accept_missing=lenient)
-                fields |= arrays.split_records(name, arrays.unpack(values, self.packing[name]))
+                fields |= arrays.as_fields(name, values, self.packing[name])
             yield fields
 
 
@@ -70,18 +68,16 @@ def open_table(location: str, options: ReadOptions) -> Table:
     described = {path: _describe(array) for path, array in members.items()}
     paths = arrays.point_arrays(label, described, options)
     widest = max((members[path] for path in paths.values()), key=lambda array: array.nbytes)
+    attrs = root.attrs.asdict()
     return _ZarrTable(
-        **arrays.table_metadata(label, described, paths, root.attrs.asdict(), options),
+        **arrays.table_metadata(
+            label, described, paths, attrs, options, lambda path: members[path][:]
+        ),
         format="Zarr",
-        element_names={
-            name: arrays.as_names(members[path][:])
-            for name, path in arrays.element_dims(described, paths).items()
-        },
         starts=widest.chunks[0],
         location=location,
         zarr_format=root.metadata.zarr_format,
         paths={name: members[path].path for name, path in paths.items()},
-        packing={name: described[path].packing for name, path in paths.items()},
         accept_missing=options.accept_missing_chunks,
     )
 

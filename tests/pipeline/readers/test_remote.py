@@ -10,10 +10,9 @@ from numpy.testing import assert_allclose
 
 import msvd
 from msvd.errors import InputError
-from msvd_pipeline import locations
 from msvd_pipeline.export import export
 from msvd_pipeline.locations import filesystem
-from msvd_pipeline.readers import NoMatchError, expand, identity, open_inputs, read
+from msvd_pipeline.readers import NoMatchError, access, expand, identity, open_inputs, read
 from tests.pipeline.clouds import survey
 from tests.pipeline.readers.samples import FRAME, WRITERS
 
@@ -55,7 +54,7 @@ def test_a_folder_of_every_kind_is_read_from_s3(s3, tmp_path):
 
 
 def test_a_large_file_is_read_in_ranges(s3, tmp_path, monkeypatch):
-    monkeypatch.setattr(locations, "_READ_AHEAD", 1000)
+    monkeypatch.setattr(access, "_READ_AHEAD", 1000)
     for name in ("a.LAZ", "a.e57", "a.parquet", "ascii.ply", "classic.nc", "group.h5"):
         WRITERS[name](tmp_path / name)
         fs, path = filesystem(f"{s3.url}/ranges/{name}")

@@ -1,18 +1,23 @@
-"""Delimited text as people save it: XYZ, PTS, CSV, TSV."""
+"""Delimited text as people save it: XYZ, PTS, CSV, TSV.
+
+`stream` cuts the file into blocks of lines, `sniffing` reads the dialect and header from the first,
+`blocks` parses each, and `scanning` goes through them all once to count rows and settle types.
+"""
 
 from __future__ import annotations
 
 import re
 
 from msvd.errors import InputError
-from msvd_pipeline.locations import damaged, redact
+from msvd_pipeline.locations import redact
+from msvd_pipeline.readers.access import damaged
 from msvd_pipeline.readers.files import suffixes
 from msvd_pipeline.readers.names import role
 from msvd_pipeline.readers.table import ReadOptions, Table, distinct
 from msvd_pipeline.readers.text import cells
 from msvd_pipeline.readers.text.scanning import Scan, TextTable
 from msvd_pipeline.readers.text.sniffing import Preamble, sniff
-from msvd_pipeline.readers.text.stream import Stream, decode, skip_mark
+from msvd_pipeline.readers.text.stream import Stream, decode
 
 _HEAD_BYTES, _HEAD_RECORDS = 1 << 20, 500
 _XYZ_FIRST = (".xyz", ".xyzi", ".xyzn", ".xyzrgb", ".pts", ".asc")
@@ -50,14 +55,14 @@ def open_table(location: str, options: ReadOptions) -> Table:
 def _read_preamble(label: str, stream: Stream) -> tuple[Preamble, int, int]:
     """The preamble, and the offset and line at which the rows begin."""
     block = next(stream.blocks(), b"")
-    mark = skip_mark(block)
-    head = block[mark : block.find(b"\n", _HEAD_BYTES) + 1 or len(block)]
+    head = block[: block.find(b"\n", _HEAD_BYTES) + 1 or len(block)]
     if b"\0" in head:
         raise damaged(stream.location, "text", "it holds NUL bytes")
-    if head[:5].lower() == b"ncols":
+    text = decode(head)
+    if text[:5].lower() == "ncols":
         raise InputError(f"{label} is a raster. List its cells first, as `gdal2xyz` does.")
     records, budget = [], _HEAD_RECORDS
-    for match in cells.RECORD.finditer(decode(head)):
+    for match in cells.RECORD.finditer(text):
         records.append(match[0])
         budget -= bool(match[0].strip()) and not cells.COMMENT.match(match[0])
         if not budget:
@@ -65,7 +70,7 @@ def _read_preamble(label: str, stream: Stream) -> tuple[Preamble, int, int]:
     preamble = sniff(label, records)
     n_lines = len("".join(records[: preamble.n_records]).encode().splitlines())
     skipped = b"".join(head.splitlines(keepends=True)[:n_lines])
-    return preamble, mark + len(skipped), n_lines + 1
+    return preamble, len(skipped), n_lines + 1
 
 
 def _first_kinds(preamble: Preamble) -> list[cells.Kind]:

@@ -11,6 +11,8 @@ from typing import Literal
 WHITESPACE = " "
 #: A spreadsheet's #DIV/0! or #N/A is a cell, not a comment.
 COMMENT = re.compile(r"\s*(?!#[A-Z/0]+[!?]|#N/A)(#+|//|%)")
+#: A line with its end. Line ends inside a quoted cell do not count.
+RECORD = re.compile(r'(?:(?<![^\s,;|])"(?:[^"]|"")*+"(?![^\s,;|])|[^\r\n])*+(?:\r\n|\r|\n|$)')
 MISSING = frozenset(
     ["", "NA", "N/A", "n/a", "na", "#N/A", "<NA>", "NULL", "null", "None", "-nan(ind)", "1.#QNAN"]
 )
@@ -81,7 +83,3 @@ def is_comment(line: str, cells: list[str], dialect: Dialect) -> bool:
 def without_remark(line: str) -> str:
     """The line without a comment that follows its last number."""
     return re.sub(r"(?<=[\d.])\s+(#|//)(\s.*|[^\s,;]*\s*)$", "", line) if '"' not in line else line
-
-
-#: A line with its end. Line ends inside a quoted cell do not count.
-RECORD = re.compile(r'(?:(?<![^\s,;|])"(?:[^"]|"")*+"(?![^\s,;|])|[^\r\n])*+(?:\r\n|\r|\n|$)')

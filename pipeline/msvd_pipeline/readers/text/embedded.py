@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from msvd.errors import InputError
-from msvd_pipeline.locations import damaged
+from msvd_pipeline.readers.access import damaged
 from msvd_pipeline.readers.names import role
 from msvd_pipeline.readers.records import record_fields
 from msvd_pipeline.readers.table import Column, ReadOptions, carried_fields

@@ -10,10 +10,9 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from msvd_pipeline.locations import redact
-from msvd_pipeline.readers.table import TEXT, Column, Fields, Reader, Table
+from msvd_pipeline.readers.table import TEXT, Column, Fields, Reader, Table, beyond_floats
 from msvd_pipeline.readers.text.blocks import Parsed, parse_block
 from msvd_pipeline.readers.text.cells import Dialect, Kind
 from msvd_pipeline.readers.text.stream import Stream, count_lines
@@ -50,10 +49,10 @@ class Scan:
     def run(self, max_lines: int | None = None) -> Scan:
         label, large = redact(self.stream.location), set()
         blocks = self.stream.blocks(self.offsets[0])
-        for block in blocks if max_lines is None else first_lines(blocks, max_lines):
+        for block in blocks if max_lines is None else _first_lines(blocks, max_lines):
             parsed = parse_block(label, block, self.lines[-1], self.dialect, self.kinds)
             self._add(parsed)
-            large |= {i for i, column in enumerate(parsed.columns) if _beyond_floats(column)}
+            large |= {i for i, column in enumerate(parsed.columns) if _is_large(column)}
             self.offsets.append(self.offsets[-1] + len(block))
             self.lines.append(self.lines[-1] + count_lines(block))
         for i, kind in enumerate(self.kinds):
@@ -86,11 +85,11 @@ def _is_text(column: pa.ChunkedArray) -> bool:
     return pa.types.is_string(column.type)
 
 
-def _beyond_floats(column: pa.ChunkedArray) -> bool:
-    return pa.types.is_integer(column.type) and (pc.max(column).as_py() or 0) > 2**53
+def _is_large(column: pa.ChunkedArray) -> bool:
+    return pa.types.is_integer(column.type) and beyond_floats(column.drop_null().to_numpy())
 
 
-def first_lines(blocks: Iterable[bytes], n_lines: int) -> Iterator[bytes]:
+def _first_lines(blocks: Iterable[bytes], n_lines: int) -> Iterator[bytes]:
     for block in blocks if n_lines else ():
         ends = np.flatnonzero(np.frombuffer(block, np.uint8) == (10 if b"\n" in block else 13))
         if len(ends) >= n_lines:
@@ -111,7 +110,7 @@ class TextTable(Table):
 
     def reader(self, start: int, stop: int) -> Reader:
         scan = self.scan
-        first, last = bisect.bisect_left(scan.starts, start), bisect.bisect_left(scan.starts, stop)
+        first, last = (bisect.bisect_left(scan.starts, row) for row in (start, stop))
         if scan.held:
             blocks = functools.partial(iter, scan.held[first:last])
         else:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import bz2
-import codecs
 import gzip
 import lzma
 import zipfile
@@ -17,16 +16,18 @@ import pyarrow as pa
 from bs4.dammit import EncodingDetector, UnicodeDammit
 
 from msvd.errors import InputError
-from msvd_pipeline.locations import open_file, redact
+from msvd_pipeline.locations import redact
+from msvd_pipeline.readers.access import open_file
 
 BLOCK_BYTES = 8 << 20
 _KIND = "text"
+# Named, because detectors that go by statistics misread files of mostly numbers.
+_ENCODINGS = ["utf-8", "windows-1252", "latin-1"]
 
 
 def decode(data: bytes) -> str:
-    """UTF-8 or Windows-1252. Detectors that go by statistics misread files of mostly numbers."""
-    encodings = ["utf-8", "windows-1252", "latin-1"]  # the last loses no byte
-    return (UnicodeDammit(data, user_encodings=encodings).unicode_markup or "") if data else ""
+    """The text, without a byte order mark."""
+    return (UnicodeDammit(data, user_encodings=_ENCODINGS).unicode_markup or "") if data else ""
 
 
 def count_lines(block: bytes) -> int:
@@ -110,8 +111,3 @@ def _last_record_end(data: bytes) -> int:
         quotes -= data.count(b'"', previous, cut)
         cut = previous
     return last  # the odd quote is a stray one, such as a sign for inches
-
-
-def skip_mark(head: bytes) -> int:
-    """The length of the byte order mark."""
-    return len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0
