@@ -6,16 +6,15 @@ import functools
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import BinaryIO, NamedTuple
 
 import laspy
-import lazrs
 import numpy as np
 
 from msvd.kernels.parallel import spans
 from msvd_pipeline.locations import redact
 from msvd_pipeline.readers.access import open_file
 from msvd_pipeline.readers.las_header import declared_crs, pack_header
+from msvd_pipeline.readers.laz_chunks import USUAL_CHUNK, Chunk, chunking, decompress
 from msvd_pipeline.readers.records import check_length
 from msvd_pipeline.readers.table import (
     Column,
@@ -28,20 +27,13 @@ from msvd_pipeline.readers.table import (
 )
 
 _KIND = "LAS or LAZ"
-_USUAL_CHUNK = 50_000
-
-
-class _Chunk(NamedTuple):
-    n_rows: int
-    n_bytes: int
-    offset: int
 
 
 @dataclass(kw_only=True)
 class _LasTable(Table):
     location: str
     #: Only for chunks of varying size, as in COPC, among which lazrs seeks to the wrong points.
-    chunks: list[_Chunk]
+    chunks: list[Chunk]
 
     def reader(self, start: int, stop: int) -> Reader:
         if isinstance(self.starts, int):
@@ -54,12 +46,12 @@ def open_table(location: str, options: ReadOptions) -> Table:
     with open_file(location, _KIND) as file:
         header = laspy.LasHeader.read_from(file, read_evlrs=True)
         starts: list[int] | int = 1
-        chunks: list[_Chunk] = []
+        chunks: list[Chunk] = []
         if not header.are_points_compressed:
-            size = header.point_format.size
-            check_length(file, header.offset_to_point_data, size, header.point_count)
-        elif header.point_count:
-            starts, chunks = _chunking(file, header)
+            start, size = header.offset_to_point_data, header.point_format.size
+            check_length(file, start, size, header.point_count, _end_of_points(header))
+        else:
+            starts, chunks = chunking(file, header)
         empty = _fields(laspy.ScaleAwarePointRecord.zeros(0, header=header))
         fields = {name: Column(values.dtype, values.shape[1:]) for name, values in empty.items()}
         return _LasTable(
@@ -76,25 +68,10 @@ def open_table(location: str, options: ReadOptions) -> Table:
         )
 
 
-def _compression_record(header: laspy.LasHeader) -> bytes:
-    return header.vlrs.get("LasZipVlr")[0].record_data
-
-
-def _chunking(file: BinaryIO, header: laspy.LasHeader) -> tuple[list[int] | int, list[_Chunk]]:
-    """Where reading can start. The table of chunks ends the file, so this finds truncation too."""
-    record = _compression_record(header)
-    if record[0] == 1:  # the first LASzip wrote one stream, without chunks
-        return header.point_count, []
-    compression = lazrs.LazVlr(record)
-    file.seek(header.offset_to_point_data)
-    sizes = lazrs.read_chunk_table(file, compression)
-    if sum(n_rows for n_rows, _ in sizes) < header.point_count:
-        raise EOFError(f"it holds fewer than the {header.point_count} points of its header")
-    if not compression.uses_variable_size_chunks():
-        return compression.chunk_size(), []
-    offsets = itertools.accumulate((n for _, n in sizes), initial=header.offset_to_point_data + 8)
-    chunks = [_Chunk(n, size, at) for (n, size), at in zip(sizes, offsets, strict=False) if n]
-    return [0, *itertools.accumulate(chunk.n_rows for chunk in chunks[:-1])], chunks
+def _end_of_points(header: laspy.LasHeader) -> int | None:
+    """Where extended records or waveforms begin, if the file has any."""
+    after = (header.start_of_first_evlr, header.start_of_waveform_data_packet_record)
+    return min((at for at in after if at >= header.offset_to_point_data), default=None)
 
 
 def _read_span(location: str, start: int, stop: int, rows: int) -> Iterator[Fields]:
@@ -104,27 +81,16 @@ def _read_span(location: str, start: int, stop: int, rows: int) -> Iterator[Fiel
         if start:
             reader.seek(start)
         # Reads that end inside a chunk leave cores idle.
-        for first, last in spans(stop - start, rows // _USUAL_CHUNK * _USUAL_CHUNK or rows):
+        for first, last in spans(stop - start, rows // USUAL_CHUNK * USUAL_CHUNK or rows):
             yield _fields(reader.read_points(last - first))
 
 
-def _read_chunks(location: str, chunks: list[_Chunk], rows: int) -> Iterator[Fields]:
+def _read_chunks(location: str, chunks: list[Chunk], rows: int) -> Iterator[Fields]:
     with open_file(location, _KIND) as file:
         header = laspy.LasHeader.read_from(file, read_evlrs=False)
         ends = itertools.accumulate(chunk.n_rows for chunk in chunks)
         for _, members in itertools.groupby(chunks, lambda _: (next(ends) - 1) // rows):
-            group, compressed = list(members), bytearray()
-            for chunk in group:
-                file.seek(chunk.offset)
-                compressed += file.read(chunk.n_bytes)
-            points = laspy.ScaleAwarePointRecord.zeros(sum(c.n_rows for c in group), header=header)
-            lazrs.decompress_points_with_chunk_table(
-                bytes(compressed),
-                _compression_record(header),
-                points.array.view(np.uint8),
-                [chunk[:2] for chunk in group],
-            )
-            yield _fields(points)
+            yield _fields(decompress(file, header, list(members)))
 
 
 def _fields(points: laspy.ScaleAwarePointRecord) -> Fields:

@@ -77,16 +77,21 @@ def _columns_with_gaps(groups: list[pq.RowGroupMetaData]) -> set[str]:
     }
 
 
+def _list_lengths(values: pa.ChunkedArray) -> list[int]:
+    return pc.unique(pc.list_value_length(values)).drop_null().to_pylist()
+
+
 def _column(values: pa.ChunkedArray, has_gaps: bool) -> Column | None:
-    kind, shape = values.type, ()
+    kind = values.type
+    shape: tuple[int, ...] = ()
     if pa.types.is_dictionary(kind):
         kind = kind.value_type
     elif hasattr(kind, "value_field") and not pa.types.is_map(kind):
-        lengths = pc.unique(pc.list_value_length(values)).drop_null().to_pylist()
+        lengths = _list_lengths(values)
         if len(lengths) != 1 or pa.types.is_nested(kind.value_type) or not lengths[0]:
             return None
         kind, shape = kind.value_type, tuple(lengths)
-    if pa.types.is_string(kind) or pa.types.is_large_string(kind) or pa.types.is_time(kind):
+    if kind in (pa.string(), pa.large_string(), pa.string_view()) or pa.types.is_time(kind):
         return Column(TEXT, shape)
     if pa.types.is_temporal(kind):
         return Column(np.dtype("m8[ns]" if pa.types.is_duration(kind) else "M8[ns]"), shape)
@@ -109,10 +114,7 @@ def _values(location: str, name: str, values: pa.ChunkedArray, column: Column) -
     if pa.types.is_dictionary(values.type):
         values = values.cast(values.type.value_type)
     if column.shape:
-        if pc.unique(pc.list_value_length(values)).drop_null().to_pylist() not in (
-            [],
-            [*column.shape],
-        ):
+        if _list_lengths(values) not in ([], [*column.shape]):
             raise InputError(
                 f"{redact(location)}: the lists in {name!r} differ in length. "
                 f"Give each {column.shape[0]} values, or drop the column."

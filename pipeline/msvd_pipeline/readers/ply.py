@@ -61,6 +61,7 @@ def open_table(location: str, options: ReadOptions) -> Table:
             "n_rows": vertex.count,
             "crs": crs or None,
         }
+        ends_file = not any(element.count for element in elements[index + 1 :])
         if encoding == "ascii":
             from msvd_pipeline.readers.text.embedded import embedded_table
 
@@ -68,10 +69,10 @@ def open_table(location: str, options: ReadOptions) -> Table:
             for _ in range(skipped):
                 next(file)
             line = len(lines) + skipped + 1
-            ends_file = not any(element.count for element in elements[index + 1 :])
             return embedded_table(location, file.tell(), line, record, options, ends_file, **facts)
         offset = file.tell() + sum(e.count * e.record(order, label).itemsize for e in earlier)
-        check_length(file, offset, record.itemsize, vertex.count)
+        end = None if ends_file else offset + vertex.count * record.itemsize
+        check_length(file, offset, record.itemsize, vertex.count, end)
     fields = carried_fields(label, record_fields(record))
     return RecordTable(fields=fields, location=location, offset=offset, record=record, **facts)
 

@@ -42,10 +42,20 @@ def record_fields(record: np.dtype) -> dict[str, Column]:
     return {name: Column(record[name].base, record[name].shape) for name in record.names or ()}
 
 
-def check_length(file: BinaryIO, offset: int, record_size: int, n_rows: int) -> None:
-    """Refuse a truncated file before any work is spent on it."""
-    available = max(file.seek(0, os.SEEK_END) - offset, 0)
-    if available < n_rows * record_size:
-        raise EOFError(
-            f"its header declares {n_rows} points, but it holds {available // record_size}"
-        )
+def check_length(
+    file: BinaryIO, offset: int, record_size: int, n_rows: int, end: int | None = None
+) -> None:
+    """Refuse a file with fewer or more records than it declares. Other data begin at `end`."""
+    size = file.seek(0, os.SEEK_END)
+    held = max(size - offset, 0) // record_size
+    if held > n_rows:
+        held = max((min(end or size, size) - offset) // record_size, n_rows)
+        file.seek(offset + n_rows * record_size)
+        if not any(file.read(record_size)):  # padding, which PCL adds
+            return
+    if held != n_rows:
+        raise ValueError(miscount(n_rows, held))
+
+
+def miscount(declared: int, held: int | str) -> str:
+    return f"its header declares {declared} points, but it holds {held}"

@@ -1,6 +1,7 @@
 import pickle
 import struct
 
+import laspy
 import lzf
 import numpy as np
 import pandas as pd
@@ -13,7 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from msvd.errors import InputError, MsvdWarning
 from msvd_pipeline.readers import open_inputs, read
-from tests.pipeline.clouds import write_las
+from tests.pipeline.clouds import survey, write_las
 from tests.pipeline.readers.samples import (
     INTENSITY,
     POINTS,
@@ -51,6 +52,47 @@ def test_a_truncated_file_is_named_on_opening(tmp_path, name, share):
     path.write_bytes(path.read_bytes()[: int(path.stat().st_size * share)])
     with pytest.raises(InputError, match=name):
         open_inputs(path)
+
+
+def declare(path, count):
+    """Overwrite the number of points in a LAS header."""
+    content = bytearray(path.read_bytes())
+    kind, offset = ("<Q", 247) if content[25] == 4 else ("<I", 107)
+    struct.pack_into(kind, content, offset, count)
+    path.write_bytes(content)
+
+
+@pytest.mark.parametrize("name", ["a.las", "a.laz"])
+@pytest.mark.parametrize("point_format", [1, 6])
+@pytest.mark.parametrize("count", [0, 200, 50_000, 50_290])
+def test_points_beyond_a_las_header_s_count_are_not_dropped(tmp_path, name, point_format, count):
+    path = write_las(tmp_path / name, survey(50_300), point_format=point_format)
+    assert open_inputs(path).n_rows == 50_300
+    declare(path, count)
+    with pytest.raises(InputError, match=f"declares {count} points, but it holds (50300|more)"):
+        open_inputs(path)
+
+
+@pytest.mark.parametrize("name", ["a.las", "a.laz"])
+@pytest.mark.parametrize("point_format", [1, 6])
+def test_empty_tiles_and_extended_records_add_no_points(tmp_path, name, point_format):
+    for stem, points in (("empty", POINTS[:0]), ("full", POINTS - POINTS[0])):
+        las = laspy.create(point_format=point_format, file_version="1.4")
+        las.x, las.y, las.z = points.T
+        las.evlrs = laspy.vlrs.vlrlist.VLRList([laspy.VLR("notes", 1, "", b"x" * 500)])
+        las.write(tmp_path / f"{stem}-{name}")
+    assert_allclose(read(tmp_path).position, POINTS - POINTS[0], rtol=0, atol=1e-6)
+
+
+def test_binary_records_may_be_followed_by_padding_but_not_by_more(tmp_path):
+    path = tmp_path / "binary.pcd"
+    WRITERS[path.name](path)
+    content = path.read_bytes()
+    path.write_bytes(content + bytes(4096))
+    assert_array_equal(read(path).position, POINTS)
+    path.write_bytes(content.replace(b" 300\n", b" 200\n"))
+    with pytest.raises(InputError, match="declares 200 points, but it holds 300"):
+        read(path)
 
 
 def test_a_file_that_shrinks_after_opening_is_named(tmp_path):
@@ -129,6 +171,7 @@ def test_parquet_embeddings_gaps_and_text(tmp_path):
             "kind": pa.array(["a", None, "b"]).dictionary_encode(),
             "seen": pa.array([0, None, 86_400], pa.timestamp("s", "UTC")),
             "more": [{"flag": True}, {"flag": False}, {"flag": True}],
+            "note": pa.array(["c", "d", None], pa.string_view()),
             "blob": [b"", b"", b""],
         }
     )
@@ -139,6 +182,7 @@ def test_parquet_embeddings_gaps_and_text(tmp_path):
     assert_array_equal(cloud["count"], [1, 2, np.nan])
     assert cloud["kind"].values.tolist() == ["a", "", "b"]
     assert_array_equal(cloud["seen"], np.array(["1970-01-01", "NaT", "1970-01-02"], "M8[ns]"))
+    assert cloud["note"].values.tolist() == ["c", "d", ""]
     assert cloud["more.flag"].values.tolist() == [True, False, True]
 
 

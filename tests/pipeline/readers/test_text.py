@@ -198,6 +198,11 @@ def test_columns_keep_their_values(load):
     assert_array_equal(cloud["n_2"], [np.nan, 5])
 
 
+@pytest.mark.parametrize("number", [2**53 + 1, -(2**53) - 1])
+def test_large_integers_beside_gaps_keep_their_digits(load, number):
+    assert load(f"x,y,z,id\n1,2,3,{number}\n4,5,6,\n")["id"].values.tolist() == [str(number), ""]
+
+
 def test_types_are_settled_by_the_whole_file(load, monkeypatch):
     monkeypatch.setattr(stream, "BLOCK_BYTES", 200)
     rows = [f"{i},{i},0,{i},1.50" for i in range(100)] + ["0.5,0,0,0.25,CP1"]

@@ -9,7 +9,7 @@ import numpy as np
 from msvd.errors import InputError
 from msvd_pipeline.readers.access import damaged
 from msvd_pipeline.readers.names import role
-from msvd_pipeline.readers.records import record_fields
+from msvd_pipeline.readers.records import miscount, record_fields
 from msvd_pipeline.readers.table import Column, ReadOptions, carried_fields
 from msvd_pipeline.readers.text.cells import WHITESPACE, Dialect, Kind
 from msvd_pipeline.readers.text.scanning import Scan, TextTable
@@ -41,8 +41,7 @@ def embedded_table(
         fault = next(iter(scan.faults.values()))
         raise InputError(f"{label}, {fault} is not a number. Correct it, or export the file again.")
     if scan.n_rows != n_rows:
-        cause = f"its header declares {n_rows} points, but it holds {scan.n_rows}"
-        raise damaged(location, facts["format"], cause)
+        raise damaged(location, facts["format"], miscount(n_rows, scan.n_rows))
     as_written = {
         name: Column(scan.column(np.ravel(places[name])[0]).dtype, column.shape)
         for name, column in fields.items()
