@@ -102,6 +102,17 @@ class TiledCloud:
             total += len(found.points)
         return compact(Nearest(np.concatenate(points), indices, distances))
 
+    def distances(self, centres: np.ndarray, k: int) -> np.ndarray:
+        centres = np.require(centres, np.float64, ("C", "W"))
+        question = _Question(
+            ask=lambda index, some: {"distances": index.nearest(some, k).distances},
+            stream=lambda stream, some: stream.distances(some, k),
+            count=k,
+            radius=0,
+            radii_of=lambda answer: answer["distances"][:, -1],
+        )
+        return _assemble(self._answers(centres, question), len(centres))["distances"]
+
     def _answers(self, centres: np.ndarray, question: _Question[T]) -> Answers[T]:
         """Answers for some rows each. A later answer corrects an earlier one."""
         rows = np.arange(len(centres))

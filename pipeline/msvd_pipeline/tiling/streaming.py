@@ -41,6 +41,13 @@ class Stream:
             else:
                 yield rows, found
 
+    def distances(self, centres: np.ndarray, k: int) -> Answers[Arrays]:
+        least = np.empty((len(centres), 0))
+        for piece in self._pieces():
+            more = Index(piece, 1).nearest(centres, min(k, len(piece))).distances
+            least = np.sort(np.hstack([least, more]), axis=1)[:, :k]
+        yield np.arange(len(centres)), {"distances": least}
+
     def by_radius(self, centres: np.ndarray, method: Method) -> Answers[Arrays]:
         radii = np.broadcast_to(method.scales, (len(centres), len(method.scales)))
         step = self._centres_per_sum(centres.shape[1], method)
