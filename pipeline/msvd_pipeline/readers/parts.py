@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from msvd.errors import InputError
 from msvd.kernels.parallel import spans
@@ -89,4 +90,14 @@ class Assembler:
                 f"{self.conversion.label}: the column {name!r} holds integers too large for the "
                 "floats that other inputs, or its gaps, need. Give it one type in all rows."
             )
+        if dtype.kind == "M" and values.dtype != dtype:
+            try:
+                return (
+                    pd.DatetimeIndex(values.ravel()).as_unit("ns").to_numpy().reshape(values.shape)
+                )
+            except pd.errors.OutOfBoundsDatetime:
+                raise InputError(
+                    f"{self.conversion.label}: the column {name!r} holds a time outside the years "
+                    "1678 to 2261. Save it as text, or leave such times empty."
+                ) from None
         return np.ascontiguousarray(values, dtype)

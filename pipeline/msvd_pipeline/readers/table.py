@@ -12,6 +12,7 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from msvd.errors import InputError, MsvdWarning
 from msvd.kernels.parallel import spans
@@ -158,11 +159,11 @@ def import_extra(module: str, extra: str, label: str) -> ModuleType:
         raise InputError(f"Reading {label} needs {module}: pip install 'msvd[{extra}]'") from None
 
 
-def as_text(value: object) -> str:
+def as_text(value: Any) -> str:
     """A stored value as text, empty if it is missing."""
     if isinstance(value, bytes):
         return value.decode(errors="backslashreplace")
-    return "" if value is None or value != value else str(value)
+    return str(value) if isinstance(value, str) or not pd.isna(value) else ""
 
 
 def beyond_floats(values: np.ndarray) -> bool:

@@ -186,6 +186,13 @@ def test_parquet_embeddings_gaps_and_text(tmp_path):
     assert cloud["more.flag"].values.tolist() == [True, False, True]
 
 
+def test_a_time_beyond_nanoseconds_does_not_become_another(tmp_path):
+    until = np.array(["2024-05-31", "9999-12-31"], "M8[D]")
+    pq.write_table(pa.table({"x": [1, 2], "y": [3, 4], "until": until}), tmp_path / "a.parquet")
+    with pytest.raises(InputError, match="'until' holds a time outside"):
+        read(tmp_path / "a.parquet")
+
+
 @pytest.mark.parametrize("name", ["a.nc", "classic.nc", "2.zarr", "3.zarr"])
 def test_cf_packing_times_and_text_are_decoded(tmp_path, name):
     dataset = SEPARATE[["x", "y", "z"]].copy(deep=True)

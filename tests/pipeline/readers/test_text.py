@@ -144,6 +144,14 @@ def test_rows_beyond_a_header_s_count_are_not_dropped(load, name, header):
         load(header.format(2) + SPACED, name)
 
 
+def test_what_is_printed_counts_where_a_header_declares_too_narrow_a_type(load):
+    header = "ply\nformat ascii 1.0\nelement vertex 2002\nproperty float x\nproperty float y\n"
+    header += "property uchar label\nproperty uchar red\nend_header\n"
+    cloud = load(header + "0 0 1 2\n" * 2000 + "7 5000000.01 300 2\n7 5000000.02 1 2\n", "a.ply")
+    assert_array_equal(cloud.position[-2:, 1], [5000000.01, 5000000.02])
+    assert (cloud.label[-2], cloud.red.dtype) == (300, np.uint8)
+
+
 def test_cloudcompare_header_and_count(load):
     cloud = load("//X;Y;Z;Roughness(0.01)\n2\n1;2;3;0.5\n4;5;6;0.25\n", "cloud.txt")
     assert_array_equal(cloud.position, [[1, 2, 3], [4, 5, 6]])

@@ -15,6 +15,9 @@ from msvd_pipeline.readers.text.cells import WHITESPACE, Dialect, Kind
 from msvd_pipeline.readers.text.scanning import Scan, TextTable
 from msvd_pipeline.readers.text.stream import Stream
 
+# From here on, float32 steps by a thousandth or more.
+_SURVEY_COORDINATE = 2**13
+
 
 def embedded_table(
     location: str,
@@ -42,31 +45,28 @@ def embedded_table(
         raise InputError(f"{label}, {fault} is not a number. Correct it, or export the file again.")
     if scan.n_rows != n_rows:
         raise damaged(location, facts["format"], miscount(n_rows, scan.n_rows))
-    as_written = {
-        name: Column(scan.column(np.ravel(places[name])[0]).dtype, column.shape)
-        for name, column in fields.items()
-    }
-    table = TextTable(fields=as_written, scan=scan, places=places, **facts)
-    sample = table.sample() if n_rows else {}
-    wide_axes = any(_needs_doubles(values) for name, values in sample.items() if role(name))
-    for name, column in fields.items():
-        if column.dtype.kind == "f":
-            keep_wide = wide_axes and role(name) is not None
+    indices = {name: np.ravel(place).tolist() for name, place in places.items()}
+    axes = [i for name in fields if role(name) for i in indices[name]]
+    wide_axes = any(_needs_doubles(*scan.ranges.get(i, (0, 0))) for i in axes)
+    # Writers print more than the types that they declare can hold. What is printed counts.
+    for name, (dtype, shape) in fields.items():
+        if dtype.kind == "f":
+            fits = not (wide_axes and role(name))
         else:
-            limits, values = np.iinfo(column.dtype), sample.get(name, np.zeros(1, int))
-            keep_wide = (
-                values.dtype.kind == "f"
-                or not limits.min <= values.min() <= values.max() <= limits.max
-            )
-        if not keep_wide:
-            table.fields[name] = column
-    return table
+            fits = all(_fits_integer(scan, i, dtype) for i in indices[name])
+        if not fits:
+            written = np.result_type(*(scan.column(i).dtype for i in indices[name]))
+            fields[name] = Column(written, shape)
+    return TextTable(fields=fields, scan=scan, places=places, **facts)
 
 
-def _needs_doubles(values: np.ndarray) -> bool:
-    """Writers declare survey coordinates as float and then print all their digits."""
-    values = values[np.isfinite(values)]
+def _fits_integer(scan: Scan, index: int, dtype: np.dtype) -> bool:
+    low, high = scan.ranges.get(index, (0, 0))
     return (
-        bool(values.size)
-        and np.abs(values - values.astype(np.float32)).max() > 1e-5 * np.ptp(values) > 0
+        scan.kinds[index] == "int64" and np.iinfo(dtype).min <= low <= high <= np.iinfo(dtype).max
     )
+
+
+def _needs_doubles(low: float, high: float) -> bool:
+    """Whether an axis lies far from the origin, for its extent or as survey coordinates do."""
+    return max(-low, high) > min(100 * (high - low) or np.inf, _SURVEY_COORDINATE)

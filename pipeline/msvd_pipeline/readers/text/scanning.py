@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from msvd_pipeline.locations import redact
 from msvd_pipeline.readers.table import TEXT, Column, Fields, Reader, Table, beyond_floats
@@ -39,6 +40,8 @@ class Scan:
     announced: int = 0
     faults: dict[int, str] = field(default_factory=dict)
     gaps: dict[int, int] = field(default_factory=dict)
+    #: The least and the greatest value of each column of numbers.
+    ranges: dict[int, tuple[float, float]] = field(default_factory=dict)
     last_row: list[Any] = field(default_factory=list)
     held: list[list[pa.ChunkedArray]] = field(default_factory=list)
 
@@ -47,17 +50,16 @@ class Scan:
         return self.starts[-1]
 
     def run(self, max_lines: int | None = None) -> Scan:
-        label, large = redact(self.stream.location), set()
+        label = redact(self.stream.location)
         blocks = self.stream.blocks(self.offsets[0])
         for block in blocks if max_lines is None else _first_lines(blocks, max_lines):
-            parsed = parse_block(label, block, self.lines[-1], self.dialect, self.kinds)
-            self._add(parsed)
-            large |= {i for i, column in enumerate(parsed.columns) if _is_large(column)}
+            self._add(parse_block(label, block, self.lines[-1], self.dialect, self.kinds))
             self.offsets.append(self.offsets[-1] + len(block))
             self.lines.append(self.lines[-1] + count_lines(block))
         for i, kind in enumerate(self.kinds):
             if kind == "int64" and self.gaps.get(i):
-                self.kinds[i] = "string" if i in large else "float64"
+                is_large = beyond_floats(np.array(self.ranges.get(i, ())))
+                self.kinds[i] = "string" if is_large else "float64"
         if self.held and any(
             _is_text(self.held[0][i]) != (k == "string") for i, k in enumerate(self.kinds)
         ):
@@ -69,6 +71,9 @@ class Scan:
             is_integer = pa.types.is_integer(column.type)
             self.kinds[i] = "string" if _is_text(column) else "int64" if is_integer else "float64"
             self.gaps[i] = self.gaps.get(i, 0) + column.null_count
+            if not _is_text(column) and column.null_count < len(column):
+                ends = [*pc.min_max(column).as_py().values(), *self.ranges.get(i, ())]
+                self.ranges[i] = (np.fmin.reduce(ends), np.fmax.reduce(ends))
         self.faults = parsed.faults | self.faults
         self.announced += parsed.announced
         self.starts.append(self.n_rows + len(parsed.columns[0]))
@@ -83,10 +88,6 @@ class Scan:
 
 def _is_text(column: pa.ChunkedArray) -> bool:
     return pa.types.is_string(column.type)
-
-
-def _is_large(column: pa.ChunkedArray) -> bool:
-    return pa.types.is_integer(column.type) and beyond_floats(column.drop_null().to_numpy())
 
 
 def _first_lines(blocks: Iterable[bytes], n_lines: int) -> Iterator[bytes]:
