@@ -39,6 +39,8 @@ class Balls:
                     f"Features need a result's {name}, and this data has none. "
                     "Start from the whole result, or name it when selecting variables."
                 )
+        if not {"axis", "component"} <= ds.sizes.keys():
+            raise InputError("Features need every axis and component: do not select one first.")
         self._variables = ds.variables
         self.convention = convention
         self.n_axes = ds.sizes["axis"]

@@ -7,19 +7,27 @@ import xarray as xr
 from numpy.typing import DTypeLike
 
 from msvd.errors import InputError
-from msvd.features.balls import Balls
+from msvd.features.balls import Balls, Need
 from msvd.features.conventions import find_convention
 from msvd.features.formulas import Feature, catalogue
 
 Names = str | Iterable[str] | None
 
 AXES = ("x", "y", "z")
-_SPECTRA = ("eigenvalues", "n_neighbors", "total_variance", "normal", "eigenvectors", "radius")
+_SPECTRA = ("eigenvalues", "n_neighbors", "total_variance", "radius")
+_DIRECTIONS = ("normal", "eigenvectors")
 
 
 def available(ds: xr.Dataset, convention: str = "default") -> list[str]:
     """The names of the features that `features(ds)` gives."""
     return list(_choose(Balls(ds, find_convention(convention)), None))
+
+
+def variables_read(names: Iterable[str], convention: str = "default") -> tuple[str, ...]:
+    """The variables that these features may read, of those that a result can hold."""
+    known = catalogue(find_convention(convention))
+    directed = any(known[name].need in (Need.NORMALS, Need.VECTORS) for name in names)
+    return _SPECTRA + _DIRECTIONS if directed else _SPECTRA
 
 
 def features(ds: xr.Dataset, names: Names = None, convention: str = "default") -> xr.Dataset:
@@ -56,7 +64,9 @@ def optimal(
     known = best >= 0
 
     scale = ds.variables["scale"].to_base_variable().astype(float)
-    spectra = {"radius": scale} | {name: ds.variables[name] for name in _SPECTRA if name in ds}
+    names = list(_choose(Balls(ds, find_convention(convention)), names))
+    read = [name for name in variables_read(names, convention) if name in ds]
+    spectra = {"radius": scale} | {name: ds.variables[name] for name in read}
     there = {name: _pick(values, best) for name, values in spectra.items()}
     there["n_neighbors"] = there["n_neighbors"].where(known, 0)
     chosen = _pick(scale, best).where(known)

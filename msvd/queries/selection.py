@@ -1,8 +1,4 @@
-"""Selecting many rows of lazy data.
-
-Dask's own indexing copies the index several times for each variable, which for a large box takes
-more memory than the data. Here all variables share one index.
-"""
+"""Selections from a result that xarray alone does not make well."""
 
 from functools import partial
 from typing import Any
@@ -10,9 +6,15 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from msvd.variables import VARIABLES
+
 
 def take_rows(ds: xr.Dataset, rows: np.ndarray) -> xr.Dataset:
-    """`ds.isel(point=rows)` for ascending rows, in even chunks so that `to_zarr` takes it."""
+    """`ds.isel(point=rows)` for ascending rows, in even chunks so that `to_zarr` takes it.
+
+    Dask's own indexing copies the index several times for each variable, which for a large box
+    takes more memory than the data. Here all variables share one index.
+    """
     lazy = {name: v for name, v in ds.variables.items() if "point" in v.chunksizes}
     if not lazy or not len(rows):
         return ds.isel(point=rows).drop_encoding()
@@ -42,3 +44,12 @@ def take_rows(ds: xr.Dataset, rows: np.ndarray) -> xr.Dataset:
     rest = ds.drop_vars(lazy).isel(point=rows, missing_dims="ignore").drop_encoding()
     coords = {name: take(lazy.pop(name)) for name in ds.coords if name in lazy}
     return rest.assign_coords(coords).assign({name: take(v) for name, v in lazy.items()})
+
+
+def with_scale_dimension(ds: xr.Dataset) -> xr.Dataset:
+    """A result of which one scale was selected, as a ladder of that one."""
+    if "scale" in ds.dims:
+        return ds
+    per_ball = [n for n, v in VARIABLES.items() if "scale" in v.dims and n in ds.data_vars]
+    others = ds.drop_vars([*per_ball, "scale"]).data_vars
+    return ds[per_ball].expand_dims("scale", 1).assign(others)

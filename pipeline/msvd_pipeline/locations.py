@@ -117,6 +117,8 @@ def remove_drafts(location: Location) -> None:
 def creating(location: Location) -> Iterator[str]:
     """A local path to write to. The file appears at `location` only if the block completes."""
     target = absolute(location)
+    if os.path.isdir(target):
+        raise InputError(f"{target} is a folder. Choose another name.")
     folder = tempfile.gettempdir() if is_url(target) else os.path.dirname(target)
     draft = os.path.join(folder, _DRAFT.format(base_name(target)[:100], secrets.token_hex(4)))
     try:

@@ -1,18 +1,23 @@
-"""Opening a huge store, what a box reads, and features and the report beside plain reading."""
+"""Opening a huge store, what a box reads, and products beside plain reading and writing."""
 
 import json
 import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from unittest.mock import patch
 
 import dask.array as da
+import laspy
 import numpy as np
+import pyarrow.parquet as pq
+import zarr
 from zarr.storage import LocalStore
 
 import msvd
+from msvd_pipeline.export import export
 from msvd_pipeline.report import write_report
 from msvd_pipeline.store.metadata import build_metadata
 from tests.benchmarks.harness import Row, timed
@@ -41,6 +46,8 @@ def run(quick: bool) -> Iterator[Row]:
             folder / "ladder.zarr", min(n_points, 4_000_000), radii=radii, normals=True
         )
         yield from _beside_reading(ladder, folder)
+        _survey(folder / "small.zarr", min(n_points, 1_000_000), radii=radii, normals=True)
+        yield from _exports(folder / "small.zarr", folder)
 
 
 def _survey(path, n_points, **options):
@@ -110,3 +117,24 @@ def _beside_reading(ds, folder):
     for name, job in jobs.items():
         took = timed(job, 2)[0]
         yield Row(f"{name}, {size}", f"{took:.2f} s, {took / reading:.1f}× reading the result")
+
+
+def _exports(store, folder):
+    """Beside zarr reading the result, and the format's library writing the same fields."""
+    arrays = [array for _, array in zarr.open_group(store, mode="r").arrays()]
+    reading, _ = timed(lambda: [array[...] for array in arrays], 2)
+    planarity = msvd.open_result(store).sel(scale=4).msvd.features("planarity").planarity.values
+    libraries = {
+        "laz": ("laspy", laspy.read, laspy.LasData.write),
+        "parquet": ("pyarrow", pq.read_table, partial(pq.write_table, use_dictionary=False)),
+    }
+    for suffix, (library, read, write) in libraries.items():
+        path = folder / f"export.{suffix}"
+        took, _ = timed(partial(export, store, path, overwrite=True), 2)
+        fields = read(path)
+        np.testing.assert_array_equal(fields["planarity_4"], planarity)
+        floor = reading + timed(partial(write, fields, path), 2)[0]
+        yield Row(
+            f"Export all features to .{suffix}, {len(planarity):,} points, 8 radii",
+            f"{took:.2f} s, {took / floor:.1f}× reading with zarr and writing with {library}",
+        )

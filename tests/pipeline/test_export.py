@@ -1,5 +1,6 @@
 import csv
 import json
+import shutil
 import subprocess
 
 import laspy
@@ -12,7 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import msvd
 from msvd.errors import InputError, MsvdWarning
 from msvd_pipeline.config import make_settings
-from msvd_pipeline.export import contents, export, ordering
+from msvd_pipeline.export import contents, export, las, ordering
 from msvd_pipeline.runner import ingest
 from tests.pipeline.clouds import survey, write_las
 from tests.support import need
@@ -54,6 +55,7 @@ def assert_same_points(ours, theirs):
 @pytest.mark.parametrize("suffix", ["las", "LAZ", "ply", "parquet", "csv"])
 def test_each_format_holds_points_columns_and_features(result, tmp_path, monkeypatch, suffix):
     monkeypatch.setattr(contents, "_BLOCK_BYTES", 30_000)
+    monkeypatch.setattr(las, "USUAL_CHUNK", 35)
     export(result, tmp_path / f"a.{suffix}", **CHOICE)
     cloud = msvd.read(tmp_path / f"a.{suffix}")
     assert_allclose(cloud.position, POINTS, rtol=0, atol=1e-9)
@@ -119,6 +121,13 @@ def test_normals_and_the_optimal_scale(result, tmp_path):
     assert_array_equal(ours.optimal_scale, best.optimal_scale)
     assert_array_equal(ours.normal_z_optimal, best.normal_z)
     assert_array_equal(ours.normal_x_3, msvd.open_result(result).normal[:, 1, 0])
+
+
+def test_only_the_variables_that_the_fields_need_are_read(result, tmp_path):
+    copy = shutil.copytree(result, tmp_path / "copy.zarr")
+    shutil.rmtree(copy / "normal" / "c")
+    export(copy, tmp_path / "a.laz", features="planarity", scales=1.5)
+    assert_array_equal(laspy.read(tmp_path / "a.laz").planarity_1p5, planarity(result))
 
 
 def test_a_sample_and_a_selection_tell_their_rows(scan, result, tmp_path):

@@ -143,6 +143,17 @@ def test_a_map_is_north_up_shows_the_highest_point_and_ignores_strays():
     assert np.ptp(columns) * view.pixel == pytest.approx(20, rel=0.03)
 
 
+def test_one_scale_of_an_estimate_is_reported(tmp_path):
+    ds = msvd.spectra(cloud(3), [0.3, 0.5], estimate=True)
+    assert words(ds.sel(scale=0.5), tmp_path) == words(ds.sel(scale=[0.5]), tmp_path)
+
+
+def test_a_folder_is_not_replaced(tmp_path):
+    (tmp_path / "a.html").mkdir()
+    with pytest.raises(msvd.InputError, match="is a folder"):
+        write_report(msvd.spectra(cloud(3), [0.3]), tmp_path / "a.html")
+
+
 def test_a_bad_request_writes_nothing(tmp_path):
     ds = msvd.spectra(cloud(3), [0.3])
     requests = [

@@ -11,8 +11,9 @@ import xarray as xr
 from msvd.errors import InputError
 from msvd.features import available, column_names, features, optimal
 from msvd.features.conventions import find_convention
-from msvd.features.datasets import spelled_out
+from msvd.features.datasets import spelled_out, variables_read
 from msvd.features.formulas import catalogue
+from msvd.queries.selection import with_scale_dimension
 from msvd.variables import VARIABLES
 from msvd_pipeline.readers.table import Fields
 
@@ -30,20 +31,26 @@ class Choice:
     convention: str
     with_optimal: bool = False
 
+    def narrow(self, result: xr.Dataset) -> xr.Dataset:
+        """The result without the variables that the fields do not need, so that none is read."""
+        needed = [*self.stored, *variables_read(self.features, self.convention)]
+        return result.drop_vars([n for n in result.data_vars if n in VARIABLES and n not in needed])
+
     def fields(self, block: xr.Dataset) -> Fields:
-        variables = {name: block[name] for name in self.stored}
+        scales = block["scale"].to_numpy()
+        variables = {name: block.variables[name] for name in self.stored}
         if self.features:
             computed = features(block, self.features, self.convention)
-            variables |= {str(name): values for name, values in computed.data_vars.items()}
+            variables |= {name: computed.variables[name] for name in self.features}
         fields = {}
         for name, variable in variables.items():
             if "scale" not in variable.dims:
                 fields[name] = variable.to_numpy()
                 continue
             values = variable.transpose("scale", "point").to_numpy()
-            fields |= zip(column_names(name, block["scale"].to_numpy()), values, strict=True)
+            fields |= zip(column_names(name, scales), values, strict=True)
         if self.with_optimal:
-            best = optimal(block, self.features or None, self.convention)
+            best = optimal(block, self.features or "eigenentropy", self.convention)
             fields[_OPTIMAL] = best[_OPTIMAL].to_numpy()
             fields |= {f"{name}_optimal": best[name].to_numpy() for name in self.features}
         return fields
@@ -79,13 +86,7 @@ def choose(result: xr.Dataset, names: str | Sequence[str] | None, convention: st
 
 
 def select_scales(result: xr.Dataset, scales: Sequence[float] | None) -> xr.Dataset:
-    if "scale" not in result.dims:
-        balls = [n for n, v in VARIABLES.items() if "scale" in v.dims and n in result.data_vars]
-        result = (
-            result[balls]
-            .expand_dims("scale", 1)
-            .assign(result.drop_vars([*balls, "scale"]).data_vars)
-        )
+    result = with_scale_dimension(result)
     if scales is None:
         return result
     stored, indices = result["scale"].to_numpy(), set()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Hashable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from msvd.errors import InputError, MsvdWarning
 from msvd.kernels.parallel import spans
 from msvd.variables import VARIABLES
 from msvd_pipeline.export.choice import choose, select_scales
+from msvd_pipeline.export.naming import free_name
 from msvd_pipeline.export.ordering import in_row_order
 from msvd_pipeline.readers.table import Fields
 
@@ -30,12 +31,16 @@ class Contents:
         scales: Sequence[float] | None,
         convention: str,
     ) -> None:
-        if "eigenvalues" not in result or "position" not in result.variables:
-            raise InputError("Only a result can be exported. Compute one with `msvd run`.")
+        if not {"eigenvalues", "position", "row"} <= result.variables.keys():
+            raise InputError(
+                "An export needs the eigenvalues, position and row of a result."
+                " Compute one with `msvd run`, and keep those when selecting."
+            )
         if "point" not in result.dims:
             raise InputError("An export needs the point dimension: select with a list, as in [17].")
-        self._result = result = select_scales(result, scales)
+        result = select_scales(result, scales)
         self._choice = choose(result, names, convention)
+        self._result = result = self._choice.narrow(result)
         self._scratch: str | None = None
         self.n_rows = result.sizes["point"]
         #: How the input looked; see `Inputs.origin`.
@@ -69,9 +74,7 @@ class Contents:
         self.fields["row"] = np.empty(0, np.int64)
 
     def blocks(self) -> Iterator[Fields]:
-        unused = [n for n, v in VARIABLES.items() if "tangent" in v.dims]
-        names = [str(name) for name in self._result.variables if name not in unused]
-        blocks = map(self._block, self._slices(names))
+        blocks = map(self._block, self._slices(self._result.variables))
         if self._scratch is None:
             return blocks
         return in_row_order(blocks, self._block_rows(), range(self._last_row + 1), self._scratch)
@@ -98,7 +101,7 @@ class Contents:
         computed = 8 * self._result.sizes["scale"] * len(self._choice.features)
         return max(_BLOCK_BYTES // (stored + computed + 1), 1)
 
-    def _slices(self, names: Sequence[str]) -> Iterator[xr.Dataset]:
+    def _slices(self, names: Container[Hashable]) -> Iterator[xr.Dataset]:
         """Blocks of some variables. They are loaded in whole chunks, so that each is read once."""
         result = self._result
         subset = result.drop_vars([name for name in result.variables if name not in names])
@@ -120,7 +123,9 @@ class Contents:
 
     def _block(self, block: xr.Dataset) -> Fields:
         fields = self._coordinates(block)
-        fields |= {name: block[stored].to_numpy() for name, stored in self._columns.items()}
+        fields |= {
+            name: block.variables[stored].to_numpy() for name, stored in self._columns.items()
+        }
         if self.has_rows:
             fields["row"] = block["row"].to_numpy()
         return fields | self._choice.fields(block)
@@ -142,26 +147,6 @@ def _axes(result: xr.Dataset) -> list[str]:
     if len(named) == n_axes:
         return named
     return list("xyz"[:n_axes]) if n_axes <= 3 else [f"axis_{i}" for i in range(n_axes)]
-
-
-def free_name(name: str, taken: set[str]) -> str:
-    """An input's name, prefixed until it is not among `taken`, to which it is then added."""
-    while name in taken:
-        name = f"input_{name}"
-    taken.add(name)
-    return name
-
-
-def flatten(fields: Mapping[str, np.ndarray]) -> Fields:
-    """The fields with one value a row each: `colors` becomes `colors_0`, `colors_1`, ..."""
-    flat, taken = {}, set(fields)
-    for name, values in fields.items():
-        if values.ndim == 1:
-            flat[name] = values
-            continue
-        for index in np.ndindex(values.shape[1:]):
-            flat[free_name("_".join([name, *map(str, index)]), taken)] = values[:, *index]
-    return flat
 
 
 def spatial_fields(contents: Contents, format: str) -> tuple[list[str], list[str]]:

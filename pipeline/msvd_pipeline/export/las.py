@@ -3,14 +3,20 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Iterable, Iterator
 
 import laspy
 import numpy as np
 
 from msvd.errors import MsvdWarning
-from msvd_pipeline.export.contents import Contents, flatten
+from msvd.kernels.parallel import available_cores
+from msvd_pipeline.export.contents import Contents
 from msvd_pipeline.export.las_plan import LasPlan, plan_las
+from msvd_pipeline.export.naming import flatten
+from msvd_pipeline.readers.laz_chunks import USUAL_CHUNK
 from msvd_pipeline.readers.table import Fields
+
+_COMPRESSED_AT_ONCE = 128 << 20  # bytes
 
 
 def write_las(contents: Contents, path: str, compress: bool = False) -> None:
@@ -18,8 +24,9 @@ def write_las(contents: Contents, path: str, compress: bool = False) -> None:
     with laspy.open(
         path, "w", header=plan.header, do_compress=compress, encoding_errors="replace"
     ) as writer:
-        for block in contents.blocks():
-            writer.write_points(_points(block, plan))
+        blocks = (_points(block, plan) for block in contents.blocks())
+        for points in _in_whole_chunks(blocks, plan.header.point_format) if compress else blocks:
+            writer.write_points(points)
         if plan.header.evlrs:
             writer.write_evlrs(plan.header.evlrs)
         n_dropped = contents.n_rows - writer.header.point_count
@@ -34,6 +41,23 @@ def write_las(contents: Contents, path: str, compress: bool = False) -> None:
 
 def write_laz(contents: Contents, path: str) -> None:
     write_las(contents, path, compress=True)
+
+
+def _in_whole_chunks(
+    blocks: Iterable[laspy.PackedPointRecord], point_format: laspy.PointFormat
+) -> Iterator[laspy.PackedPointRecord]:
+    """The same points, a chunk for each core at a time: only those are compressed in parallel."""
+    chunk = USUAL_CHUNK * point_format.size
+    size = chunk * max(min(available_cores(), _COMPRESSED_AT_ONCE // chunk), 1)
+    held = bytearray()
+    for points in blocks:
+        held += points.memoryview()
+        if whole := len(held) // size * size:
+            yield laspy.PackedPointRecord.from_buffer(
+                held, point_format, whole // point_format.size
+            )
+            held = held[whole:]
+    yield laspy.PackedPointRecord.from_buffer(held, point_format)
 
 
 def _points(block: Fields, plan: LasPlan) -> laspy.PackedPointRecord:

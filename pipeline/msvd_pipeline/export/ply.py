@@ -8,7 +8,8 @@ import numpy as np
 
 from msvd.errors import InputError
 from msvd_pipeline.crs import parse_crs
-from msvd_pipeline.export.contents import Contents, flatten, free_name, spatial_fields
+from msvd_pipeline.export.contents import Contents, spatial_fields
+from msvd_pipeline.export.naming import flatten, free_name
 from msvd_pipeline.readers.ply import CRS_COMMENT, TYPES
 from msvd_pipeline.readers.table import beyond_floats
 
@@ -37,7 +38,7 @@ def write_ply(contents: Contents, path: str) -> None:
             for name, values in flatten({name: block[name] for name in others}).items():
                 _check_exact(name, values)
                 vertices[names[name]] = values
-            file.write(vertices.tobytes())
+            file.write(vertices.data)
 
 
 def _storage(dtype: np.dtype) -> np.dtype:

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from msvd.errors import InputError
 from msvd.features.conventions import find_convention
@@ -76,7 +77,7 @@ def export(
     result: locations.Location | xr.Dataset,
     path: locations.Location,
     features: str | Sequence[str] | None = None,
-    scales: Sequence[float] | None = None,
+    scales: ArrayLike | None = None,
     convention: str = "default",
     overwrite: bool = False,
 ) -> None:
@@ -85,7 +86,8 @@ def export(
     A result given by its path is written in input order, and a dataset in its own order. The file
     appears only when it is complete.
     """
-    check_request(path, features, scales, convention)
+    ladder = None if scales is None else np.ravel(scales).tolist()
+    check_request(path, features, ladder, convention)
     if isinstance(result, xr.Dataset):
         dataset = result
     else:
@@ -97,7 +99,7 @@ def export(
     _check_target(dataset, path, overwrite)
     module, function = _WRITERS[_suffix(path)]
     write = getattr(importlib.import_module(f"{__package__}.{module}"), function)
-    contents = Contents(dataset, features, scales, convention)
+    contents = Contents(dataset, features, ladder, convention)
     with locations.creating(path) as draft:
         if dataset is not result:
             contents.restore_input_order(scratch=os.path.dirname(draft))
@@ -115,7 +117,5 @@ def _check_target(dataset: xr.Dataset, path: locations.Location, overwrite: bool
         if locations.contains(source["location"], path):
             raise InputError(f"{label} is an input, which is never replaced. Choose another name.")
     fs, inner = locations.filesystem(path)
-    if fs.isdir(inner):
-        raise InputError(f"{label} is a folder. Choose another name.")
-    if not overwrite and fs.exists(inner):
+    if not overwrite and fs.isfile(inner):
         raise InputError(f"{label} exists. Choose another name, or pass --overwrite.")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +10,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from pyarrow import csv
 
-from msvd_pipeline.export.contents import Contents, flatten
+from msvd_pipeline.export.contents import Contents
+from msvd_pipeline.export.naming import flatten
 from msvd_pipeline.readers.table import Fields
 
 # A spreadsheet runs a cell that starts like this as a formula, quoted or not.
@@ -24,18 +24,14 @@ def write_parquet(contents: Contents, path: str) -> None:
         schema = schema.with_metadata({"crs": contents.crs})
     repetitive = [field.name for field in schema if not pa.types.is_floating(field.type)]
     with pq.ParquetWriter(path, schema, use_dictionary=repetitive) as writer:
-        for table in _tables(contents):
-            writer.write_table(table)
+        for block in contents.blocks():
+            writer.write_table(_table(block))
 
 
 def write_csv(contents: Contents, path: str) -> None:
     with csv.CSVWriter(path, _inert(_table(contents.fields)).schema) as writer:
-        for table in _tables(contents):
-            writer.write_table(_inert(table))
-
-
-def _tables(contents: Contents) -> Iterator[pa.Table]:
-    return map(_table, contents.blocks())
+        for block in contents.blocks():
+            writer.write_table(_inert(_table(block)))
 
 
 def _table(fields: Fields) -> pa.Table:

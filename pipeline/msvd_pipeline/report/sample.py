@@ -6,6 +6,7 @@ import numpy as np
 import xarray as xr
 
 from msvd.errors import InputError
+from msvd.queries.selection import with_scale_dimension
 from msvd.variables import VARIABLES
 
 MAX_ROWS = 500_000
@@ -47,8 +48,7 @@ def draw_sample(result: xr.Dataset) -> Sample:
 def _shown(result: xr.Dataset) -> xr.Dataset:
     if "eigenvalues" not in result or "position" not in result.variables:
         raise InputError("A report needs a result of `msvd run`, and this data has no spectra.")
-    if "scale" not in result.dims:
-        result = result.expand_dims("scale")
+    result = with_scale_dimension(result)
     if not result.sizes.get("point"):
         raise InputError("A report needs a selection of points, and this one has none.")
     names = [name for name in _SHOWN if name in result]
