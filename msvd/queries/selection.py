@@ -51,5 +51,6 @@ def with_scale_dimension(ds: xr.Dataset) -> xr.Dataset:
     if "scale" in ds.dims:
         return ds
     per_ball = [n for n, v in VARIABLES.items() if "scale" in v.dims and n in ds.data_vars]
-    others = ds.drop_vars([*per_ball, "scale"]).data_vars
-    return ds[per_ball].expand_dims("scale", 1).assign(others)
+    ladders = {name: ds[name].expand_dims("scale").variable for name in per_ball}
+    ds = ds.assign_coords(scale=ds.variables["scale"].set_dims("scale")).assign(ladders)
+    return ds.transpose("point", "scale", ..., missing_dims="ignore")

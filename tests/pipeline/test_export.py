@@ -130,6 +130,11 @@ def test_only_the_variables_that_the_fields_need_are_read(result, tmp_path):
     assert_array_equal(laspy.read(tmp_path / "a.laz").planarity_1p5, planarity(result))
 
 
+def test_one_scale_of_a_result_without_normals_keeps_its_positions(tmp_path):
+    export(msvd.spectra(POINTS, radii=[1.5, 3]).sel(scale=3), tmp_path / "a.parquet")
+    assert_array_equal(pd.read_parquet(tmp_path / "a.parquet")[list("xyz")], POINTS)
+
+
 def test_a_sample_and_a_selection_tell_their_rows(scan, result, tmp_path):
     export(compute(scan, tmp_path, sample=40), tmp_path / "sample.laz", **CHOICE)
     export(msvd.open_result(result).isel(point=[9, 2]).sel(scale=1.5), tmp_path / "two.laz")

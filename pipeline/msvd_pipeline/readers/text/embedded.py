@@ -37,16 +37,16 @@ def embedded_table(
         count = column.shape[0] if column.shape else 1
         places[name] = list(range(len(kinds), len(kinds) + count)) if column.shape else len(kinds)
         kinds += ["float64" if column.dtype.kind == "f" else "int64"] * count
+    indices = {name: np.ravel(place).tolist() for name, place in places.items()}
+    axes = [i for name in fields if role(name) for i in indices[name]]
     dialect = Dialect(WHITESPACE, ".", (True,) * len(kinds))
-    scan = Scan(Stream(location), dialect, kinds, [offset], [line], options.in_memory)
+    scan = Scan(Stream(location), dialect, kinds, [offset], [line], options.in_memory, axes)
     scan.run(None if ends_file else n_rows)
     if scan.faults:
         fault = next(iter(scan.faults.values()))
         raise InputError(f"{label}, {fault} is not a number. Correct it, or export the file again.")
     if scan.n_rows != n_rows:
         raise damaged(location, facts["format"], miscount(n_rows, scan.n_rows))
-    indices = {name: np.ravel(place).tolist() for name, place in places.items()}
-    axes = [i for name in fields if role(name) for i in indices[name]]
     wide_axes = any(_needs_doubles(*scan.ranges.get(i, (0, 0))) for i in axes)
     # Writers print more than the types that they declare can hold. What is printed counts.
     for name, (dtype, shape) in fields.items():

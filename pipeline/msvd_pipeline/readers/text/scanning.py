@@ -36,11 +36,12 @@ class Scan:
     lines: list[int]
     #: Whether to keep the parsed blocks, because the caller will load them all anyway.
     hold: bool
+    #: Columns of floats whose range is wanted. That of integers is always noted.
+    watched: Sequence[int] = ()
     starts: list[int] = field(default_factory=lambda: [0])
     announced: int = 0
     faults: dict[int, str] = field(default_factory=dict)
     gaps: dict[int, int] = field(default_factory=dict)
-    #: The least and the greatest value of each column of numbers.
     ranges: dict[int, tuple[float, float]] = field(default_factory=dict)
     last_row: list[Any] = field(default_factory=list)
     held: list[list[pa.ChunkedArray]] = field(default_factory=list)
@@ -71,7 +72,8 @@ class Scan:
             is_integer = pa.types.is_integer(column.type)
             self.kinds[i] = "string" if _is_text(column) else "int64" if is_integer else "float64"
             self.gaps[i] = self.gaps.get(i, 0) + column.null_count
-            if not _is_text(column) and column.null_count < len(column):
+            is_watched = i in self.watched and not _is_text(column)
+            if (is_integer or is_watched) and column.null_count < len(column):
                 ends = [*pc.min_max(column).as_py().values(), *self.ranges.get(i, ())]
                 self.ranges[i] = (np.fmin.reduce(ends), np.fmax.reduce(ends))
         self.faults = parsed.faults | self.faults
