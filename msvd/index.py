@@ -10,11 +10,12 @@ from numpy.typing import ArrayLike
 from msvd.cloud import Arrays, Floats, Nearest
 from msvd.errors import InputError
 from msvd.kernels.copies import Copies, find_copies, has_heaps, repeat_copies
-from msvd.kernels.engine import Balls, Engine
+from msvd.kernels.engine import Engine
 from msvd.kernels.lanes import LANES
 from msvd.kernels.parallel import available_cores, empty_vectors, spans
 from msvd.kernels.spectra import Solver, solve_moments
 from msvd.kernels.tree import Tree, build_tree, principal_frame
+from msvd.kernels.workers import Balls
 from msvd.method import KERNEL_POWERS, Method, positive_integer
 from msvd.outputs import allocate_results, finish_results
 

@@ -32,7 +32,7 @@ def moment_count(n_axes: int) -> int:
 @inlined
 def clear(strip: Any, size: int) -> None:
     for i in range(size):
-        strip[i] = splat(0)
+        strip[i] = 0
 
 
 @inlined

@@ -4,119 +4,45 @@ LLVM maps a vector to what the processor has: one AVX-512 register, two of AVX2,
 Arithmetic and comparisons work as in NumPy, with scalars broadcast. Comparisons give a mask.
 A *strip* points at consecutive vectors in memory: `strip[i]` is a vector, `strip[i, lane]` one
 number of it, and `strip + i` the strip that starts there. Nothing checks bounds.
+
+Without AVX-512, a dozen vectors overflow the registers. So the hottest loops go over the `PARTS`
+of a strip, one after the other.
 """
 
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
+from functools import partial, reduce
 from typing import Any
 
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.core.registry import cpu_target
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import intrinsic
 
-LANES = 8
+from msvd.kernels.machine import (
+    DOUBLE,
+    HAS_AVX2,
+    HAS_AVX512,
+    INT32,
+    INT64,
+    LANES,
+    MASK,
+    PAIR,
+    PART,
+    VECTOR,
+    WHOLE,
+    Width,
+    call,
+    define,
+    primitive,
+)
 
-_DOUBLE, _INT32, _INT64 = ir.DoubleType(), ir.IntType(32), ir.IntType(64)
-_VECTOR, _MASK = ir.VectorType(_DOUBLE, LANES), ir.VectorType(ir.IntType(1), LANES)
-_STEPS = ir.VectorType(_INT64, LANES)(list(range(LANES)))
+PARTS = LANES // PART.lanes
+_, vector, mask, strip = WHOLE
+_STEPS = ir.VectorType(INT64, LANES)(list(range(LANES)))
 # The largest scratch area that a kernel keeps on the stack.
 _REGISTERS = 32
-
-
-class _Machine(types.Type):
-    """A numba type that is one LLVM value."""
-
-    def __init__(self, name: str) -> None:
-        super().__init__(name=f"msvd_{name}")
-
-
-vector, mask, strip = _Machine("vector"), _Machine("mask"), _Machine("strip")
-_LLVM = {vector: _VECTOR, mask: _MASK, strip: _VECTOR.as_pointer()}
-register_model(_Machine)(lambda manager, kind: models.PrimitiveModel(manager, kind, _LLVM[kind]))
-
-_PAIR = types.UniTuple(types.int64, 2)
-_FAMILIES = {types.float64: types.Number, types.int64: types.Integer, _PAIR: types.BaseTuple}
-
-
-def _define(function: Any, result: Any, *parameters: Any) -> Callable[[Any], Any]:
-    """Teach numba `function` for these types. The decorated code emits its instructions."""
-    families = [_FAMILIES.get(kind, kind) for kind in parameters]
-
-    def match(*given: Any) -> Any:
-        pairs = zip(given, families, strict=True)
-        fits = all(isinstance(g, f) if isinstance(f, type) else g == f for g, f in pairs)
-        return result(*parameters) if fits else None
-
-    typers: list[Any] = [
-        lambda: match(),
-        lambda a: match(a),
-        lambda a, b: match(a, b),
-        lambda a, b, c: match(a, b, c),
-        lambda a, b, c, d: match(a, b, c, d),
-    ]
-
-    def register(emit: Any) -> Any:
-        def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            value = emit(builder, *arguments)
-            return context.get_dummy_value() if result is types.none else value
-
-        type_callable(function)(lambda context: typers[len(parameters)])
-        lower_builtin(function, *parameters)(lower)
-        return emit
-
-    return register
-
-
-def _primitive(result: Any, *parameters: Any) -> Callable[[Any], Any]:
-    """Make the decorated emitter a function that kernels can call."""
-    return lambda emit: _define(emit, result, *parameters)(emit)
-
-
-def _call(builder: Any, name: str, result: Any, *arguments: Any, flags: Any = ()) -> Any:
-    kind = ir.FunctionType(result, [argument.type for argument in arguments])
-    function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}")
-    return builder.call(function, arguments, fastmath=flags)
-
-
-def _broadcast(builder: Any, value: Any) -> Any:
-    if isinstance(value.type, ir.VectorType):
-        return value
-    blank = ir.VectorType(value.type, LANES)(ir.Undefined)
-    first = builder.insert_element(blank, value, _INT32(0))
-    return builder.shuffle_vector(first, blank, ir.VectorType(_INT32, LANES)(None))
-
-
-def _elementwise(function: Any, result: Any, emit: Any, *leading: Any) -> None:
-    """Define a function whose last two arguments are vectors, or numbers to broadcast."""
-    for kinds in [(vector, vector), (vector, types.float64), (types.float64, vector)]:
-        _define(function, result, *leading, *kinds)(
-            lambda builder, *values: emit(builder, *(_broadcast(builder, v) for v in values))
-        )
-
-
-def _arithmetic(instruction: str) -> Any:
-    # "contract" lets a product and a sum fuse, which only removes a rounding.
-    return lambda builder, a, b: getattr(builder, instruction)(a, b, flags=["contract"])
-
-
-def _comparison(symbol: str) -> Any:
-    return lambda builder, a, b: builder.fcmp_ordered(symbol, a, b)
-
-
-for _name, _instruction in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fdiv"}.items():
-    for _operator in (_name, f"i{_name}"):
-        _elementwise(getattr(operator, _operator), vector, _arithmetic(_instruction))
-for _name, _symbol in {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "=="}.items():
-    _elementwise(getattr(operator, _name), mask, _comparison(_symbol))
-_define(operator.neg, vector, vector)(lambda builder, a: builder.fneg(a))
-_define(abs, vector, vector)(lambda builder, a: _call(builder, "fabs.v8f64", _VECTOR, a))
-_define(operator.and_, mask, mask, mask)(lambda builder, a, b: builder.and_(a, b))
-_define(operator.or_, mask, mask, mask)(lambda builder, a, b: builder.or_(a, b))
-_define(operator.invert, mask, mask)(lambda builder, a: builder.xor(a, _MASK([1] * LANES)))
 
 
 def where(*arguments: Any) -> Any:
@@ -131,169 +57,237 @@ def maximum(*arguments: Any) -> Any:
     """maximum(a, b): the larger in each lane, or `b` where either is NaN."""
 
 
-_elementwise(where, vector, lambda builder, *values: builder.select(*values), mask)
-_elementwise(minimum, vector, lambda ir_, a, b: ir_.select(ir_.fcmp_ordered("<", a, b), a, b))
-_elementwise(maximum, vector, lambda ir_, a, b: ir_.select(ir_.fcmp_ordered(">", a, b), a, b))
+def square(*arguments: Any) -> Any:
+    """square(a), rounded. Unlike `a * a`, it never fuses with a sum, so it matches NumPy."""
 
 
-@_primitive(vector, types.float64)
+def add_where(*arguments: Any) -> Any:
+    """add_where(mask, sum, a) or (mask, sum, a, b): add `a`, or `a * b`, in the mask's lanes."""
+
+
+def total(*arguments: Any) -> Any:
+    """total(a): the sum of the lanes."""
+
+
+def _arithmetic(instruction: str, builder: Any, a: Any, b: Any) -> Any:
+    # "contract" lets a product and a sum fuse, which only removes a rounding.
+    return getattr(builder, instruction)(a, b, flags=["contract"])
+
+
+def _compare(symbol: str, builder: Any, a: Any, b: Any) -> Any:
+    return builder.fcmp_ordered(symbol, a, b)
+
+
+def choose(symbol: str, builder: Any, a: Any, b: Any) -> Any:
+    """Emit `a if a <symbol> b else b`."""
+    return builder.select(_compare(symbol, builder, a, b), a, b)
+
+
+def _add_where(builder: Any, lanes: Any, before: Any, *factors: Any) -> Any:
+    # AVX-512 masks a sum for free. Elsewhere the factors are fewer to mask than the sums, and the
+    # fence keeps LLVM from moving the mask back.
+    if not HAS_AVX512:
+        fence = f"arithmetic.fence.v{before.type.count}f64"
+        masked = (builder.select(lanes, factor, factor.type(None)) for factor in factors)
+        factors = tuple(call(builder, fence, before.type, factor) for factor in masked)
+    product = reduce(partial(_arithmetic, "fmul", builder), factors)
+    after = _arithmetic("fadd", builder, before, product)
+    return builder.select(lanes, after, before) if HAS_AVX512 else after
+
+
+def _define_arithmetic(width: Width) -> None:
+    """Define the operations that are the same for whole vectors and for parts."""
+    lanes, vector, mask, strip = width
+    number, index = types.float64, types.int64
+
+    def elementwise(function: Any, result: Any, emit: Any, *leading: Any) -> None:
+        """The last two arguments are vectors, or numbers to broadcast."""
+        both_numbers = [(number, number)] if leading else []
+        for kinds in [(vector, vector), (vector, number), (number, vector), *both_numbers]:
+            define(function, result, *leading, *kinds)(
+                lambda builder, *values: emit(builder, *(width.spread(builder, v) for v in values))
+            )
+
+    for name, code in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fdiv"}.items():
+        for function in (name, f"i{name}"):
+            elementwise(getattr(operator, function), vector, partial(_arithmetic, code))
+    for name, symbol in {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "=="}.items():
+        elementwise(getattr(operator, name), mask, partial(_compare, symbol))
+    elementwise(minimum, vector, partial(choose, "<"))
+    elementwise(maximum, vector, partial(choose, ">"))
+    elementwise(where, vector, lambda builder, *values: builder.select(*values), mask)
+    elementwise(add_where, vector, _add_where, mask)
+    define(add_where, vector, mask, vector, vector, vector)(_add_where)
+    define(square, vector, vector)(lambda builder, a: builder.fmul(a, a))
+    define(total, number, vector)(
+        lambda builder, a: call(
+            builder, f"vector.reduce.fadd.v{lanes}f64", DOUBLE, DOUBLE(-0.0), a, flags=["reassoc"]
+        )
+    )
+    define(operator.and_, mask, mask, mask)(lambda builder, a, b: builder.and_(a, b))
+    define(operator.add, strip, strip, index)(lambda builder, s, i: builder.gep(s, [i]))
+    define(operator.getitem, vector, strip, index)(width.load)
+    for value in (vector, number):
+        define(operator.setitem, types.none, strip, index, value)(width.store)
+
+
+for _width in {WHOLE, PART}:
+    _define_arithmetic(_width)
+define(operator.neg, vector, vector)(lambda builder, a: builder.fneg(a))
+define(abs, vector, vector)(lambda builder, a: call(builder, "fabs.v8f64", VECTOR, a))
+define(operator.or_, mask, mask, mask)(lambda builder, a, b: builder.or_(a, b))
+define(operator.invert, mask, mask)(lambda builder, a: builder.xor(a, MASK([1] * LANES)))
+
+
+@primitive(vector, types.float64)
 def splat(builder: Any, number: Any) -> Any:
     """A vector with this number in every lane."""
-    return _broadcast(builder, number)
+    return WHOLE.spread(builder, number)
 
 
-@_primitive(vector, vector)
+@primitive(vector, vector)
 def sqrt(builder: Any, values: Any) -> Any:
-    return _call(builder, "sqrt.v8f64", _VECTOR, values)
+    return call(builder, "sqrt.v8f64", VECTOR, values)
 
 
-@_primitive(vector, vector)
-def square(builder: Any, values: Any) -> Any:
-    """The rounded square. Unlike `a * a`, it never fuses with a sum, so it matches NumPy."""
-    return builder.fmul(values, values)
-
-
-@_primitive(vector, vector)
+@primitive(vector, vector)
 def binade(builder: Any, values: Any) -> Any:
     """The largest power of two that is at most the magnitude, in each lane."""
-    integers = ir.VectorType(_INT64, LANES)
+    integers = ir.VectorType(INT64, LANES)
     exponent = builder.and_(builder.bitcast(values, integers), integers([0x7FF << 52] * LANES))
-    return builder.bitcast(exponent, _VECTOR)
+    return builder.bitcast(exponent, VECTOR)
 
 
-@_primitive(types.float64, vector)
-def total(builder: Any, values: Any) -> Any:
-    name = "vector.reduce.fadd.v8f64"
-    return _call(builder, name, _DOUBLE, _DOUBLE(-0.0), values, flags=["reassoc"])
-
-
-@_primitive(types.float64, vector)
+@primitive(types.float64, vector)
 def smallest(builder: Any, values: Any) -> Any:
     """The least lane. None may be NaN."""
-    return _call(builder, "vector.reduce.fmin.v8f64", _DOUBLE, values, flags=["nnan", "nsz"])
+    return call(builder, "vector.reduce.fmin.v8f64", DOUBLE, values, flags=["nnan", "nsz"])
 
 
-@_primitive(types.float64, vector)
+@primitive(types.float64, vector)
 def largest(builder: Any, values: Any) -> Any:
     """The greatest lane. None may be NaN."""
-    return _call(builder, "vector.reduce.fmax.v8f64", _DOUBLE, values, flags=["nnan", "nsz"])
+    return call(builder, "vector.reduce.fmax.v8f64", DOUBLE, values, flags=["nnan", "nsz"])
 
 
-@_primitive(types.int64, mask)
+@primitive(types.int64, mask)
 def bits(builder: Any, lanes: Any) -> Any:
     """The mask as an integer, with lane 0 as its lowest bit. It is true if any lane is set."""
-    return builder.zext(builder.bitcast(lanes, ir.IntType(LANES)), _INT64)
+    return builder.zext(builder.bitcast(lanes, ir.IntType(LANES)), INT64)
 
 
-@_primitive(mask, types.int64)
+@primitive(mask, types.int64)
 def from_bits(builder: Any, integer: Any) -> Any:
-    return builder.bitcast(builder.trunc(integer, ir.IntType(LANES)), _MASK)
+    return builder.bitcast(builder.trunc(integer, ir.IntType(LANES)), MASK)
 
 
-@_primitive(mask, types.int64)
+@primitive(types.int64, types.int64)
+def lowest_bit(builder: Any, integer: Any) -> Any:
+    """The position of the lowest set bit."""
+    return builder.cttz(integer, cgutils.true_bit)
+
+
+@primitive(mask, types.int64)
 def first_lanes(builder: Any, number: Any) -> Any:
     """The mask of so many leading lanes. Any number will do."""
-    return builder.icmp_signed("<", _STEPS, _broadcast(builder, number))
+    return builder.icmp_signed("<", _STEPS, WHOLE.spread(builder, number))
 
 
-@_primitive(types.int64, mask)
+@primitive(types.int64, mask)
 def count(builder: Any, lanes: Any) -> Any:
     return builder.ctpop(bits(builder, lanes))
 
 
 def _interleave(builder: Any, a: Any, b: Any, first: int) -> Any:
     order = [first + i // 2 + i % 2 * LANES for i in range(LANES)]
-    return builder.shuffle_vector(a, b, ir.VectorType(_INT32, LANES)(order))
+    return builder.shuffle_vector(a, b, ir.VectorType(INT32, LANES)(order))
 
 
-@_primitive(types.none, strip)
+@primitive(types.none, strip)
 def transpose(builder: Any, square: Any) -> None:
     """Swap vectors and lanes in a strip of eight vectors."""
-    places = [builder.gep(square, [_INT64(i)]) for i in range(LANES)]
-    rows = [builder.load(place, align=8) for place in places]
+    rows = [WHOLE.load(builder, square, INT64(i)) for i in range(LANES)]
     for _ in range(3):
         pairs = zip(rows[:4], rows[4:], strict=True)
         rows = [_interleave(builder, a, b, first) for a, b in pairs for first in (0, 4)]
-    for place, row in zip(places, rows, strict=True):
-        builder.store(row, place, align=8)
+    for i, row in enumerate(rows):
+        WHOLE.store(builder, square, INT64(i), row)
 
 
-@_primitive(vector, strip, mask)
+@primitive(vector, strip, mask)
 def load_where(builder: Any, source: Any, lanes: Any) -> Any:
     """The mask's lanes of a strip's first vector, and 0 in the others, which are not read."""
-    return _call(builder, "masked.load.v8f64.p0", _VECTOR, source, _INT32(8), lanes, _VECTOR(None))
+    return call(builder, "masked.load.v8f64.p0", VECTOR, source, INT32(8), lanes, VECTOR(None))
 
 
-@_primitive(strip)
+@primitive(strip)
 def registers(builder: Any) -> Any:
     """A short strip on the stack. LLVM keeps it in registers if its indices are constant."""
-    return cgutils.alloca_once(builder, _VECTOR, size=_REGISTERS)
+    return cgutils.alloca_once(builder, VECTOR, size=_REGISTERS)
 
 
-@_primitive(strip, strip, types.int64)
+@primitive(strip, strip, types.int64)
 def shifted(builder: Any, vectors: Any, numbers: Any) -> Any:
     """The strip that starts this many numbers, not vectors, further on."""
-    start = builder.gep(builder.bitcast(vectors, _DOUBLE.as_pointer()), [numbers])
+    start = builder.gep(builder.bitcast(vectors, DOUBLE.as_pointer()), [numbers])
     return builder.bitcast(start, vectors.type)
 
 
-@_primitive(types.int64, strip, types.int64, vector, mask)
+@primitive(PART.strip, strip, types.int64)
+def part(builder: Any, vectors: Any, which: Any) -> Any:
+    """The strip of one of the `PARTS` of each vector."""
+    return shifted(builder, vectors, builder.mul(which, INT64(PART.lanes)))
+
+
+@primitive(types.int64, strip, types.int64, vector, mask)
 def append(builder: Any, target: Any, size: Any, values: Any, lanes: Any) -> Any:
     """Append the mask's lanes to a list of `size` numbers, and return its new size.
 
     The eight places after the old end may all be overwritten.
     """
-    features = cpu_target.target_context.codegen().magic_tuple()[2]
-    if "+avx2" in features and "+avx512f" not in features:
-        return _append_avx2(builder, target, size, values, lanes)
+    if HAS_AVX2 and not HAS_AVX512:
+        return _append_by_table(builder, target, size, values, lanes)
     name = "experimental.vector.compress.v8f64"
-    packed = _call(builder, name, _VECTOR, values, lanes, _VECTOR(ir.Undefined))
+    packed = call(builder, name, VECTOR, values, lanes, VECTOR(ir.Undefined))
     builder.store(packed, shifted(builder, target, size), align=8)
     return builder.add(size, count(builder, lanes))
 
 
-def _append_avx2(builder: Any, target: Any, size: Any, values: Any, lanes: Any) -> Any:
-    """AVX2 cannot compress, and LLVM would go lane by lane. Permute each half by a table."""
-    words = ir.VectorType(_INT32, 8)
+def _append_by_table(builder: Any, target: Any, size: Any, values: Any, lanes: Any) -> Any:
+    """AVX2 cannot compress, and LLVM would go lane by lane. Permute each half instead."""
+    words = ir.VectorType(INT32, 8)
     orders = [sorted(range(8), key=lambda word: -(m >> word // 2 & 1)) for m in range(16)]
     constant = ir.ArrayType(words, 16)([words(order) for order in orders])
     table = builder.module.globals.get("msvd_orders") or cgutils.global_constant(
         builder, "msvd_orders", constant
     )
     for first in (0, 4):
-        chosen = builder.and_(builder.lshr(bits(builder, lanes), _INT64(first)), _INT64(15))
-        four = ir.VectorType(_INT32, 4)(list(range(first, first + 4)))
+        chosen = builder.and_(builder.lshr(bits(builder, lanes), INT64(first)), INT64(15))
+        four = ir.VectorType(INT32, 4)(list(range(first, first + 4)))
         half = builder.bitcast(builder.shuffle_vector(values, values, four), words)
-        order = builder.load(builder.gep(table, [_INT64(0), chosen]), align=4)
+        order = builder.load(builder.gep(table, [INT64(0), chosen]), align=4)
         place = builder.bitcast(shifted(builder, target, size), words.as_pointer())
-        builder.store(_call(builder, "x86.avx2.permd", words, half, order), place, align=8)
+        builder.store(call(builder, "x86.avx2.permd", words, half, order), place, align=8)
         size = builder.add(size, builder.ctpop(chosen))
     return size
 
 
-@_primitive(vector, types.int64)
+@primitive(vector, types.int64)
 def run_from(builder: Any, first: Any) -> Any:
     """The bits of the integers `first`, `first + 1`, …, to append to a list of int64."""
-    return builder.bitcast(builder.add(_broadcast(builder, first), _STEPS), _VECTOR)
+    return builder.bitcast(builder.add(WHOLE.spread(builder, first), _STEPS), VECTOR)
 
 
 def _number(builder: Any, vectors: Any, index: Any) -> Any:
     row, lane = cgutils.unpack_tuple(builder, index)
-    start = builder.bitcast(builder.gep(vectors, [row]), _DOUBLE.as_pointer())
+    start = builder.bitcast(builder.gep(vectors, [row]), DOUBLE.as_pointer())
     return builder.gep(start, [lane])
 
 
-_define(operator.add, strip, strip, types.int64)(lambda builder, s, i: builder.gep(s, [i]))
-_define(operator.getitem, vector, strip, types.int64)(
-    lambda builder, s, i: builder.load(builder.gep(s, [i]), align=8)
-)
-_define(operator.setitem, types.none, strip, types.int64, vector)(
-    lambda builder, s, i, value: builder.store(value, builder.gep(s, [i]), align=8)
-)
-_define(operator.getitem, types.float64, strip, _PAIR)(
+define(operator.getitem, types.float64, strip, PAIR)(
     lambda builder, s, index: builder.load(_number(builder, s, index))
 )
-_define(operator.setitem, types.none, strip, _PAIR, types.float64)(
+define(operator.setitem, types.none, strip, PAIR, types.float64)(
     lambda builder, s, index, value: builder.store(value, _number(builder, s, index))
 )
 
@@ -303,9 +297,9 @@ def _at(typing: Any, array: Any, row: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         unpacked = context.make_array(array)(context, builder, arguments[0])
-        index = [arguments[1]] + [_INT64(0)] * (array.ndim - 1)
+        index = [arguments[1]] + [INT64(0)] * (array.ndim - 1)
         start = cgutils.get_item_pointer(context, builder, array, unpacked, index)
-        return builder.bitcast(start, _LLVM[strip])
+        return builder.bitcast(start, strip.llvm)
 
     return strip(array, types.int64), emit
 

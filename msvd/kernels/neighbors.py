@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from msvd.kernels.balls import BOX_MARGIN, magnitude, squared_reach
+from msvd.kernels.descent import enclosing_radius
 from msvd.kernels.jit import inlined, kernel
 from msvd.kernels.lanes import (
     LANES,
@@ -25,7 +26,7 @@ from msvd.kernels.lanes import (
     where,
 )
 from msvd.kernels.parallel import empty_vectors
-from msvd.kernels.search import enclosing_radius, keep_within, kth_squared, search
+from msvd.kernels.search import keep_within, kth_squared, search
 from msvd.kernels.selection import vectors_in
 from msvd.kernels.tree import Floats
 
@@ -138,6 +139,8 @@ def list_neighbors(
     centres: Any,
     radii: Any,
     counts: Any,
+    summaries: Any,
+    notes: Any,
     lists: Any,
     found: Any,
 ) -> int:
@@ -157,8 +160,9 @@ def list_neighbors(
             previous = at(found.radii, leaf - 1) + (n_scales - 1)
             radius = enclosing_radius(own, at(centres, leaf - 1), previous, n_axes)
             guess = minimum(radius, _GUESS * largest(maximum(previous[0], 0)))
+        whole = summaries, notes, leaf, own_radii, n_scales
         while True:
-            if not search(tree, frame, own, squared_reach(guess, magnitudes), k, lists):
+            if not search(tree, frame, own, squared_reach(guess, magnitudes), k, lists, whole):
                 return leaf
             if not bits(guess < radius) or _all_hold(lists, k, guess, magnitudes):
                 break

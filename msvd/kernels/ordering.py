@@ -16,6 +16,7 @@ from msvd.kernels.lanes import (
     count,
     from_bits,
     largest,
+    lowest_bit,
     maximum,
     minimum,
     shifted,
@@ -30,6 +31,9 @@ _LAST = np.finfo(np.float64).max
 _TASK_LEAVES = 4096
 # The widest axis of a cell is judged from about this many leaves.
 _SAMPLED_LEAVES = 32
+_FEW_LEAVES = 16
+# A dense cluster has this share of a cell's points within this share of its width from one of them.
+_CLUSTER_SHARE, _CLUSTER_RADIUS = 1 / 6, 1 / 32
 
 
 def kd_sort(keys: NDArray[np.float64], threads: int) -> NDArray[np.float64]:
@@ -40,7 +44,7 @@ def kd_sort(keys: NDArray[np.float64], threads: int) -> NDArray[np.float64]:
     """
     leaves = max(-(-len(keys) // LANES), 1)
     planes = empty_vectors(keys.shape[1] + 1, leaves)
-    spare, marks = empty_vectors(leaves + 4), np.empty(leaves, np.uint8)
+    spare, marks = empty_vectors(2, leaves + 4), np.empty(leaves, np.uint8)
     each(lambda span: _transpose(keys, planes, *span), spans(leaves, _TASK_LEAVES), threads)
 
     def split(cell: tuple[int, int]) -> None:
@@ -78,25 +82,60 @@ def _middle(start: int, stop: int) -> int:
 
 
 @inlined
-def _widest_axis(planes: Any, start: int, stop: int) -> int:
+def _sampling_step(start: int, stop: int) -> int:
+    return 1 + (stop - start) // _SAMPLED_LEAVES
+
+
+@inlined
+def _widest_axis(planes: Any, start: int, stop: int) -> tuple[int, float]:
+    """Return the axis and the cell's width along it."""
     best, widest = 0, -1.0
     for axis in range(len(planes) - 1):
         low, high = splat(np.inf), splat(-np.inf)
         leaf = start
         while leaf < stop:
             low, high = minimum(at(planes, axis)[leaf], low), maximum(at(planes, axis)[leaf], high)
-            leaf += 1 + (stop - start) // _SAMPLED_LEAVES
+            leaf += _sampling_step(start, stop)
         width = largest(high) - smallest(low)
         best, widest = (axis, width) if width > widest else (best, widest)
-    return best
+    return best, widest
+
+
+@helper
+def _kth_key(keys: Any, leaves: int, k: int, spare: Any) -> Any:
+    """NaN counts as largest."""
+    for leaf in range(leaves):
+        spare[leaf] = minimum(keys[leaf], _LAST)
+    return kth_smallest(spare, leaves * LANES, k, spare)
 
 
 @inlined
-def _mark_smallest(keys: Any, leaves: int, wanted: int, spare: Any, marks: Any) -> None:
-    """Set a bit for exactly `wanted` of the smallest keys. NaN counts as largest."""
-    for leaf in range(leaves):
-        spare[leaf] = minimum(keys[leaf], _LAST)
-    pivot = kth_smallest(spare, leaves * LANES, wanted, spare)
+def _squared_distances(planes: Any, leaf: int, slot: int) -> Any:
+    """From a leaf's points to the one in this slot."""
+    squared = splat(0)
+    for axis in range(len(planes) - 1):
+        offset = at(planes, axis)[leaf] - at(planes, axis)[0, slot]
+        squared += offset * offset
+    return squared
+
+
+@inlined
+def _cluster_at(planes: Any, start: int, stop: int, keys: Any, pivot: float, width: float) -> int:
+    """The slot of a point with this key, if it lies in a dense cluster, or −1."""
+    leaf = 0
+    while leaf < stop - start - 1 and not bits(keys[leaf] == pivot):
+        leaf += 1
+    slot = (start + leaf) * LANES + lowest_bit(bits(keys[leaf] == pivot) | 1 << LANES - 1)
+    close, sampled, leaf = 0, 0, start
+    while leaf < stop:
+        close += count(_squared_distances(planes, leaf, slot) < (_CLUSTER_RADIUS * width) ** 2)
+        sampled, leaf = sampled + LANES, leaf + _sampling_step(start, stop)
+    return slot if close > _CLUSTER_SHARE * sampled else -1
+
+
+@inlined
+def _mark_smallest(keys: Any, leaves: int, wanted: int, pivot: float, marks: Any) -> None:
+    """Set a bit for exactly `wanted` of the smallest keys, of which `pivot` is the last."""
     surplus = -wanted
     for leaf in range(leaves):
         chosen = minimum(keys[leaf], _LAST) <= pivot
@@ -113,10 +152,22 @@ def _mark_smallest(keys: Any, leaves: int, wanted: int, spare: Any, marks: Any) 
 
 
 @helper
-def _split(planes: Any, spare: Any, marks: Any, start: int, middle: int, stop: int) -> None:
-    """Move the points that lie lowest along the cell's widest axis before `middle`."""
-    keys = at(planes, _widest_axis(planes, start, stop)) + start
-    _mark_smallest(keys, stop - start, (middle - start) * LANES, spare, marks)
+def _split(planes: Any, spare: Any, distances: Any, marks: Any, start: int, stop: int) -> None:
+    """Move the points that lie lowest along the cell's widest axis before its middle.
+
+    Such cuts would deal a dense cluster out among many cells, each with some far points. So where
+    one meets a cluster, the points nearest to that go first instead.
+    """
+    leaves, middle = stop - start, _middle(start, stop)
+    axis, width = _widest_axis(planes, start, stop)
+    keys, wanted = at(planes, axis) + start, (middle - start) * LANES
+    pivot = _kth_key(keys, leaves, wanted, spare)
+    slot = _cluster_at(planes, start, stop, keys, pivot, width) if leaves > _FEW_LEAVES else -1
+    if slot >= 0:
+        for leaf in range(leaves):
+            distances[leaf] = _squared_distances(planes, start + leaf, slot)
+        keys, pivot = distances, _kth_key(distances, leaves, wanted, spare)
+    _mark_smallest(keys, leaves, wanted, pivot, marks)
     for plane in range(len(planes)):
         cell = at(planes, plane) + start
         low = high = 0
@@ -133,12 +184,12 @@ def _sort(
     planes: Any, spare: Any, marks: Any, stack: Any, start: int, stop: int, enough: int
 ) -> None:
     """Split a cell until its parts have at most `enough` leaves."""
-    own_spare, own_marks = at(spare, start), marks[start:]
-    depth = 0
+    own_spare, distances = at(spare, 0) + start, at(spare, 1) + start
+    own_marks, depth = marks[start:], 0
     while True:
         if stop - start > enough:
             middle = _middle(start, stop)
-            _split(planes, own_spare, own_marks, start, middle, stop)
+            _split(planes, own_spare, distances, own_marks, start, stop)
             stack[depth, 0], stack[depth, 1] = middle, stop
             depth += 1
             stop = middle

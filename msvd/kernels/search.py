@@ -12,18 +12,18 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from msvd.kernels.balls import BOX_MARGIN, clear, magnitude, squared_reach
+from msvd.kernels.balls import clear, magnitude, squared_reach
+from msvd.kernels.descent import allocate_stack, visit
 from msvd.kernels.jit import inlined
 from msvd.kernels.lanes import (
     LANES,
     append,
     at,
-    bits,
     from_bits,
+    lowest_bit,
     maximum,
     minimum,
     registers,
-    smallest,
     splat,
     sqrt,
     square,
@@ -32,9 +32,8 @@ from msvd.kernels.lanes import (
 from msvd.kernels.parallel import empty_vectors
 from msvd.kernels.selection import kth_below, partition
 from msvd.kernels.tree import KEY_LIMIT, Floats
+from msvd.kernels.whole_nodes import first_whole_scale, note, overflowed
 
-# Eight children wait on each level, and no tree has more levels than this.
-_STACK = 24 * LANES
 # Finite keys leave an empty box infinitely far away.
 _LARGEST = np.finfo(np.float64).max
 
@@ -48,7 +47,6 @@ class Lists(NamedTuple):
     bounds: Floats  # (1, 8): no squared distance in a list is larger
     spare: Floats  # (2, vectors, 8)
     stack: NDArray[np.int64]
-    stack_distances: Floats  # (_STACK, 2, 8): to each centre, and the least of those that matter
 
     @classmethod
     def allocate(cls, capacity: int) -> Lists:
@@ -60,8 +58,7 @@ class Lists(NamedTuple):
             np.zeros(LANES, np.int64),
             empty_vectors(1),
             empty_vectors(2, vectors),
-            np.empty(_STACK, np.int64),
-            empty_vectors(_STACK, 2),
+            allocate_stack(),
         )
 
 
@@ -131,23 +128,13 @@ def _shrink(lists: Any, k: int, above: int, magnitudes: Any, bounds: Any) -> int
 
 
 @inlined
-def _push(lists: Any, floor: int, top: int, node: int, distances: Any, least: float) -> None:
-    """Insert a node among the stack's entries from `floor` up, which are sorted farthest first."""
-    while top > floor and at(lists.stack_distances, top - 1)[1, 0] < least:
-        lists.stack[top] = lists.stack[top - 1]
-        for i in range(2):
-            at(lists.stack_distances, top)[i] = at(lists.stack_distances, top - 1)[i]
-        top -= 1
-    lists.stack[top] = node
-    at(lists.stack_distances, top)[0], at(lists.stack_distances, top)[1, 0] = distances, least
-
-
-@inlined
-def search(tree: Any, frame: Any, centres: Any, bound: Any, k: int, lists: Any) -> bool:
+def search(tree: Any, frame: Any, centres: Any, bound: Any, k: int, lists: Any, whole: Any) -> bool:
     """List the points within each squared `bound`, or at least the k nearest of them and ties.
 
-    With k = 0, all are listed. Return False if the lists are too small.
+    With k = 0, all are listed, but for nodes that the balls hold whole. Those are noted instead.
+    Return False if the lists are too small.
     """
+    summaries, notes, own_leaf, radii, n_scales = whole
     n_axes, n_keys = frame.basis.shape
     low, high, bounds = registers(), registers(), at(lists.bounds, 0)
     _centre_keys(frame, centres, low, high)
@@ -156,49 +143,23 @@ def search(tree: Any, frame: Any, centres: Any, bound: Any, k: int, lists: Any) 
         lists.sizes[lane] = 0
     room = lists.rows.shape[1] - 3 * LANES
     crowded = 3 * k + 3 * LANES if k else room
-    _push(lists, 0, 0, len(tree.boxes) - 1, splat(0), 0.0)
-    top = 1
+    lists.stack[0], top = len(tree.boxes) - 1, 1
     while top:
-        top -= 1
-        if not bits(at(lists.stack_distances, top)[0] <= bounds[0]):
-            continue
-        node, floor = lists.stack[top], top
-        box = at(tree.boxes, node)
-        for lane in range(LANES):
-            near = splat(0)
-            for key in range(n_keys):
-                gap = maximum(
-                    maximum(box[key, lane] - high[key], low[key] - box[n_keys + key, lane]), 0
-                )
-                near += gap * gap
-            near *= 1 - BOX_MARGIN
-            wanted, child = near <= bounds[0], tree.children[node] + lane
-            if not bits(wanted):
+        top, node = top - 1, lists.stack[top - 1]
+        if len(summaries.counts):
+            scale = first_whole_scale(summaries, node, centres, radii, n_scales)
+            if scale >= 0:
+                note(notes, own_leaf, node, scale)
                 continue
-            if node >= tree.twigs:
-                _push(lists, floor, top, child, near, smallest(where(wanted, near, np.inf)))
-                top += 1
-                continue
-            longest = _scan_leaf(
-                at(tree.leaves, child), at(tree.rows, child)[0], centres, n_axes, bounds, lists
-            )
+        top, leaves = visit(tree, lists.stack, top, low, high, bounds[0], n_keys)
+        while leaves:
+            leaf, leaves = node * LANES + lowest_bit(leaves), leaves & leaves - 1
+            rows = at(tree.rows, leaf)[0]
+            longest = _scan_leaf(at(tree.leaves, leaf), rows, centres, n_axes, bounds, lists)
             if k and longest > crowded:
                 # Ties may keep a list long: let it grow before trying again.
                 longest = _shrink(lists, k, 2 * crowded // 3, magnitudes, bounds)
                 crowded = max(crowded, 3 * longest // 2)
             if longest > room:
                 return False
-    return True
-
-
-@inlined
-def enclosing_radius(centres: Any, previous: Any, previous_radii: Any, n_axes: int) -> Any:
-    """A radius about each centre that takes in a whole ball about one of the previous centres."""
-    least = splat(np.inf)
-    for lane in range(LANES):
-        squared = splat(0)
-        for axis in range(n_axes):
-            offset = centres[axis] - previous[axis, lane]
-            squared += offset * offset
-        least = minimum(sqrt(squared) + previous_radii[0, lane], least)
-    return least * (1 + 1e-9)
+    return not overflowed(notes)

@@ -15,10 +15,11 @@ from threadpoolctl import threadpool_limits
 
 import msvd
 from msvd import synthetic
-from msvd.kernels.engine import Balls, Engine
+from msvd.kernels.engine import Engine
 from msvd.kernels.parallel import available_cores
 from msvd.kernels.spectra import Solver, solve_moments
 from msvd.kernels.tree import build_tree, principal_frame
+from msvd.kernels.workers import Balls
 from msvd.method import Method
 from msvd.outputs import allocate_results
 from msvd_pipeline.demo import write_scene

@@ -1,0 +1,145 @@
+"""Moments of balls of given counts in few dimensions, from one list for eight nearby centres.
+
+The list holds the points that are near any of them, with a vector of distances each. A sorting
+network finds all eight centres' radii together, and the sums go over the same list.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from msvd.kernels.balls import magnitude, squared_reach
+from msvd.kernels.descent import allocate_stack, enclosing_radius, visit
+from msvd.kernels.jit import inlined, kernel
+from msvd.kernels.lanes import (
+    LANES,
+    at,
+    bits,
+    lowest_bit,
+    minimum,
+    shifted,
+    splat,
+    sqrt,
+    where,
+)
+from msvd.kernels.networks import BLOCK, keep_smallest
+from msvd.kernels.parallel import empty_vectors
+from msvd.kernels.sums import squared_distance, sum_points
+from msvd.kernels.tree import Floats
+
+
+class Shortlist(NamedTuple):
+    """The points near a leaf of centres."""
+
+    places: NDArray[np.int64]  # offsets into the tree's leaves
+    squared: Floats  # (capacity, 8)
+    nearest: Floats  # (k or a few more, 8): each centre's least squared distances, ascending
+    spare: Floats  # as large as `nearest`
+    stack: NDArray[np.int64]
+
+    @classmethod
+    def allocate(cls, capacity: int, k: int) -> Shortlist:
+        nearest, spare = empty_vectors(2, max(1 << (k - 1).bit_length(), BLOCK))
+        places = np.empty(capacity, np.int64)
+        return cls(places, empty_vectors(capacity), nearest, spare, allocate_stack())
+
+
+@inlined
+def _append_leaf(
+    shortlist: Any, size: int, tree: Any, leaf: int, centres: Any, bounds: Any, n_axes: int
+) -> int:
+    first = leaf * (n_axes + 1) * LANES
+    for place in range(first, first + LANES):
+        squared = squared_distance(shifted(at(tree.leaves, 0), place), centres, n_axes)
+        at(shortlist.squared, size)[0], shortlist.places[np.uint64(size)] = squared, place
+        size += bits(squared <= bounds) != 0
+    return size
+
+
+@inlined
+def _keep_within(shortlist: Any, size: int, bounds: Any) -> int:
+    """Drop the points that are beyond every centre's bound, and return how many are left."""
+    squared, places, kept = at(shortlist.squared, 0), shortlist.places, 0
+    for i in range(size):
+        distances, place = squared[i], places[i]
+        squared[kept], places[np.uint64(kept)] = distances, place
+        kept += bits(distances <= bounds) != 0
+    return kept
+
+
+@inlined
+def _rank(shortlist: Any, start: int, stop: int, is_first: bool) -> None:
+    """Let some listed points compete for the places in `nearest`."""
+    spare, size = at(shortlist.spare, 0), len(shortlist.nearest)
+    padded = size
+    while not is_first and padded > max(2 * (stop - start) - 1, BLOCK):
+        padded //= 2
+    for i in range(padded):
+        spare[i] = at(shortlist.squared, start)[i] if start + i < stop else splat(np.inf)
+    keep_smallest(at(shortlist.nearest, 0), size, spare, padded, is_first)
+
+
+@inlined
+def _gather(shortlist: Any, tree: Any, centres: Any, radius: Any, k: int, n_axes: int) -> int:
+    """List and rank the points within `radius`, or at least the k nearest of them and ties.
+
+    Return how many they are, or −1 if the list is too small.
+    """
+    magnitudes, stack, batch = magnitude(centres, n_axes), shortlist.stack, len(shortlist.nearest)
+    bounds, room = squared_reach(radius, magnitudes), len(shortlist.places) - LANES * LANES
+    stack[0], top, size, ranked, is_first = len(tree.boxes) - 1, 1, 0, 0, True
+    while top:
+        first_leaf = stack[top - 1] * LANES
+        top, leaves = visit(tree, stack, top - 1, centres, centres, bounds, n_axes)
+        while leaves:
+            leaf, leaves = first_leaf + lowest_bit(leaves), leaves & leaves - 1
+            size = _append_leaf(shortlist, size, tree, leaf, centres, bounds, n_axes)
+        done = not top or size > room
+        while size - ranked >= batch or (done and (size > ranked or is_first)):
+            stop = min(ranked + batch, size)
+            _rank(shortlist, ranked, stop, is_first)
+            ranked, is_first = stop, False
+            kth = sqrt(at(shortlist.nearest, k - 1)[0])
+            bounds = minimum(where(kth < np.inf, squared_reach(kth, magnitudes), bounds), bounds)
+        if size > room:
+            size = ranked = _keep_within(shortlist, size, bounds)
+            if 2 * size > room:
+                return -1
+    return size
+
+
+@kernel
+def counted_moments(
+    tree: Any,
+    shortlist: Any,
+    centres: Any,
+    counts: Any,
+    power: Any,
+    axes: Any,
+    radii: Any,
+    out: Any,
+) -> int:
+    """Fill `radii` (leaves, scales, 8) and `out` (leaves, scales, moments, 8) for leaves of
+    centres. Return how many are done."""
+    n_axes, last = len(axes), len(counts) - 1
+    for leaf in range(len(centres)):
+        own, radius = at(centres, leaf), splat(np.inf)
+        if leaf:
+            radius = enclosing_radius(
+                own, at(centres, leaf - 1), at(radii, leaf - 1) + last, n_axes
+            )
+        size = _gather(shortlist, tree, own, radius, counts[last], n_axes)
+        if size < 0:
+            return leaf
+        magnitudes = magnitude(own, n_axes)
+        for scale in range(last, -1, -1):
+            radius = sqrt(at(shortlist.nearest, counts[scale] - 1)[0])
+            radius = at(radii, leaf)[scale] = where(magnitudes >= 0, radius, np.nan)
+            reach = squared_reach(radius, magnitudes)
+            size = _keep_within(shortlist, size, reach)
+            places, ball = shortlist.places[:size], at(out[leaf], scale)
+            sum_points(ball, at(tree.leaves, 0), places, own, reach, radius, power, axes)
+    return len(centres)
