@@ -22,10 +22,11 @@ Location = str | os.PathLike[str]
 _VERIFYING_THREADS = 8
 
 
-def open_result(path: Location) -> xr.Dataset:
+def open_result(path: Location, *, dask: bool = True) -> xr.Dataset:
     """Open a result lazily, with `point` numbered and the accessor `.msvd` ready.
 
     Unlike `xarray.open_zarr`, it raises on a missing chunk instead of reading the fill value.
+    With `dask=False`, variables are lazy but have no task graph, which suits reading by slices.
     """
     import numpy as np
     import xarray as xr
@@ -43,13 +44,13 @@ def open_result(path: Location) -> xr.Dataset:
         raise _not_a_result(folder)
     if version > FORMAT_VERSION:
         raise InputError(f"{folder} has format {version}, which is too new. Upgrade msvd.")
-    store = locations.zarr_store(folder.url)
+    store, chunks = locations.zarr_store(folder.url), "auto" if dask else None
     if read_root(folder) is None:  # a copy that xarray has saved
-        ds = xr.open_zarr(store)
+        ds = xr.open_zarr(store, chunks=chunks)
         return ds if "point" in ds.indexes else with_point_index(ds)
     strict = StrictStore(store)
-    ds = with_point_index(xr.open_zarr(strict, consolidated=True, zarr_format=3))
-    if members(root)[BOUNDS]["shape"][2] < ds.sizes["axis"]:
+    ds = with_point_index(xr.open_zarr(strict, chunks=chunks, consolidated=True, zarr_format=3))
+    if not dask or members(root)[BOUNDS]["shape"][2] < ds.sizes["axis"]:
         return ds
     bounds = np.asarray(zarr.open_array(strict, path=BOUNDS, mode="r", zarr_format=3)[...])
     return with_chunk_bounds(ds, *np.where(bounds[0] <= bounds[1], bounds, np.nan))
