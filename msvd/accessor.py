@@ -1,6 +1,6 @@
 """`ds.msvd`: features, queries and plots as methods of a result."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import xarray as xr
 from numpy.typing import ArrayLike
@@ -45,14 +45,24 @@ class MsvdAccessor:
         """The point nearest to a location, with its `distance`. (x, y) measures in plan."""
         return queries.nearest(self._ds, location)
 
-    def raster(self, name: str, cell: float, **options: Any) -> xr.DataArray:
+    def raster(
+        self,
+        name: str,
+        cell: float,
+        *,
+        scale: float | None = None,
+        statistic: str = "mean",
+        convention: str = "default",
+    ) -> xr.DataArray:
         """A north-up grid of a feature, variable or axis, with the result's coordinate system.
 
-        The options are `scale`, `convention` and `statistic`: "mean", "min", "max", "sum", "count".
+        `statistic` is "mean", "min", "max", "sum" or "count". Without `scale`, each is a layer.
         """
-        return queries.raster(self._ds, name, cell, **options)
+        return queries.raster(
+            self._ds, name, cell, scale=scale, statistic=statistic, convention=convention
+        )
 
-    def plot(self, point: int | None = None, ax: "Axes | None" = None) -> Any:
+    def plot(self, point: int | None = None, ax: "Axes | None" = None) -> "Axes":
         """Plot the spectrum against scale, of one point or of the whole cloud."""
         from msvd.plot import plot_spectra
 

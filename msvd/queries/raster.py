@@ -165,7 +165,12 @@ def _coordinates(
         name: xr.Variable(
             name,
             (np.array(numbers) + 0.5) * cell,
-            {"axis": name.upper(), "standard_name": f"projection_{name}_coordinate"} | units,
+            {
+                "axis": name.upper(),
+                "standard_name": f"projection_{name}_coordinate",
+                "long_name": name,
+            }
+            | units,
         )
         for name, numbers in (("y", y), ("x", x))
     }
