@@ -44,7 +44,8 @@ def open_result(path: Location, *, dask: bool = True) -> xr.Dataset:
         raise _not_a_result(folder)
     if version > FORMAT_VERSION:
         raise InputError(f"{folder} has format {version}, which is too new. Upgrade msvd.")
-    store, chunks = locations.zarr_store(folder.url), "auto" if dask else None
+    store = locations.zarr_store(folder.url)
+    chunks: dict[str, int] | None = {} if dask else None
     if read_root(folder) is None:  # a copy that xarray has saved
         ds = xr.open_zarr(store, chunks=chunks)
         return ds if "point" in ds.indexes else with_point_index(ds)
