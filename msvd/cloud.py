@@ -43,6 +43,9 @@ class Cloud(Protocol):
     def nearest(self, centres: Floats, k: int) -> Nearest:
         """Return the `k` nearest points of each centre. Centres must be finite."""
 
+    def distances(self, centres: Floats, k: int) -> Floats:
+        """Return only the distances of `nearest`, which spares a tiled cloud the coordinates."""
+
 
 def reach(centres: Floats, radii: ArrayLike) -> Floats:
     """Return the largest distance inside each ball, (n, S), for radii (S,) or (n, S)."""

@@ -65,6 +65,10 @@ class Index:
             indices, distances = repeat_copies(copies, indices, distances, k)
         return Nearest(self._points, found.per_row(indices), found.per_row(distances))
 
+    def distances(self, centres: Floats, k: int) -> Floats:
+        """Return the distances from each centre to its `k` nearest points."""
+        return self.nearest(centres, k).distances
+
     def moments(self, centres: Floats, radii: ArrayLike, method: Method) -> Floats:
         """Return sums (n, S, ·) over balls of ascending radii, (S,) or (n, S).
 

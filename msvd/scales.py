@@ -15,8 +15,6 @@ N_PROBES = 1024
 LADDER_PROBES = 256
 LADDER_STEPS = 8
 LADDER_COUNTS = (8, 512)
-# A tiled cloud gathers the neighbours' coordinates, so ask for no more than these at a time.
-_GATHERED_NUMBERS = 2**23
 
 
 def probe_points(points: Floats) -> Floats:
@@ -53,8 +51,8 @@ def choose_radii(cloud: Cloud, probes: Floats) -> tuple[float, ...]:
 
 def spacing(cloud: Cloud, probes: Floats) -> float:
     """Return the median distance from a point to its nearest neighbour."""
-    nearest = cloud.nearest(probes[:LADDER_PROBES], min(2, cloud.n_points))
-    return float(np.median(nearest.distances[:, -1]))
+    distances = cloud.distances(probes[:LADDER_PROBES], min(2, cloud.n_points))
+    return float(np.median(distances[:, -1]))
 
 
 def sparse_advice(cloud: Cloud, probes: Floats, method: Method) -> str | None:
@@ -76,10 +74,7 @@ def _median_distances(cloud: Cloud, probes: Floats) -> Floats:
     most = min(LADDER_COUNTS[1], max(cloud.n_points // 2, min(cloud.n_points, 4)))
     fewest = min(LADDER_COUNTS[0], max(most // 2, 1))
     counts = np.geomspace(fewest, most, LADDER_STEPS).round().astype(int)
-    probes = probes[:LADDER_PROBES]
-    parts = np.array_split(probes, min(1 + probes.size * most // _GATHERED_NUMBERS, len(probes)))
-    distances = [cloud.nearest(part, most).distances[:, counts - 1] for part in parts]
-    medians = np.median(np.concatenate(distances), axis=0)
+    medians = np.median(cloud.distances(probes[:LADDER_PROBES], most)[:, counts - 1], axis=0)
     medians = medians[np.isfinite(medians)]
     return medians[np.diff(medians, prepend=0) > 1e-6 * medians]
 

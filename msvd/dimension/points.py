@@ -12,14 +12,12 @@ from msvd.dimension.balls import Balls, Rows, on_rows
 from msvd.dimension.distances import growth_terms, overruling_dimension
 from msvd.dimension.reading import MEASURES, POSITIONS
 from msvd.dimension.tangents import find_tangents, tangent_size
-from msvd.kernels.parallel import spans
 from msvd.method import RADIUS_RANGE, Method
 
 # With more axes than this, one ball has too many chances of a false gap, so spectra are averaged
 # over a pool of the centre's nearest points.
 MOST_AXES_UNPOOLED = 3
 POOL = 31
-_LEAST_SLICE = 256
 
 # Reads every centre again, with the dimension that it is given.
 Reader = Callable[[int], Arrays]
@@ -113,10 +111,7 @@ def _gather_pools(
     if len(others := np.unique(near.indices[member[near.indices] < 0])):
         member[others] = len(centres) + np.arange(len(others))
         points = near.points[others]
-        # In slices, since each answer brings the coordinates of the members' own neighbours.
-        slices = spans(len(points), max(len(centres), _LEAST_SLICE))
-        found = (cloud.nearest(points[start:stop], size).distances for start, stop in slices)
-        distances = np.concatenate([distances, *found])
+        distances = np.concatenate([distances, cloud.distances(points, size)])
         more = cloud.spectra(points, plain)
         spectra = {name: np.concatenate([spectra[name], more[name]]) for name in more}
     pools[finite] = member[near.indices]

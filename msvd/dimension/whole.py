@@ -42,7 +42,7 @@ def read_whole(cloud: Cloud, probes: Floats, dtype: str) -> tuple[Arrays, Method
         # Noise may hide the gap, or barely let it show, until the balls are larger still.
         if 0 <= reading["first"] < len(ladder.scales) - 3:
             break
-    distances = cloud.nearest(probes, min(NEAREST, cloud.n_points)).distances
+    distances = cloud.distances(probes, min(NEAREST, cloud.n_points))
     terms = growth_terms(distances).sum(axis=1)
     imposed = int(overruling_dimension(terms, reading, cloud.n_points, cloud.n_axes))
     full = not imposed and reading["dimension"] == cloud.n_axes
