@@ -98,4 +98,6 @@ def select_scales(result: xr.Dataset, scales: Sequence[float] | None) -> xr.Data
                 f"Give --scales some of {', '.join(f'{each:.12g}' for each in stored)}."
             )
         indices.add(nearest)
-    return result.isel(scale=sorted(indices))
+    # Zarr reads a slice much faster than a list.
+    span = slice(min(indices), max(indices) + 1)
+    return result.isel(scale=span if span.stop - span.start == len(indices) else sorted(indices))

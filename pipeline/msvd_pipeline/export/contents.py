@@ -105,10 +105,7 @@ class Contents:
         """Blocks of some variables. They are loaded in whole chunks, so that each is read once."""
         result = self._result
         subset = result.drop_vars([name for name in result.variables if name not in names])
-        chunk = max(
-            (v.chunksizes.get("point", [1])[0] for v in subset.variables.values()), default=1
-        )
-        rows, chunk = self._block_rows(), max(chunk, 1)
+        rows, chunk = self._block_rows(), max(1, *map(_chunk_rows, subset.variables.values()))
         for start, stop in spans(self.n_rows, max(rows // chunk, 1) * chunk):
             loaded = subset.isel(point=slice(start, stop)).compute(scheduler="threads")
             for first, last in spans(stop - start, rows):
@@ -129,6 +126,12 @@ class Contents:
         if self.has_rows:
             fields["row"] = block["row"].to_numpy()
         return fields | self._choice.fields(block)
+
+
+def _chunk_rows(variable: xr.Variable) -> int:
+    """The rows in a chunk of Dask's or, without Dask, of the store's."""
+    stored = variable.encoding.get("preferred_chunks", {}).get("point", 1)
+    return variable.chunksizes.get("point", [stored])[0]
 
 
 def _input_columns(result: xr.Dataset, order: list[str]) -> dict[str, str]:

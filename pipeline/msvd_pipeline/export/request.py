@@ -93,7 +93,8 @@ def export(
     else:
         from msvd_pipeline.store import open_result
 
-        dataset = open_result(result)
+        # Dask would go through the tasks of all chunks for each block.
+        dataset = open_result(result, dask=False)
         if locations.contains(result, path):
             raise InputError(f"{locations.redact(path)} lies inside the result. Put it beside it.")
     _check_target(dataset, path, overwrite)
