@@ -11,8 +11,6 @@ from msvd.kernels.balls import BOX_MARGIN, clear
 from msvd.kernels.jit import inlined
 from msvd.kernels.lanes import (
     LANES,
-    at,
-    bits,
     count,
     first_lanes,
     maximum,
@@ -33,34 +31,33 @@ def allocate_stack() -> NDArray[np.int64]:
 
 
 @inlined
-def visit(
-    tree: Any, stack: Any, top: int, low: Any, high: Any, bounds: Any, n_keys: int
-) -> tuple[int, int]:
-    """Take the node `stack[top]`, for centres with keys from `low` to `high`, and squared `bounds`.
+def reach_children(box: Any, low: Any, high: Any, bounds: Any, n_keys: int) -> Any:
+    """The squared distance from each child of a node to the nearest centre that reaches it.
 
-    The children that they reach go on the stack, unless they are leaves. Return the stack's new
-    size, and a bit for each such leaf.
+    The centres' keys lie from `low` to `high`. A child beyond all their `bounds` gets infinity.
     """
-    node, near = stack[top], registers()
-    box = at(tree.boxes, node)
+    near, limits, least = registers(), registers(), splat(np.inf)
     clear(near, LANES)
     for key in range(n_keys):
         for lane in range(LANES):
             gap = maximum(box[key] - high[key, lane], low[key, lane] - box[n_keys + key])
             gap = maximum(gap, 0)
             near[lane] += gap * gap
-    limits, least = registers(), splat(np.inf)
     limits[0] = bounds * (1 + BOX_MARGIN)
     for lane in range(LANES):
         least = where(near[lane] <= limits[0, lane], minimum(near[lane], least), least)
-    reached = least < np.inf
-    if node < tree.twigs:
-        return top, bits(reached)
-    near[0] = where(reached, least, -1)
+    return least
+
+
+@inlined
+def push_children(stack: Any, top: int, first: int, distances: Any) -> int:
+    """Put the reached children on the stack, the nearest last, and return its new size."""
+    reached, own = distances < np.inf, registers()
+    own[0] = where(reached, distances, -1)
     for lane in range(LANES):
-        farther = (near[0] > near[0, lane]) | (near[0] == near[0, lane]) & first_lanes(lane)
-        stack[top + count(farther)] = tree.children[node] + lane
-    return top + count(reached), 0
+        earlier = (own[0] > own[0, lane]) | (own[0] == own[0, lane]) & first_lanes(lane)
+        stack[top + count(earlier)] = first + lane
+    return top + count(reached)
 
 
 @inlined

@@ -113,10 +113,13 @@ def _sweep(diagonal: Any, beside: Any, top: int, size: int, record: Any) -> None
         coupled = abs(beside[i]) > _NEGLIGIBLE
         off, entry = where(coupled, beside[i], 0), diagonal[i] - shift
         turned_off, turned_pivot = cosine * off, cosine * pivot
-        length = sqrt(pivot * pivot + off * off)
+        # Each step waits for the last one's pivot, so the root and the division run side by side.
+        squared = pivot * pivot + off * off
+        length, inverse = sqrt(squared), 1 / squared
         beside[i + 1] = sine * where(coupled, length, pivot)
-        cosine, sine = where(coupled, pivot / length, 1), where(coupled, off / length, 0)
-        pivot = cosine * entry - sine * turned_off
+        cosine = where(coupled, pivot * inverse * length, 1)
+        sine = where(coupled, off * inverse * length, 0)
+        pivot = where(coupled, (pivot * entry - off * turned_off) * inverse * length, entry)
         diagonal[i + 1] = turned_pivot + sine * (cosine * turned_off + sine * entry) + shift
         record[2 * (i - top)], record[2 * (i - top) + 1] = cosine, sine
     beside[top], diagonal[top] = sine * pivot, cosine * pivot + shift

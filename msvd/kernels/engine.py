@@ -7,25 +7,25 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from msvd.kernels.balls import moment_count
 from msvd.kernels.lanes import LANES
+from msvd.kernels.list_worker import ListWorker
 from msvd.kernels.parallel import each_span, empty_vectors, spans
 from msvd.kernels.spectra import Results
 from msvd.kernels.summaries import NO_SUMMARIES, summarise
 from msvd.kernels.sums import MAX_AXES
-from msvd.kernels.tree import Floats, Frame, Tree
+from msvd.kernels.tree import Floats, Frame, Integers, Tree
 from msvd.kernels.tree_sums import node_moments
-from msvd.kernels.workers import Balls, Job, ListWorker, ShortlistWorker, WalkWorker, Worker
-
-Integers = NDArray[np.int64]
+from msvd.kernels.workers import Balls, Job, ShortlistWorker, WalkWorker, Worker
 
 # A span of leaves has about this many vectors of moments. They stay near the cache, and a call
 # lasts about a millisecond, against which Python's share is small. The size does not follow the
 # number of threads, so neither does any bit of the result.
 _SPAN_VECTORS = 2**14
 _MAX_SPAN = 256
+# So many leaves can share a sweep of the cloud.
+_MIN_SPAN = 8
 
 
 class Engine:
@@ -54,8 +54,8 @@ class Engine:
         """Return the rows of each centre's k nearest positions, and their distances."""
         found = np.empty((n_centres, k), np.int64), np.empty((n_centres, k))
         balls = Balls(np.zeros((1, 1, LANES)), np.array([k]))
-        step = max(4 * _MAX_SPAN // (self._n_axes + k // 8), 1)
-        job = Job(*self._cloud, centres, balls, step, NO_SUMMARIES)
+        span = max(4 * _MAX_SPAN // (self._n_axes + k // 8), _MIN_SPAN)
+        job = Job(*self._cloud, centres, balls, span, span, NO_SUMMARIES)
         job = job._replace(copies=job.copies[:0])
         self._share_out(job, lambda capacity: partial(ListWorker(job, capacity).nearest, found))
         return found
@@ -69,9 +69,9 @@ class Engine:
             summaries = summarise(self._tree, radius, balls.power, centres.rows.size, self._threads)
         vectors = balls.radii.shape[1] * moment_count(self._n_axes)
         step = min(max(_SPAN_VECTORS // vectors, 1), _MAX_SPAN)
-        job = Job(*self._cloud, centres, balls, step, summaries)
+        job = Job(*self._cloud, centres, balls, step, step, summaries)
         if not few_axes or (by_count and self._has_copies):
-            return ListWorker, job
+            return ListWorker, job._replace(span=max(step, _MIN_SPAN))
         if by_count:
             return ShortlistWorker, job
         return partial(WalkWorker, node_moments=self._node_moments), job
@@ -81,4 +81,4 @@ class Engine:
         return node_moments(self._tree, self._threads)
 
     def _share_out(self, job: Job, start_worker: Callable[[int], Any]) -> None:
-        each_span(start_worker, spans(len(job.centres.rows), job.step), self._threads)
+        each_span(start_worker, spans(len(job.centres.rows), job.span), self._threads)

@@ -14,14 +14,14 @@ from msvd.kernels.products import BATCH, add_products, gather, lay_out, longest_
 from msvd.kernels.spectra import normalise, put_results
 
 # Below this many axes, the covariance is the cheaper matrix whatever the ball.
-_MIN_AXES = 16
+MIN_AXES = 16
 # An eigenvalue below this share of the trace gives no direction.
 _NULL = 1e-13
 
 
 def small_balls(stops: Any, n_axes: int) -> tuple[Any, int]:
     """Return how many of each leaf's scales suit a Gram matrix, and the largest such matrix."""
-    if n_axes < _MIN_AXES:
+    if n_axes < MIN_AXES:
         return np.zeros(len(stops), np.int64), 0
     sizes = (stops[:, 1:] - stops[:, :1]).max(axis=2)
     return (sizes < n_axes).sum(axis=1), int(sizes[sizes < n_axes].max(initial=0))

@@ -25,14 +25,16 @@ from msvd.kernels.lanes import (
     sqrt,
     where,
 )
+from msvd.kernels.lists import BOUNDS, MAGNITUDES, keep_within, kth_squared, of_leaf
 from msvd.kernels.parallel import empty_vectors
-from msvd.kernels.search import keep_within, kth_squared, search
+from msvd.kernels.search import DEFERRED, FULL, search, sweep
 from msvd.kernels.selection import vectors_in
 from msvd.kernels.tree import Floats
 
 # Balls are seldom this much wider than the widest about the leaf before. The search tries that
 # first, since the bound that is certain holds twice the points.
 _GUESS = 1.12
+_FEWEST_ENTRIES = 2**17
 
 
 class Neighbors(NamedTuple):
@@ -44,16 +46,15 @@ class Neighbors(NamedTuple):
     radii: Floats  # (leaves, scales, 8)
 
     @classmethod
-    def allocate(cls, capacity: int, n_leaves: int, n_scales: int) -> Neighbors:
-        """Make room for at least one leaf whose lists are as long as `capacity`."""
-        size = max((capacity + LANES) * LANES, 2**17)
+    def allocate(cls, n_entries: int, n_leaves: int, n_scales: int) -> Neighbors:
+        size = max(n_entries, _FEWEST_ENTRIES)
         stops = np.empty((n_leaves, 1 + n_scales, LANES), np.int64)
         return cls(
             np.empty(size, np.int64), np.empty(size), stops, empty_vectors(n_leaves, n_scales)
         )
 
-    def leading(self, n_leaves: int) -> Neighbors:
-        return self._replace(stops=self.stops[:n_leaves], radii=self.radii[:n_leaves])
+    def of_leaves(self, leaves: slice) -> Neighbors:
+        return self._replace(stops=self.stops[leaves], radii=self.radii[leaves])
 
 
 @inlined
@@ -75,7 +76,7 @@ def _kth_distance(lists: Any, lane: int, k: int, copies: Any) -> Any:
     low, high = max(k - 1 - (held - size), 0), min(k, size)
     while True:
         rank = high if high - low == 1 else (low + high) // 2
-        squared = kth_squared(lists, lane, size, rank)
+        squared = kth_squared(lists, lane, rank)
         if high - low == 1:
             return squared
         enough = _count_within(lists, lane, squared, copies) >= k
@@ -83,20 +84,18 @@ def _kth_distance(lists: Any, lane: int, k: int, copies: Any) -> Any:
 
 
 @inlined
-def _cut_balls(
-    lists: Any, counts: Any, copies: Any, magnitudes: Any, radii: Any, stops: Any
-) -> None:
+def _cut_balls(lists: Any, counts: Any, copies: Any, radii: Any, stops: Any) -> None:
     """Partition the lists from the largest ball down. With `counts`, find the radii too."""
-    squared = registers()
+    squared, magnitudes = registers(), at(lists.state, 0)[MAGNITUDES]
     for scale in range(len(stops) - 2, -1, -1):
         if len(counts):
             for lane in range(LANES):
                 squared[0, lane] = _kth_distance(lists, lane, counts[scale], copies)
             radii[scale] = where(magnitudes >= 0, sqrt(squared[0]), np.nan)
-        at(lists.bounds, 0)[0] = squared_reach(radii[scale], magnitudes)
+        at(lists.state, 0)[BOUNDS] = squared_reach(radii[scale], magnitudes)
         for lane in range(LANES):
-            size = keep_within(lists, lane, lists.sizes[lane], lists.bounds[0, lane])
-            stops[scale + 1, lane] = lists.sizes[lane] = size
+            keep_within(lists, lane)
+            stops[scale + 1, lane] = lists.sizes[lane]
 
 
 @inlined
@@ -141,7 +140,7 @@ def list_neighbors(
     counts: Any,
     summaries: Any,
     notes: Any,
-    lists: Any,
+    searches: Any,
     found: Any,
 ) -> int:
     """List the balls of some leaves of `centres`, and return how many leaves had room.
@@ -149,29 +148,43 @@ def list_neighbors(
     Balls hold `counts` points each, or if that is empty have `radii` (leaves or 1, scales, 8).
     """
     n_axes, n_scales = len(frame.basis), found.radii.shape[1]
-    k, used = counts[n_scales - 1] if len(counts) else 0, 0
+    k, used, n_done, must_sweep = counts[n_scales - 1] if len(counts) else 0, 0, 0, False
+    for twig in range(len(searches.marks)):
+        searches.marks[twig] = 0
     for leaf in range(len(centres)):
-        own, own_radii = at(centres, leaf), at(found.radii, leaf)
-        magnitudes = magnitude(own, n_axes)
+        own, own_radii, slot = at(centres, leaf), at(found.radii, leaf), leaf - n_done
+        magnitudes, whole = magnitude(own, n_axes), (summaries, notes, leaf, own_radii, n_scales)
         for scale in range(n_scales):
             own_radii[scale] = at(radii, min(leaf, len(radii) - 1))[scale]
         radius = guess = splat(np.inf) if k else own_radii[n_scales - 1]
-        if k and leaf:
+        if k and leaf and not must_sweep:
             previous = at(found.radii, leaf - 1) + (n_scales - 1)
             radius = enclosing_radius(own, at(centres, leaf - 1), previous, n_axes)
             guess = minimum(radius, _GUESS * largest(maximum(previous[0], 0)))
-        whole = summaries, notes, leaf, own_radii, n_scales
         while True:
-            if not search(tree, frame, own, squared_reach(guess, magnitudes), k, lists, whole):
-                return leaf
-            if not bits(guess < radius) or _all_hold(lists, k, guess, magnitudes):
+            # Only a finished search shows whether a guess was enough.
+            guessing, bound = bits(guess < radius), squared_reach(guess, magnitudes)
+            patience = tree.twigs if guessing else searches.patience
+            outcome = search(tree, frame, own, bound, k, whole, searches, slot, patience)
+            if outcome == FULL:
+                return n_done
+            if not guessing or _all_hold(of_leaf(searches.lists, slot), k, guess, magnitudes):
                 break
             guess = radius
-        _cut_balls(lists, counts, copies, magnitudes, own_radii, found.stops[leaf])
-        used = _store_lists(lists, found.stops[leaf], used, found)
-        if used < 0:
-            return leaf
-    return len(centres)
+        must_sweep |= outcome == DEFERRED
+        if must_sweep and slot + 1 < len(searches.lists.sizes) and leaf + 1 < len(centres):
+            continue
+        if must_sweep and not sweep(tree, centres[n_done:], k, searches):
+            return n_done
+        for ready in range(slot + 1):
+            lists, stops = of_leaf(searches.lists, ready), found.stops[n_done]
+            _cut_balls(lists, counts, copies, at(found.radii, n_done), stops)
+            used = _store_lists(lists, stops, used, found)
+            if used < 0:
+                return n_done
+            n_done += 1
+        must_sweep = False
+    return n_done
 
 
 @inlined

@@ -1,8 +1,8 @@
 """Find the points within a radius, or the k nearest, for a leaf of eight centres in any dimension.
 
-The walk goes nearest child first, and a centre's bound shrinks whenever its list has grown to
-three times what it needs. Distances are sums of squared differences, never differences of
-products, so they are exact at any offset.
+Where the data fill many dimensions, the tree rules little out, and a search is bound by reading
+the cloud. So one that runs long only marks the twigs that it has yet to scan. A sweep then reads
+each of those once, for up to eight leaves of centres.
 """
 
 from __future__ import annotations
@@ -12,67 +12,43 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from msvd.kernels.balls import clear, magnitude, squared_reach
-from msvd.kernels.descent import allocate_stack, visit
-from msvd.kernels.jit import inlined
-from msvd.kernels.lanes import (
-    LANES,
-    append,
-    at,
-    from_bits,
-    lowest_bit,
-    maximum,
-    minimum,
-    registers,
-    splat,
-    sqrt,
-    square,
-    where,
-)
-from msvd.kernels.parallel import empty_vectors
-from msvd.kernels.selection import kth_below, partition
-from msvd.kernels.tree import KEY_LIMIT, Floats
+from msvd.kernels.balls import clear, magnitude
+from msvd.kernels.descent import allocate_stack, push_children, reach_children
+from msvd.kernels.jit import helper, inlined
+from msvd.kernels.lanes import LANES, at, bits, lowest_bit, maximum, minimum, splat
+from msvd.kernels.lists import BOUNDS, CROWDED, HIGH, LOW, MAGNITUDES, Lists, add_leaf, of_leaf
+from msvd.kernels.tree import KEY_LIMIT, MAX_KEYS, Tree
 from msvd.kernels.whole_nodes import first_whole_scale, note, overflowed
 
+FULL, DONE, DEFERRED = range(3)
 # Finite keys leave an empty box infinitely far away.
 _LARGEST = np.finfo(np.float64).max
+# A cloud of fewer bytes stays in the cache, and needs no sweep.
+_CACHED = 2**22
+# A search runs long once it has taken this share of the twigs, and at least so many.
+_LONG_SHARE, _LONG_TWIGS = 1 / 32, 64
+# Leaves that share a sweep have room for this many entries a centre, all together.
+_SWEPT_ENTRIES = 2**18
 
 
-class Lists(NamedTuple):
-    """One list of neighbours per centre of a leaf, and the memory to make them."""
+class Searches(NamedTuple):
+    """The memory for the searches that share a sweep."""
 
-    squared: Floats  # (8, vectors, 8): squared distances
-    rows: NDArray[np.int64]  # (8, capacity)
-    sizes: NDArray[np.int64]
-    bounds: Floats  # (1, 8): no squared distance in a list is larger
-    spare: Floats  # (2, vectors, 8)
+    lists: Lists
     stack: NDArray[np.int64]
+    marks: NDArray[np.uint8]  # for each twig, a bit for each leaf that has yet to scan it
+    patience: int  # how many twigs a search scans itself
 
     @classmethod
-    def allocate(cls, capacity: int) -> Lists:
-        # One more vector keeps the eight lists out of each other's cache sets.
-        vectors = capacity // LANES + 1
-        return cls(
-            empty_vectors(LANES, vectors),
-            np.empty((LANES, vectors * LANES), np.int64),
-            np.zeros(LANES, np.int64),
-            empty_vectors(1),
-            empty_vectors(2, vectors),
-            allocate_stack(),
-        )
-
-
-@inlined
-def keep_within(lists: Any, lane: int, size: int, limit: float) -> Any:
-    """Move those of a list's first `size` entries that are within `limit` to its front."""
-    squared, rows = at(lists.squared, lane), at(lists.rows, lane)
-    return partition(squared, rows, size, limit, at(lists.spare, 0), at(lists.spare, 1))
-
-
-@inlined
-def kth_squared(lists: Any, lane: int, size: int, k: int) -> Any:
-    """The k-th smallest squared distance among a list's first `size` entries."""
-    return kth_below(at(lists.squared, lane), size, k, lists.bounds[0, lane], at(lists.spare, 0))
+    def allocate(cls, tree: Tree, capacity: int) -> Searches:
+        if tree.leaves.shape[1] <= MAX_KEYS + 1 or tree.leaves.nbytes < _CACHED:
+            lists, marked, patience = Lists.allocate(1, capacity), 0, tree.twigs
+        else:
+            # A full list wastes a whole sweep, so make more room.
+            n_leaves = min(max(_SWEPT_ENTRIES // (4 * capacity), 1), LANES)
+            lists, marked = Lists.allocate(n_leaves, 4 * capacity), tree.twigs
+            patience = max(int(_LONG_SHARE * tree.twigs), _LONG_TWIGS)
+        return cls(lists, allocate_stack(), np.zeros(marked, np.uint8), patience)
 
 
 @inlined
@@ -92,74 +68,72 @@ def _centre_keys(frame: Any, centres: Any, low: Any, high: Any) -> None:
 
 
 @inlined
-def _scan_leaf(leaf: Any, rows: Any, centres: Any, n_axes: int, bounds: Any, lists: Any) -> int:
-    """Append a leaf's points to the lists whose bound they are within. Return the longest size."""
-    squared = registers()
-    clear(squared, LANES)
-    # NumPy adds fewer than eight squares in this way, and so gets the same bits.
-    for axis in range(n_axes if n_axes < 8 else 0):
-        for lane in range(LANES):
-            squared[lane] += square(leaf[axis] - centres[axis, lane])
-    for axis in range(n_axes if n_axes >= 8 else 0):
-        for lane in range(LANES):
-            offset = leaf[axis] - centres[axis, lane]
-            squared[lane] += offset * offset
-    longest = 0
-    for lane in range(LANES):
-        size, within = lists.sizes[lane], squared[lane] <= bounds[0, lane]
-        append(at(lists.rows, lane), size, rows, within)
-        size = lists.sizes[lane] = append(at(lists.squared, lane), size, squared[lane], within)
-        longest = max(longest, size)
-    return longest
+def _reach_children(tree: Any, node: int, state: Any) -> Any:
+    n_keys = tree.boxes.shape[1] // 2
+    return reach_children(at(tree.boxes, node), state + LOW, state + HIGH, state[BOUNDS], n_keys)
 
 
-@inlined
-def _shrink(lists: Any, k: int, above: int, magnitudes: Any, bounds: Any) -> int:
-    """Cut lists longer than `above` to their k nearest and ties. Return the longest size."""
-    longest = 0
-    for lane in range(LANES):
-        size = lists.sizes[lane]
-        if size > above:
-            reach = squared_reach(sqrt(splat(kth_squared(lists, lane, size, k))), magnitudes)
-            bounds[0] = where(from_bits(1 << lane), minimum(reach, bounds[0]), bounds[0])
-            size = lists.sizes[lane] = keep_within(lists, lane, size, bounds[0, lane])
-        longest = max(longest, size)
-    return longest
+@helper
+def _scan_twig(tree: Any, twig: int, centres: Any, k: int, lists: Any) -> bool:
+    leaves = bits(_reach_children(tree, twig, at(lists.state, 0)) < np.inf)
+    while leaves:
+        leaf, leaves = twig * LANES + lowest_bit(leaves), leaves & leaves - 1
+        points, rows = at(tree.leaves, leaf), at(tree.rows, leaf)
+        if not add_leaf(lists, points, rows, centres, tree.leaves.shape[1] - 1, k):
+            return False
+    return True
 
 
-@inlined
-def search(tree: Any, frame: Any, centres: Any, bound: Any, k: int, lists: Any, whole: Any) -> bool:
+@helper
+def search(
+    tree: Any,
+    frame: Any,
+    centres: Any,
+    bound: Any,
+    k: int,
+    whole: Any,
+    searches: Any,
+    slot: int,
+    patience: int,
+) -> int:
     """List the points within each squared `bound`, or at least the k nearest of them and ties.
 
     With k = 0, all are listed, but for nodes that the balls hold whole. Those are noted instead.
-    Return False if the lists are too small.
+    The lists in this `slot` end up FULL, DONE, or DEFERRED to a sweep.
     """
     summaries, notes, own_leaf, radii, n_scales = whole
-    n_axes, n_keys = frame.basis.shape
-    low, high, bounds = registers(), registers(), at(lists.bounds, 0)
-    _centre_keys(frame, centres, low, high)
-    bounds[0], magnitudes = bound, magnitude(centres, n_axes)
+    lists, stack = of_leaf(searches.lists, slot), searches.stack
+    state = at(lists.state, 0)
+    state[BOUNDS], state[MAGNITUDES] = bound, magnitude(centres, len(frame.basis))
+    _centre_keys(frame, centres, state + LOW, state + HIGH)
     for lane in range(LANES):
         lists.sizes[lane] = 0
-    room = lists.rows.shape[1] - 3 * LANES
-    crowded = 3 * k + 3 * LANES if k else room
-    lists.stack[0], top = len(tree.boxes) - 1, 1
+    lists.sizes[CROWDED] = 3 * k + 3 * LANES
+    stack[0], top, outcome = len(tree.boxes) - 1, 1, DONE
     while top:
-        top, node = top - 1, lists.stack[top - 1]
-        if len(summaries.counts):
-            scale = first_whole_scale(summaries, node, centres, radii, n_scales)
-            if scale >= 0:
-                note(notes, own_leaf, node, scale)
-                continue
-        top, leaves = visit(tree, lists.stack, top, low, high, bounds[0], n_keys)
-        while leaves:
-            leaf, leaves = node * LANES + lowest_bit(leaves), leaves & leaves - 1
-            rows = at(tree.rows, leaf)[0]
-            longest = _scan_leaf(at(tree.leaves, leaf), rows, centres, n_axes, bounds, lists)
-            if k and longest > crowded:
-                # Ties may keep a list long: let it grow before trying again.
-                longest = _shrink(lists, k, 2 * crowded // 3, magnitudes, bounds)
-                crowded = max(crowded, 3 * longest // 2)
-            if longest > room:
+        top, node = top - 1, stack[top - 1]
+        scale = first_whole_scale(summaries, node, centres, radii, n_scales)
+        if scale >= 0:
+            note(notes, own_leaf, node, scale)
+        elif node >= tree.twigs:
+            top = push_children(stack, top, tree.children[node], _reach_children(tree, node, state))
+        elif not patience:
+            searches.marks[node] |= 1 << slot
+            outcome = DEFERRED
+        elif _scan_twig(tree, node, centres, k, lists):
+            patience -= 1
+        else:
+            return FULL
+    return FULL if overflowed(notes) else outcome
+
+
+@inlined
+def sweep(tree: Any, centres: Any, k: int, searches: Any) -> bool:
+    """Finish the deferred searches, whose slots follow the leaves of `centres`. False if full."""
+    for twig in range(len(searches.marks)):
+        slots, searches.marks[twig] = np.int64(searches.marks[twig]), 0
+        while slots:
+            slot, slots = lowest_bit(slots), slots & slots - 1
+            if not _scan_twig(tree, twig, at(centres, slot), k, of_leaf(searches.lists, slot)):
                 return False
-    return not overflowed(notes)
+    return True

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from msvd.kernels.balls import magnitude, squared_reach
-from msvd.kernels.descent import allocate_stack, enclosing_radius, visit
+from msvd.kernels.descent import allocate_stack, enclosing_radius, push_children, reach_children
 from msvd.kernels.jit import inlined, kernel
 from msvd.kernels.lanes import (
     LANES,
@@ -92,10 +92,13 @@ def _gather(shortlist: Any, tree: Any, centres: Any, radius: Any, k: int, n_axes
     bounds, room = squared_reach(radius, magnitudes), len(shortlist.places) - LANES * LANES
     stack[0], top, size, ranked, is_first = len(tree.boxes) - 1, 1, 0, 0, True
     while top:
-        first_leaf = stack[top - 1] * LANES
-        top, leaves = visit(tree, stack, top - 1, centres, centres, bounds, n_axes)
+        top, node = top - 1, stack[top - 1]
+        distances = reach_children(at(tree.boxes, node), centres, centres, bounds, n_axes)
+        leaves = bits(distances < np.inf) if node < tree.twigs else 0
+        if node >= tree.twigs:
+            top = push_children(stack, top, tree.children[node], distances)
         while leaves:
-            leaf, leaves = first_leaf + lowest_bit(leaves), leaves & leaves - 1
+            leaf, leaves = node * LANES + lowest_bit(leaves), leaves & leaves - 1
             size = _append_leaf(shortlist, size, tree, leaf, centres, bounds, n_axes)
         done = not top or size > room
         while size - ranked >= batch or (done and (size > ranked or is_first)):

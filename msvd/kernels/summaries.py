@@ -13,14 +13,11 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from msvd.kernels.balls import moment_count, triangle
 from msvd.kernels.lanes import LANES
 from msvd.kernels.parallel import each, spans
-from msvd.kernels.tree import Floats, Tree, upper_levels
-
-Integers = NDArray[np.int64]
+from msvd.kernels.tree import Floats, Integers, Tree, upper_levels
 
 # A wider node than this share of the largest radius seldom lies whole inside a ball.
 _WIDEST = 1 / 3

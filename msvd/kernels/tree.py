@@ -13,6 +13,7 @@ from msvd.kernels.ordering import kd_sort
 from msvd.kernels.parallel import each, empty_vectors, spans
 
 Floats = NDArray[np.float64]
+Integers = NDArray[np.int64]
 
 # Above this many axes, the tree is cut on as many principal axes instead.
 MAX_KEYS = 8

@@ -36,7 +36,7 @@ from msvd.kernels.lanes import (
 from msvd.kernels.parallel import empty_vectors
 from msvd.kernels.sums import add_leaf, add_moments, sum_points
 from msvd.kernels.tree import Floats
-from msvd.kernels.whole_nodes import note, overflowed
+from msvd.kernels.whole_nodes import has_summary, note, overflowed
 
 
 class Frontier(NamedTuple):
@@ -122,9 +122,7 @@ def _note_twig(
     """
     summaries, notes, own_leaf = whole
     inner, _, was_inner, _ = limits
-    far = np.inf
-    if len(summaries.counts) and summaries.extents[twig] < np.inf:
-        far = largest(ranges[1])
+    far = largest(ranges[1]) if has_summary(summaries, twig) else np.inf
     if was_inner < far <= inner:
         note(notes, own_leaf, twig, scale)
     opened = _newly_reached(ranges, limits) & (splat(far) > inner)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from msvd.kernels.balls import clear, inverse_square, magnitude, squared_reach, triangle
-from msvd.kernels.jit import helper, inlined, kernel
+from msvd.kernels.jit import inlined, kernel
 from msvd.kernels.lanes import LANES, at, bits, registers, splat, sqrt, where
 from msvd.kernels.sums import add_moments
 
@@ -56,10 +56,15 @@ def _squared_distance(summaries: Any, slot: int, centres: Any) -> Any:
     return squared
 
 
-@helper
+@inlined
+def has_summary(summaries: Any, node: int) -> bool:
+    return bool(len(summaries.counts) and summaries.extents[node] < np.inf)
+
+
+@inlined
 def first_whole_scale(summaries: Any, node: int, centres: Any, radii: Any, n_scales: int) -> int:
     """The first scale at which a ball holds the node, or −1 if any ball's rim may cut it."""
-    if not summaries.extents[node] < np.inf:
+    if not has_summary(summaries, node):
         return -1
     distance = sqrt(_squared_distance(summaries, summaries.slots[node], centres))
     extent = summaries.extents[node] * (1 + _MARGIN) + distance * _MARGIN

@@ -1,6 +1,6 @@
-"""One thread's memory and calls, for each of the three ways to sum balls.
+"""One thread's memory and calls, to sum balls and to solve their eigenproblems.
 
-Their methods take leaves of centres from `start` to `stop`, and return how many they had room for.
+A worker takes leaves of centres from `start` to `stop`, and returns how many it had room for.
 """
 
 from __future__ import annotations
@@ -10,22 +10,15 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from msvd.kernels.balls import moment_count, triangle
-from msvd.kernels.gram import gram_spectra, small_balls
-from msvd.kernels.neighbors import Neighbors, list_neighbors, rank_neighbors
 from msvd.kernels.parallel import empty_vectors
-from msvd.kernels.products import Members, listed_moments
-from msvd.kernels.search import Lists
 from msvd.kernels.shortlist import Shortlist, counted_moments
 from msvd.kernels.spectra import Results, Solver, put_radii, solve_moments
 from msvd.kernels.summaries import Summaries
-from msvd.kernels.tree import Floats, Frame, Tree
+from msvd.kernels.tree import Floats, Frame, Integers, Tree
 from msvd.kernels.walk import Frontier, ball_moments
 from msvd.kernels.whole_nodes import Notes, add_whole_nodes, scratch_size
-
-Integers = NDArray[np.int64]
 
 
 class Balls(NamedTuple):
@@ -41,7 +34,7 @@ class Balls(NamedTuple):
 
 
 class Job(NamedTuple):
-    """A cloud and the balls about some centres, to be taken `step` leaves of centres at a time."""
+    """A cloud, and the balls about some centres."""
 
     points: Floats
     frame: Frame
@@ -49,42 +42,38 @@ class Job(NamedTuple):
     copies: Integers
     centres: Tree
     balls: Balls
-    step: int
+    span: int  # so many leaves of centres go to a worker at a time
+    step: int  # and it holds the moments of so many
     summaries: Summaries
 
 
 class Worker(ABC):
-    """Sums balls, and solves their eigenproblems. `capacity` limits the points near one leaf."""
+    """`capacity` limits how much of the tree a leaf of centres may reach."""
 
     def __init__(self, job: Job, capacity: int) -> None:
-        self._job, self._capacity = job, capacity
+        self._job = job
         self._n_axes, self._n_scales = job.points.shape[1], job.balls.radii.shape[1]
         self._notes = Notes.allocate(capacity if len(job.summaries.counts) else 0)
         self._last_solver: Solver | None = None
 
+    @abstractmethod
     def spectra(self, out: Results, start: int, stop: int) -> int:
-        done = self._sum(start, stop)
-        self._solve(out, start, np.zeros(done, np.int64))
-        return done
-
-    def moments(self, kept: Floats, start: int, stop: int) -> int:
-        done = self._sum(start, stop)
-        kept[start : start + done] = self._moments[:done]
-        return done
+        """Fill these centres' rows of `out`."""
 
     @abstractmethod
-    def _sum(self, start: int, stop: int) -> int:
-        """Fill `_moments`."""
+    def moments(self, kept: Floats, start: int, stop: int) -> int:
+        """Fill `kept[start:stop]`, which is (leaves, scales, moments, 8)."""
 
-    def _add_whole_nodes(self, entries: Integers, start: int, stop: int) -> None:
+    def _add_whole_nodes(
+        self, entries: Integers, centres: Floats, radii: Floats, moments: Floats
+    ) -> None:
         if len(entries):
-            job, scratch = self._job, empty_vectors(scratch_size(self._job.summaries))
-            balls = job.centres.leaves[start:stop], job.balls.radii_of(start, stop), job.balls.power
-            add_whole_nodes(entries, job.summaries, *balls, scratch, self._moments)
+            summaries, power = self._job.summaries, self._job.balls.power
+            scratch = empty_vectors(scratch_size(summaries))
+            add_whole_nodes(entries, summaries, centres, radii, power, scratch, moments)
 
-    def _solve(self, out: Results, start: int, skipped: Integers) -> None:
-        moments, rows = self._moments[: len(skipped)], self._job.centres.rows[start:]
-        solver = self._solver(self._n_axes, out)
+    def _solve(self, out: Results, rows: Integers, skipped: Integers) -> None:
+        moments, solver = self._moments[: len(skipped)], self._solver(self._n_axes, out)
         solve_moments(moments, rows, skipped, self._job.balls.about_mean, solver, out)
 
     def _solver(self, size: int, out: Results) -> Solver:
@@ -99,32 +88,40 @@ class Worker(ABC):
         return empty_vectors(self._job.step, self._n_scales, moment_count(self._n_axes))
 
 
-class WalkWorker(Worker):
+class _DirectWorker(Worker):
+    """In few axes, one kernel goes from centres straight to moments."""
+
+    def spectra(self, out: Results, start: int, stop: int) -> int:
+        done = self._sum(start, stop, self._moments)
+        self._solve(out, self._job.centres.rows[start:], np.zeros(done, np.int64))
+        return done
+
+    def moments(self, kept: Floats, start: int, stop: int) -> int:
+        return self._sum(start, stop, kept[start:])
+
+    @abstractmethod
+    def _sum(self, start: int, stop: int, moments: Floats) -> int:
+        """Fill the first leaves of `moments`."""
+
+
+class WalkWorker(_DirectWorker):
     """Radii in few axes."""
 
     def __init__(self, job: Job, capacity: int, node_moments: Floats) -> None:
         super().__init__(job, capacity)
         self._node_moments, self._front = node_moments, Frontier.allocate(capacity)
 
-    def _sum(self, start: int, stop: int) -> int:
-        job = self._job
-        done: int = ball_moments(
-            job.tree,
-            self._node_moments,
-            job.summaries,
-            self._notes,
-            self._front,
-            job.centres.leaves[start:stop],
-            job.balls.radii_of(start, stop),
-            job.balls.power if job.balls.power or len(job.copies) else None,
-            (0,) * self._n_axes,
-            self._moments,
-        )
-        self._add_whole_nodes(self._notes.collect(done), start, stop)
+    def _sum(self, start: int, stop: int, moments: Floats) -> int:
+        job, axes = self._job, (0,) * self._n_axes
+        centres, radii = job.centres.leaves[start:stop], job.balls.radii_of(start, stop)
+        power = job.balls.power if job.balls.power or len(job.copies) else None
+        cloud, memory = (job.tree, self._node_moments, job.summaries), (self._notes, self._front)
+        done: int = ball_moments(*cloud, *memory, centres, radii, power, axes, moments)
+        self._add_whole_nodes(self._notes.collect(done), centres, radii, moments)
         return done
 
 
-class ShortlistWorker(Worker):
+class ShortlistWorker(_DirectWorker):
     """Neighbour counts in few axes."""
 
     def __init__(self, job: Job, capacity: int) -> None:
@@ -137,70 +134,8 @@ class ShortlistWorker(Worker):
         put_radii(self._radii[:done], self._job.centres.rows[start:], out.radius)
         return done
 
-    def _sum(self, start: int, stop: int) -> int:
+    def _sum(self, start: int, stop: int, moments: Floats) -> int:
         job, axes = self._job, (0,) * self._n_axes
         balls = job.centres.leaves[start:stop], job.balls.counts, job.balls.power or None, axes
-        done: int = counted_moments(job.tree, self._shortlist, *balls, self._radii, self._moments)
+        done: int = counted_moments(job.tree, self._shortlist, *balls, self._radii, moments)
         return done
-
-
-class ListWorker(Worker):
-    """Any scales in any number of axes, from a list of neighbours for each centre."""
-
-    def __init__(self, job: Job, capacity: int) -> None:
-        super().__init__(job, capacity)
-        self._lists = Lists.allocate(capacity)
-        self._found = Neighbors.allocate(capacity, job.step, self._n_scales)
-        self._members = Members.allocate(self._n_axes)
-
-    def spectra(self, out: Results, start: int, stop: int) -> int:
-        job, (found, whole_nodes) = self._job, self._search(start, stop)
-        leaves = slice(start, start + len(found.stops))
-        small, size = small_balls(found.stops, self._n_axes)
-        np.minimum.at(small, whole_nodes[:, 0], whole_nodes[:, 2])
-        if (small < self._n_scales).any():
-            self._sum_lists(found, whole_nodes, start, small)
-            self._solve(out, start, small)
-        if small.any():
-            gram_spectra(
-                found,
-                small,
-                job.points,
-                job.copies,
-                job.centres.leaves[leaves],
-                job.centres.rows[leaves],
-                job.balls.power,
-                job.balls.about_mean,
-                self._members,
-                self._solver(size, out),
-                out,
-            )
-        if len(out.radius):
-            put_radii(found.radii, job.centres.rows[leaves], out.radius)
-        return len(found.stops)
-
-    def nearest(self, out: tuple[Integers, Floats], start: int, stop: int) -> int:
-        found = self._search(start, stop)[0]
-        rows = self._job.centres.rows[start : start + len(found.stops)]
-        rank_neighbors(found, self._job.points, rows, *out)
-        return len(rows)
-
-    def _sum(self, start: int, stop: int) -> int:
-        found, whole_nodes = self._search(start, stop)
-        self._sum_lists(found, whole_nodes, start, np.zeros(len(found.stops), np.int64))
-        return len(found.stops)
-
-    def _search(self, start: int, stop: int) -> tuple[Neighbors, Integers]:
-        job = self._job
-        balls = job.centres.leaves[start:stop], job.balls.radii_of(start, stop), job.balls.counts
-        memory = self._notes, self._lists, self._found
-        done = list_neighbors(job.tree, job.frame, job.copies, *balls, job.summaries, *memory)
-        return self._found.leading(done), self._notes.collect(done)
-
-    def _sum_lists(
-        self, found: Neighbors, whole_nodes: Integers, start: int, skipped: Integers
-    ) -> None:
-        job, stop = self._job, start + len(skipped)
-        balls = job.centres.leaves[start:stop], job.balls.power
-        listed_moments(found, skipped, job.points, job.copies, *balls, self._members, self._moments)
-        self._add_whole_nodes(whole_nodes, start, stop)

@@ -149,3 +149,28 @@ def test_copies_that_differ_by_a_rounding():
     ring = np.sin(latitude)
     globe = np.c_[ring * np.cos(longitude), ring * np.sin(longitude), np.cos(latitude)]
     assert_exact(msvd.spectra(globe, neighbors=[2, 120]), globe)
+
+
+@pytest.mark.parametrize("options", [{}, OPTIONS[1]], ids=["uniform", "biweight"])
+def test_clouds_that_fill_many_dimensions(options):
+    """The tree rules little out here, so searches share a sweep of the cloud."""
+    rng = np.random.default_rng(4)
+    points = rng.standard_normal((30_000, 24)) * rng.uniform(0.7, 1.1, (30_000, 1))
+    points[:2000] = 20 + 1e-3 * points[:2000, :1]  # a line, where the tree does prune
+    points[2000:2100], points[2100::97] = points[-1], np.nan
+    at = np.r_[points[1900:2200:3], points[-50:] + 0.1]
+    for scales in ({"radii": [3, 4, 5.5]}, {"neighbors": [1, 20, 300]}):
+        assert_exact(msvd.spectra(points, at=at, **scales, **options), points, at=at, **options)
+
+
+@pytest.mark.parametrize("k", [15, 16, 17, 33, 64, 100, 257, 600, 2100])
+def test_every_size_of_sorting_network(k):
+    points = np.random.default_rng(k).random((5000, 2)).round(2)
+    counts = np.unique(np.linspace(1, k, 12).astype(int))
+    assert_exact(msvd.spectra(points, neighbors=counts), points, rows=np.arange(0, 5000, 125))
+
+
+def test_counts_about_centres_far_from_the_cloud():
+    points = np.random.default_rng(5).random((60_000, 3)) * [1, 1, 0]
+    at = np.random.default_rng(6).standard_normal((40, 3)) * 3
+    assert_exact(msvd.spectra(points, neighbors=[3, 50], at=at), points, at=at)

@@ -1,0 +1,112 @@
+"""The worker for any scales in any number of axes, which lists each centre's neighbours."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from msvd.kernels.gram import MIN_AXES, gram_spectra, small_balls
+from msvd.kernels.lanes import LANES
+from msvd.kernels.neighbors import Neighbors, list_neighbors, rank_neighbors
+from msvd.kernels.parallel import spans
+from msvd.kernels.products import Members, listed_moments
+from msvd.kernels.search import Searches
+from msvd.kernels.spectra import Results, put_radii
+from msvd.kernels.tree import Floats, Integers
+from msvd.kernels.workers import Job, Worker
+
+
+class _Listed(NamedTuple):
+    """Some leaves of centres, and what their balls hold."""
+
+    centres: Floats
+    rows: Integers
+    found: Neighbors
+    whole_nodes: Integers  # entries of `Notes`
+
+    def of_leaves(self, start: int, stop: int) -> _Listed:
+        leaves, nodes = slice(start, stop), self.whole_nodes
+        if len(nodes):
+            nodes = nodes[slice(*np.searchsorted(nodes[:, 0], [start, stop]))] - [start, 0, 0]
+        return _Listed(self.centres[leaves], self.rows[leaves], self.found.of_leaves(leaves), nodes)
+
+    def by_size(self) -> _Listed:
+        """Put balls of like size side by side, since eight lanes take as long as their largest."""
+        stops = self.found.stops
+        order = np.argsort((stops[:, -1] - stops[:, 0]).ravel(), kind="stable")
+        leaves, lanes = np.divmod(order.reshape(-1, LANES), LANES)
+
+        def arrange(values: Any) -> Any:
+            return np.ascontiguousarray(np.moveaxis(values[leaves, ..., lanes], 1, -1))
+
+        found = self.found._replace(stops=arrange(stops), radii=arrange(self.found.radii))
+        return _Listed(arrange(self.centres), arrange(self.rows), found, self.whole_nodes)
+
+
+class ListWorker(Worker):
+    """Searches for a span of leaves at once, and sums and solves them `step` at a time."""
+
+    def __init__(self, job: Job, capacity: int) -> None:
+        super().__init__(job, capacity)
+        self._searches = Searches.allocate(job.tree, capacity)
+        self._found = Neighbors.allocate(self._searches.lists.rows.size, job.span, self._n_scales)
+        self._members = Members.allocate(self._n_axes)
+
+    def spectra(self, out: Results, start: int, stop: int) -> int:
+        listed = self._search(start, stop)
+        if len(out.radius):
+            put_radii(listed.found.radii, listed.rows, out.radius)
+        elif self._n_axes >= MIN_AXES and not len(listed.whole_nodes):
+            listed = listed.by_size()
+        for step in spans(len(listed.rows), self._job.step):
+            self._measure(listed.of_leaves(*step), out)
+        return len(listed.rows)
+
+    def nearest(self, out: tuple[Integers, Floats], start: int, stop: int) -> int:
+        listed = self._search(start, stop)
+        rank_neighbors(listed.found, self._job.points, listed.rows, *out)
+        return len(listed.rows)
+
+    def moments(self, kept: Floats, start: int, stop: int) -> int:
+        listed = self._search(start, stop)
+        self._sum(listed, np.zeros(len(listed.rows), np.int64), kept[start:])
+        return len(listed.rows)
+
+    def _search(self, start: int, stop: int) -> _Listed:
+        job, centres = self._job, self._job.centres.leaves[start:stop]
+        balls = centres, job.balls.radii_of(start, stop), job.balls.counts
+        memory = self._notes, self._searches, self._found
+        done = list_neighbors(job.tree, job.frame, job.copies, *balls, job.summaries, *memory)
+        rows, found = job.centres.rows[start : start + done], self._found.of_leaves(slice(done))
+        return _Listed(centres[:done], rows, found, self._notes.collect(done))
+
+    def _measure(self, listed: _Listed, out: Results) -> None:
+        """Take each leaf's first, small balls through Gram matrices, and the rest through sums."""
+        job, nodes = self._job, listed.whole_nodes
+        small, size = small_balls(listed.found.stops, self._n_axes)
+        if len(nodes):
+            np.minimum.at(small, nodes[:, 0], nodes[:, 2])
+        if small.min() < self._n_scales:
+            self._sum(listed, small, self._moments)
+            self._solve(out, listed.rows, small)
+        if small.any():
+            gram_spectra(
+                listed.found,
+                small,
+                job.points,
+                job.copies,
+                listed.centres,
+                listed.rows,
+                job.balls.power,
+                job.balls.about_mean,
+                self._members,
+                self._solver(size, out),
+                out,
+            )
+
+    def _sum(self, listed: _Listed, skipped: Integers, moments: Floats) -> None:
+        job, found, centres = self._job, listed.found, listed.centres
+        cloud = job.points, job.copies
+        listed_moments(found, skipped, *cloud, centres, job.balls.power, self._members, moments)
+        self._add_whole_nodes(listed.whole_nodes, centres, found.radii, moments)
