@@ -66,6 +66,11 @@ def concatenate(pieces: Sequence[Records]) -> Records:
     return {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
 
 
+def as_items(values: np.ndarray) -> np.ndarray:
+    """A view with each row as one item, which NumPy can sort, and moves several times faster."""
+    return values.reshape(len(values), -1).view(f"V{values[0].nbytes}")[:, 0]
+
+
 def group(records: Records, keys: np.ndarray) -> tuple[Records, np.ndarray]:
     """The records in stable order of their keys, and the count of each key from 0 up."""
     counts = np.bincount(keys)

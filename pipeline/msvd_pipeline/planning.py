@@ -113,6 +113,8 @@ def _measured(found: Survey, load: Workload, layout: Layout) -> float:
     """The centres, and the points of their pools that each batch measures with them."""
     if not load.pooled:
         return load.n_centres
+    if layout.shares_pools(load):
+        return load.n_rows
     batch = min(layout.batch_rows, layout.tile_points, load.n_centres)
     stretch = batch * load.n_rows / load.n_centres
     near = stretch * (1 + _halo(found.dimension, POOL, stretch, load.n_rows / stretch))

@@ -12,11 +12,14 @@ from hypothesis import strategies as st
 import msvd
 from msvd import synthetic
 from msvd.errors import MsvdWarning
+from msvd.index import Index
 from msvd_pipeline import runner, store
+from msvd_pipeline.buckets import count_rows
 from msvd_pipeline.stages import compute as compute_stage
 from msvd_pipeline.stages import shuffle
 from msvd_pipeline.tiling import streaming
 from msvd_pipeline.tiling.cuts import choose_cuts
+from msvd_pipeline.tiling.tiles import Tiles
 from tests.pipeline.runs import assert_same_bits, compute, tasks_left, terrain, tiled
 from tests.reference import assert_exact
 
@@ -63,6 +66,16 @@ def capacity(monkeypatch):
         monkeypatch.setattr(runner, "choose_layout", chosen)
 
     return limit
+
+
+@pytest.fixture
+def loads(monkeypatch):
+    """The number of points in each set of cells that a run loads."""
+    sizes, positions = [], Tiles.positions
+    monkeypatch.setattr(
+        Tiles, "positions", lambda t, cells: sizes.append(count_rows(cells)) or positions(t, cells)
+    )
+    return sizes
 
 
 @pytest.mark.parametrize("streamed", [False, True], ids=["held", "streamed"])
@@ -142,6 +155,29 @@ def test_a_heap_is_not_read_again_for_each_batch(capacity, tmp_path, monkeypatch
     assert sum(sizes) < 70
 
 
+@pytest.mark.parametrize("ambient", [3, 20])
+def test_a_heap_is_not_read_again_for_each_of_its_tiles(ambient, loads, tmp_path):
+    points = with_rows(manifold(40, ambient), np.full((4000, ambient), 5.0))
+    options = {"neighbors": [8], "kernel": "biweight"}
+    ds = tiled(points, tmp_path, tile_points=100, workers=1, **options)
+    assert_exact(ds.isel(point=slice(300)), points, at=points[:300], **options)
+    assert sum(loads) < 10 * len(points)  # and not once for each of 40 tiles
+
+
+@pytest.mark.parametrize("center", ["mean", "point"])
+def test_a_dense_cluster_is_summed_once(center, capacity, loads, tmp_path):
+    capacity(400)
+    # The rims of these balls pass through the cluster.
+    rim = np.array([[1.0, 0, 0], [0, 2, 0], [0, 0, 1]]) + 0.005
+    sparse = np.vstack([terrain(12) / 2 - 2, rim])
+    points = with_rows(sparse, terrain(6000, 1) / 1000) + np.array([5e5, 5e6, 0])
+    options = {"radii": [1, 2], "center": center}
+    ds = tiled(points, tmp_path, tile_points=100, **options)
+    rows = np.argsort(ds.n_neighbors.values[:, 0], kind="stable")[np.r_[:20, 20:6000:50]]
+    assert_exact(ds.isel(point=rows), points, at=points[rows], **options)
+    assert sum(loads) < 10 * len(points)  # and not once for each of 60 tiles
+
+
 def test_every_point_can_be_a_neighbour(capacity, tmp_path):
     capacity(30)
     points = terrain(40)
@@ -188,6 +224,24 @@ def test_estimates_are_those_made_in_memory(ambient, options, capacity, tmp_path
     ds = tiled(points, tmp_path, tile_points=200, **options)
     xr.testing.assert_allclose(ds, msvd.spectra(points, **options), rtol=1e-5, atol=1e-7)
     assert ds.cloud_dimension == 2
+
+
+@pytest.mark.parametrize("own_centres", [True, False])
+def test_tiles_share_the_spectra_of_their_pools(own_centres, tmp_path, monkeypatch):
+    points = np.random.default_rng(0).normal(size=(600, 12))
+    points[38:40] = points[40]
+    at = None if own_centres else np.vstack([points[30:130], points[:100] + 0.1])
+    options = {"neighbors": [17, 24, 33], "estimate": True, "dtype": "float64", "at": at}
+    want, measured, spectra = msvd.spectra(points, **options), [], Index.spectra
+
+    def counted(index, centres, method):
+        measured.append(len(centres) * (method.neighbors == (17, 24, 33)))
+        return spectra(index, centres, method)
+
+    monkeypatch.setattr(Index, "spectra", counted)
+    ds = tiled(points, tmp_path, tile_points=100, **options)
+    xr.testing.assert_allclose(ds, want, rtol=1e-5, atol=1e-7)
+    assert sum(measured) < 1.2 * len(points)
 
 
 @pytest.mark.parametrize("scales", [{"radii": [0.7, 2]}, {"neighbors": [1, 12]}])

@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from dataclasses import dataclass, replace
 
+from msvd.dimension.points import POOL
 from msvd.errors import InputError
 from msvd.kernels.tree import MAX_KEYS
 from msvd_pipeline.config import Settings
@@ -16,6 +17,7 @@ FAN_OUT = 256
 _FOR_CLOUD, _FOR_TILE = 0.45, 0.35
 _BUFFER_BYTES = 32_000_000
 _CHUNK_BYTES = 16 << 20
+_CELL_VALUES = 3 * 4096
 _LAZ_CHUNK = 50_000
 _TASK_SECONDS = 8
 _MOST_TILES = 200_000
@@ -40,6 +42,12 @@ class Layout:
         writing = self.block_rows * load.centre_bytes
         return max(load.reading_bytes(self.part_rows), computing, writing) + _BUFFER_BYTES
 
+    def shares_pools(self, load: Workload) -> bool:
+        """Whether every point is measured once beforehand, as batches would repeat each other."""
+        several = 3 * min(self.batch_rows, self.tile_points) < load.n_rows
+        reach_most_points = load.n_centres * POOL > load.n_rows
+        return load.pooled and load.n_axes > MAX_KEYS and several and reach_most_points
+
     def work_bytes(self, load: Workload) -> int:
         """The most temporary data at any one time."""
         read = load.n_rows * load.row_bytes
@@ -48,7 +56,8 @@ class Layout:
         points = load.n_rows * (8 * load.n_axes + 8)
         values = load.n_centres * (load.value_bytes + 8)
         reordered = values * (load.n_centres > FAN_OUT * self.block_rows)
-        return read + max(2 * points, points + values, values + reordered)
+        pools = load.n_rows * load.member_bytes * self.shares_pools(load)
+        return read + max(2 * points, points + pools + values, values + reordered)
 
 
 def choose_layout(load: Workload, budget: Budget, settings: Settings) -> Layout:
@@ -107,7 +116,8 @@ def _layout_within(load: Workload, budget: Budget, settings: Settings) -> Layout
     spare = room - capacity * load.index_bytes - tile * load.centre_bytes
     batch = max(1, bisect_right(range(1, 2 * tile + 1), spare, key=load.scratch_bytes))
     chunk, block = _output_rows(load, budget, room // load.centre_bytes, settings.order)
-    return Layout(part, tile, min(max(tile // 8, 8), 4096), capacity, batch, chunk, block)
+    cell = max(8, min(tile // 8, 4096, max(_CELL_VALUES // load.n_axes, 128)))
+    return Layout(part, tile, cell, capacity, batch, chunk, block)
 
 
 def _usual_rows(n_rows: int) -> int:

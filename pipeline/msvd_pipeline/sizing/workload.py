@@ -69,14 +69,20 @@ class Workload:
         """Whether each centre also needs the spectra of its nearest points."""
         return bool(self.method and self.method.estimate) and self.n_axes > MOST_AXES_UNPOOLED
 
+    @property
+    def member_bytes(self) -> int:
+        """Of what a pool needs to know of one of its points: position, spectra and distances."""
+        assert self.method is not None
+        spectrum = self.n_axes * np.dtype(self.method.dtype).itemsize + 20
+        return self._n_scales * spectrum + 8 * (self.n_axes + POOL)
+
     def scratch_bytes(self, n_centres: int) -> int:
         """Of this many centres while they are being measured together."""
         if self.method is None or not self.method.estimate:
             return n_centres * (16 * self.n_axes + 64)
         # At worst, no two pools overlap.
         members = min(POOL * n_centres, self.n_rows) * self.pooled
-        spectrum = self._n_scales * (self.n_axes * np.dtype(self.method.dtype).itemsize + 20)
-        member = 2 * spectrum + 32 * self.n_axes + 500
+        member = 2 * self.member_bytes + 32 * self.n_axes
         return n_centres * (self.value_bytes + 1000) + members * member
 
     @property

@@ -128,6 +128,8 @@ def _measure(run: Run, job: Job, method: Method, cloud: Staged, centres: Staged)
     stored = compute.StoredCloud(cloud.folder, tiles[0], run.layout.capacity)
     if not method.scales:
         method = replace(method, radii=compute.choose_scales(run, stored))
+    if run.layout.shares_pools(job.workload):
+        stored = compute.measure_pools(run, stored, len(tiles[1]), method)
     values, facts = compute.compute(run, stored, *centre_tiles, method, spatial)
     if spatial:
         folder, files = sort.set_aside(run, centres)

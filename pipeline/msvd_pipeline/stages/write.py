@@ -94,11 +94,6 @@ def _place(records: Records, slots: np.ndarray, block: Records) -> None:
         if consecutive:
             target[slots[0] : slots[-1] + 1] = values
         elif values.ndim > 1 and values.dtype == target.dtype:
-            _as_items(target)[slots] = _as_items(values)
+            buckets.as_items(target)[slots] = buckets.as_items(values)
         else:
             target[slots] = values
-
-
-def _as_items(values: np.ndarray) -> np.ndarray:
-    """Each row as one item, which NumPy moves several times faster."""
-    return values.reshape(len(values), -1).view(f"V{values[0].nbytes}")[:, 0]

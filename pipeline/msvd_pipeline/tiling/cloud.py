@@ -9,7 +9,7 @@ import numpy as np
 from msvd.cloud import Arrays, Nearest
 from msvd.index import Index
 from msvd.method import Method
-from msvd_pipeline.buckets import Segment, count_rows
+from msvd_pipeline.buckets import Segment, as_items, count_rows
 from msvd_pipeline.tiling.geometry import Balls, beyond, inside, magnitudes, project
 from msvd_pipeline.tiling.streaming import Answers, Stream, compact
 from msvd_pipeline.tiling.tiles import Tiles
@@ -19,6 +19,8 @@ T = TypeVar("T")
 _TRIAL_CENTRES = 16
 # Halos for neighbour counts are this much wider than the typical ball.
 _SPARE_HALO = 1.5
+# Indexing this many points takes about as long as one centre does if they are streamed.
+_POINTS_PER_CENTRE = 128
 
 
 @dataclass(frozen=True)
@@ -74,7 +76,7 @@ class TiledCloud:
         if not 0 < len(finite) == len(centres):
             # The added centre supplies the variables' shapes, even if no other is finite.
             known = self.spectra(np.vstack([centres[finite], np.zeros(self.n_axes)]), method)
-            return _assemble(iter([(finite, {n: a[:-1] for n, a in known.items()})]), len(centres))
+            return assemble(iter([(finite, {n: a[:-1] for n, a in known.items()})]), len(centres))
         streamed = Stream.by_count if method.neighbors else Stream.by_radius
         question = _Question(
             ask=lambda index, some: index.spectra(some, method),
@@ -83,7 +85,7 @@ class TiledCloud:
             radius=method.scales[-1],
             radii_of=lambda answer: answer["radius"][:, -1],
         )
-        return _assemble(self._answers(centres, question), len(centres))
+        return assemble(self._answers(centres, question), len(centres))
 
     def nearest(self, centres: np.ndarray, k: int) -> Nearest:
         centres = np.require(centres, np.float64, ("C", "W"))
@@ -111,7 +113,7 @@ class TiledCloud:
             radius=0,
             radii_of=lambda answer: answer["distances"][:, -1],
         )
-        return _assemble(self._answers(centres, question), len(centres))["distances"]
+        return assemble(self._answers(centres, question), len(centres))["distances"]
 
     def _answers(self, centres: np.ndarray, question: _Question[T]) -> Answers[T]:
         """Answers for some rows each. A later answer corrects an earlier one."""
@@ -157,10 +159,20 @@ class TiledCloud:
             if count_rows(cells) > self._capacity and len(rows) > 1:
                 halves = [rows[half] for half in balls[rows].halves()]
                 needs = [self._tiles.touched(balls[half])[0] for half in halves]
-                if sum(map(count_rows, needs)) < 1.6 * count_rows(cells):
+                shared_little = sum(map(count_rows, needs)) < 1.6 * count_rows(cells)
+                if shared_little or self._fits_in_parts(balls[rows]):
                     waiting += zip(halves, needs, strict=True)
                     continue
             yield rows, cells
+
+    def _fits_in_parts(self, balls: Balls) -> bool:
+        """Whether the cells of a small part fit. In many dimensions, one halving gains little."""
+        smallest = max(self._capacity // _POINTS_PER_CENTRE, 1)
+        if len(balls.centres) <= smallest:
+            return False
+        while len(balls.centres) > smallest:
+            balls = balls[balls.halves()[0]]
+        return count_rows(self._tiles.touched(balls)[0]) <= self._capacity
 
     def _upper_bounds(self, centres: np.ndarray, k: int) -> np.ndarray:
         """Distances within which each centre has at least `k` points."""
@@ -197,7 +209,7 @@ def unknown(name: str, n_rows: int, shape: tuple[int, ...], dtype: np.dtype) -> 
     return np.zeros(shape, dtype) if is_zero else np.full(shape, np.nan, dtype)
 
 
-def _assemble(answers: Answers[Arrays], n_rows: int) -> Arrays:
+def assemble(answers: Answers[Arrays], n_rows: int) -> Arrays:
     whole: Arrays = {}
     for rows, answer in answers:
         for name, values in answer.items():
@@ -212,8 +224,7 @@ def _assemble(answers: Answers[Arrays], n_rows: int) -> Arrays:
 
 def _distinct(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The first row of each position, in order, and for every row its place among those."""
-    items = points.view(f"V{points[0].nbytes}")[:, 0]
-    _, first, group = np.unique(items, return_index=True, return_inverse=True)
+    _, first, group = np.unique(as_items(points), return_index=True, return_inverse=True)
     distinct = np.sort(first)
     return distinct, np.searchsorted(distinct, first)[group]
 

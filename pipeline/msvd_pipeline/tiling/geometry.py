@@ -32,6 +32,12 @@ def bounds(points: np.ndarray) -> np.ndarray:
     return run_bounds(points, np.array([len(points)]))[:, 0]
 
 
+def middle(points: np.ndarray) -> np.ndarray:
+    """About the median of each axis. Where most points are copies of one, it is that one."""
+    sample = points[:: 1 + len(points) // _RUN]
+    return np.sort(sample, axis=0)[len(sample) // 2]
+
+
 def run_lengths(total: int, length: int) -> np.ndarray:
     """The lengths of consecutive runs that hold `total` items; the last may be short."""
     return np.diff(np.append(np.arange(0, total, length), total))
@@ -78,7 +84,7 @@ class Balls:
         return Balls(self.centres[rows], self.reach[rows])
 
     def boxes_touched(self, boxes: np.ndarray) -> np.ndarray:
-        touched = _overlap(self.window, boxes)
+        touched = overlap(self.window, boxes)
         near = boxes.compress(touched, axis=1)
         found = np.zeros(near.shape[1], bool)
         kernels.touching(self.centres, self.reach, *self._runs, near, False, found)
@@ -102,8 +108,8 @@ class Balls:
         """The rows on either side of the median of the widest axis."""
         lower, upper = bounds(self.centres)
         along = self.centres[:, np.argmax(upper / 2 - lower / 2)]
-        middle = len(along) // 2
-        return [np.sort(half) for half in np.split(np.argpartition(along, middle), [middle])]
+        cut = len(along) // 2
+        return [np.sort(half) for half in np.split(np.argpartition(along, cut), [cut])]
 
     @cached_property
     def _runs(self) -> tuple[np.ndarray, np.ndarray]:
@@ -118,9 +124,10 @@ def beyond(window: np.ndarray, boxes: np.ndarray) -> np.ndarray:
     lower = np.concatenate([-endless, np.where(face, window[1], -endless)])
     upper = np.concatenate([np.where(face, window[0], endless), endless])
     return np.ascontiguousarray(
-        np.concatenate([[lower, upper], boxes[:, _overlap(window, boxes)]], axis=1)
+        np.concatenate([[lower, upper], boxes[:, overlap(window, boxes)]], axis=1)
     )
 
 
-def _overlap(window: np.ndarray, boxes: np.ndarray) -> np.ndarray:
+def overlap(window: np.ndarray, boxes: np.ndarray) -> np.ndarray:
+    """Which boxes share a point with the window."""
     return ((boxes[0] <= window[1]) & (boxes[1] >= window[0])).all(axis=1)

@@ -1,22 +1,22 @@
 """Exact answers about points that are too many to hold, from passes over them piece by piece."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 import numpy as np
 
 from msvd.cloud import Arrays, Nearest, reach
 from msvd.index import Index, spectra_from_moments
+from msvd.kernels.tree import MAX_KEYS
 from msvd.method import Method
 from msvd_pipeline.buckets import Segment, count_rows, pack
+from msvd_pipeline.tiling.geometry import middle
+from msvd_pipeline.tiling.lumps import Lump, find_lump
 from msvd_pipeline.tiling.tiles import Tiles
 
 T = TypeVar("T")
 Answers = Iterator[tuple[np.ndarray, T]]
-
-# With this many centres to a pass, the pass costs less than the sums do.
-_ENOUGH_CENTRES = 2048
 
 
 @dataclass(frozen=True)
@@ -32,14 +32,13 @@ class Stream:
     limit: int
 
     def nearest(self, centres: np.ndarray, k: int) -> Answers[Nearest]:
-        step = max(1, self.limit * centres.shape[1] // (2 * k))
-        waiting = _batches(np.arange(len(centres)), step)
-        while waiting:
-            rows = waiting.pop()
+        start, step = 0, max(1, self.limit * centres.shape[1] // (2 * k))
+        while len(rows := np.arange(start, min(start + step, len(centres)))):
             if (found := self._nearest_of_batch(centres[rows], k)) is None:
-                waiting += np.array_split(rows, 2)
+                step = len(rows) // 2
             else:
                 yield rows, found
+                start += step
 
     def distances(self, centres: np.ndarray, k: int) -> Answers[Arrays]:
         least = np.empty((len(centres), 0))
@@ -50,18 +49,17 @@ class Stream:
 
     def by_radius(self, centres: np.ndarray, method: Method) -> Answers[Arrays]:
         radii = np.broadcast_to(method.scales, (len(centres), len(method.scales)))
-        step = self._centres_per_sum(centres.shape[1], method)
-        waiting = [np.arange(len(centres))]
-        while waiting:
-            rows = waiting.pop()
-            if step >= min(len(rows), _ENOUGH_CENTRES):
-                for part, answer in self._sum_moments(centres[rows], radii[rows], method):
-                    yield rows[part], answer
-            # Moments are large in high dimension, where the neighbours themselves may be few.
-            elif (points := self._within(centres[rows], method.scales[-1])) is None:
-                waiting += np.array_split(rows, 2)
+        per_sum = self._centres_per_sum(centres.shape[1], method)
+        # Moments are large in high dimension, where the neighbours themselves may be few.
+        start, step = 0, len(centres) if centres.shape[1] > MAX_KEYS else 0
+        while len(rows := np.arange(start, min(start + step, len(centres)))) > per_sum:
+            if (points := self._within(centres[rows], method.scales[-1])) is None:
+                step = len(rows) // 2
             else:
                 yield rows, Index(points, 1).spectra(centres[rows], method)
+                start += step
+        for rows, answer in self._sum_moments(centres[start:], radii[start:], method):
+            yield start + rows, answer
 
     def by_count(self, centres: np.ndarray, method: Method) -> Answers[Arrays]:
         places = np.array(method.scales) - 1
@@ -107,10 +105,27 @@ class Stream:
         self, centres: np.ndarray, radii: np.ndarray, method: Method
     ) -> Answers[Arrays]:
         step = self._centres_per_sum(centres.shape[1], method)
-        for rows in _batches(np.arange(len(centres)), step):
-            batch = centres[rows], radii[rows], method
-            moments = sum(Index(piece, 1).moments(*batch) for piece in self._pieces())
-            yield rows, spectra_from_moments(np.asarray(moments), method, centres[rows])
+        waiting = np.arange(len(centres))
+        if len(centres) and (lump := self._lump(centres, radii, method)):
+            whole, cut = lump.coverage(centres, radii)
+            others = replace(self, cells=lump.other_cells)
+            for rows in _batches(waiting[~cut.any(axis=1)], step):
+                moments = lump.moments(centres[rows], whole[rows])
+                moments += others._moments(centres[rows], radii[rows], method)
+                yield rows, spectra_from_moments(moments, method, centres[rows])
+            waiting = waiting[cut.any(axis=1)]
+        for rows in _batches(waiting, step):
+            moments = self._moments(centres[rows], radii[rows], method)
+            yield rows, spectra_from_moments(moments, method, centres[rows])
+
+    def _moments(self, centres: np.ndarray, radii: np.ndarray, method: Method) -> np.ndarray:
+        sums = (Index(piece, 1).moments(centres, radii, method) for piece in self._pieces())
+        return np.asarray(sum(sums))
+
+    def _lump(self, centres: np.ndarray, radii: np.ndarray, method: Method) -> Lump | None:
+        if method.kernel != "uniform" or centres.shape[1] > MAX_KEYS:
+            return None
+        return find_lump(self.tiles, self.cells, middle(centres), radii.min())
 
     def _centres_per_sum(self, n_axes: int, method: Method) -> int:
         """As many as let the moments take the room of one piece's coordinates."""

@@ -35,9 +35,16 @@ def write_tile(
     cells = choose_cuts(projected[sample], slots[sample], n_cells).assign(projected, slots)
     records, counts = buckets.group(records, cells)
     boxes = run_bounds(project(records["position"], axes), counts)
+    write_cells(folder, tile, records, counts, boxes)
+    return bounds(boxes.reshape(-1, boxes.shape[2]))
+
+
+def write_cells(
+    folder: Folder, tile: int, records: Records, counts: np.ndarray, boxes: np.ndarray
+) -> None:
+    """Store a tile whose records are in the order of its cells."""
     bucket = buckets.write_bucket(folder, f"{tile}.bin", records, counts)
     folder.write_arrays(f"{tile}.npz", {"bucket": json.dumps(bucket).encode(), "boxes": boxes})
-    return bounds(boxes.reshape(-1, boxes.shape[2]))
 
 
 @dataclass(frozen=True)
