@@ -8,18 +8,17 @@ import io
 import math
 import zipfile
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from operator import attrgetter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import google_crc32c
 import numpy as np
 
-from msvd.kernels.jit import kernel
 from msvd_pipeline.folder import Folder
+from msvd_pipeline.records import Records, concatenate, group
 from msvd_pipeline.retries import RunError
 
-Records = dict[str, np.ndarray]
 Fields = Sequence[tuple[str, str, Sequence[int]]]
 
 _WORD = 8
@@ -56,29 +55,6 @@ class Bucket(NamedTuple):
         for key, rows, size in zip(self.keys, self.rows, self.sizes, strict=True):
             start, stop = stop, stop + size
             yield Segment(self.name, self.fields, key, rows, start, stop)
-
-
-def take(records: Records, rows: np.ndarray) -> Records:
-    return {name: values.take(rows, axis=0) for name, values in records.items()}
-
-
-def concatenate(pieces: Sequence[Records]) -> Records:
-    return {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
-
-
-def as_items(values: np.ndarray) -> np.ndarray:
-    """A view with each row as one item, which NumPy can sort, and moves several times faster."""
-    return values.reshape(len(values), -1).view(f"V{values[0].nbytes}")[:, 0]
-
-
-def group(records: Records, keys: np.ndarray) -> tuple[Records, np.ndarray]:
-    """The records in stable order of their keys, and the count of each key from 0 up."""
-    counts = np.bincount(keys)
-    if (keys[:-1] <= keys[1:]).all():
-        return records, counts
-    order = np.empty(len(keys), np.int64)
-    _sort_by_key(keys, np.cumsum(counts) - counts, order)
-    return take(records, order), counts
 
 
 def write_bucket(folder: Folder, name: str, records: Records, counts: np.ndarray) -> Bucket:
@@ -135,8 +111,14 @@ def read_all(folder: Folder, segments: Sequence[Segment], only: Sequence[str] = 
     return concatenate([{name: piece[name] for name in only or piece} for piece in pieces])
 
 
+def write_arrays(folder: Folder, name: str, arrays: Mapping[str, Any]) -> None:
+    """Write a few small arrays of any shapes, to be read whole."""
+    buffer = io.BytesIO()
+    np.savez(buffer, **arrays)
+    folder.write(name, [buffer.getvalue()])
+
+
 def read_arrays(folder: Folder, name: str) -> Records:
-    """What `Folder.write_arrays` wrote."""
     try:
         with zipfile.ZipFile(io.BytesIO(folder.read(name))) as archive:
             return {
@@ -199,14 +181,6 @@ def _from_raw(buffer: np.ndarray, dtype: str, count: int) -> tuple[np.ndarray, i
 
 def _type_name(values: np.ndarray) -> str:
     return _TEXT if values.dtype.kind in "OT" else values.dtype.str
-
-
-@kernel
-def _sort_by_key(keys: np.ndarray, places: np.ndarray, order: np.ndarray) -> None:
-    """The stable order of `keys`, given the first place of each."""
-    for i in range(len(keys)):
-        order[places[keys[i]]] = i
-        places[keys[i]] += 1
 
 
 def _decode(folder: Folder, segment: Segment, buffer: np.ndarray) -> Records:

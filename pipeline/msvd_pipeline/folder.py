@@ -1,18 +1,16 @@
 """A folder on a disk or an object store, with atomic writes and retries."""
 
 import glob
-import io
 import json
 import os
 import shutil
 import uuid
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from fsspec import AbstractFileSystem
 
 from msvd.errors import InputError
@@ -98,11 +96,6 @@ class Folder:
     def write_json(self, name: str, value: Any) -> None:
         self.write(name, [json.dumps(value).encode()])
 
-    def write_arrays(self, name: str, arrays: Mapping[str, Any]) -> None:
-        buffer = io.BytesIO()
-        np.savez(buffer, **arrays)
-        self.write(name, [buffer.getvalue()])
-
     def remove(self, name: str = "") -> None:
         """Delete a file or a tree in this folder, or else the folder itself, if it is there."""
 
@@ -120,6 +113,12 @@ class Folder:
     def _do(self, action: Callable[[AbstractFileSystem, str], Any], name: str) -> Any:
         fs, path = locations.filesystem(self.url)
         return retrying(lambda: action(fs, f"{path}/{name}" if name else path), self.url)
+
+
+def split_location(location: str) -> tuple[Folder, str]:
+    """The folder of a file, and its name there."""
+    folder, _, name = locations.absolute(location).rpartition("/")
+    return Folder(folder or "/"), name
 
 
 def _replace(path: Path, scratch: Path, pieces: Sequence[Any]) -> None:

@@ -11,8 +11,7 @@ from msvd.errors import InputError
 from msvd_pipeline.config import Settings
 from msvd_pipeline.sizing.budget import PROCESS_BYTES, find_budget
 from msvd_pipeline.sizing.layout import Layout, choose_layout
-from msvd_pipeline.sizing.workload import Workload
-from msvd_pipeline.stages.sequence import Job
+from msvd_pipeline.stages.sequence import Computation
 from msvd_pipeline.stages.shuffle import strides
 from msvd_pipeline.survey import Survey, survey
 from msvd_pipeline.zarr_chunks import MissingChunkError
@@ -67,22 +66,25 @@ def plan(settings: Settings, client: Client | None = None) -> Plan:
     if settings.input is None:
         raise InputError("Give an input to plan for.")
     budget = find_budget(settings, client)
-    job = Job.open(settings, measured=True)
-    assert job.method is not None
-    load = job.workload
+    computation = Computation.open(settings, measured=True)
+    assert computation.method is not None
+    load = computation.workload
     layout = choose_layout(load, budget, settings)
     notes: tuple[str, ...] = ()
     try:
-        found = survey(job, layout.capacity)
+        found = survey(computation, layout.capacity)
     except MissingChunkError as error:
-        found = Survey(job.method.scales, job.method.neighbors or (), load.n_axes, 1, False)
+        found = Survey(
+            computation.method.scales, computation.method.neighbors or (), load.n_axes, 1, False
+        )
         notes = (f"Planned from metadata alone, and a run would stop here: {error}",)
     n_points = max(1, round(found.valid_share * load.n_rows))
     tiles = -(-n_points // layout.tile_points)
     count = found.neighbors[-1] if found.neighbors else load.largest_count
     halo = _halo(found.dimension, count, layout.tile_points, tiles)
     moved = load.n_rows * load.row_bytes + load.output_bytes
-    seconds = _measured(found, load, layout) * load.centre_seconds + moved * _BYTE_SECONDS
+    measured = max(load.n_centres, min(load.n_centres * POOL, load.n_rows) * load.pooled)
+    seconds = measured * load.centre_seconds + moved * _BYTE_SECONDS
     seconds += n_points * halo * load.n_axes * _HALO_SECONDS
     threads = max(1, min(budget.threads_for(layout.task_bytes(load)), tiles))
     # A task holds its tile and halo, which is often far less than it may.
@@ -91,8 +93,8 @@ def plan(settings: Settings, client: Client | None = None) -> Plan:
     return Plan(
         n_rows=load.n_rows,
         n_axes=load.n_axes,
-        units=job.cloud.units,
-        scale_kind="neighbors" if job.method.neighbors else "radii",
+        units=computation.cloud.units,
+        scale_kind="neighbors" if computation.method.neighbors else "radii",
         scales=found.scales,
         expected_neighbors=found.neighbors,
         exact=found.whole,
@@ -103,22 +105,10 @@ def plan(settings: Settings, client: Client | None = None) -> Plan:
         peak_memory=PROCESS_BYTES + threads * task if budget.local else task,
         work_bytes=layout.work_bytes(load),
         output_bytes=load.output_bytes,
-        **_traffic(job, layout, tiles)._asdict(),
+        **_traffic(computation, layout, tiles)._asdict(),
         seconds=round(_START_SECONDS + seconds / threads, 1),
         notes=notes,
     )
-
-
-def _measured(found: Survey, load: Workload, layout: Layout) -> float:
-    """The centres, and the points of their pools that each batch measures with them."""
-    if not load.pooled:
-        return load.n_centres
-    if layout.shares_pools(load):
-        return load.n_rows
-    batch = min(layout.batch_rows, layout.tile_points, load.n_centres)
-    stretch = batch * load.n_rows / load.n_centres
-    near = stretch * (1 + _halo(found.dimension, POOL, stretch, load.n_rows / stretch))
-    return load.n_centres * min(max(near / batch, 1), POOL)
 
 
 def _halo(dimension: float, count: float, size: float, cubes: float) -> float:
@@ -130,16 +120,16 @@ def _halo(dimension: float, count: float, size: float, cubes: float) -> float:
     return min((1 + inner_faces * radius_to_side) ** m, cubes) - 1
 
 
-def _traffic(job: Job, layout: Layout, tiles: int) -> _Traffic:
+def _traffic(computation: Computation, layout: Layout, tiles: int) -> _Traffic:
     """The tasks, the files written, and all reads and writes of them."""
-    load = job.workload
-    parts = len(job.cloud.parts(layout.part_rows))
+    load = computation.workload
+    parts = len(computation.cloud.parts(layout.part_rows))
     blocks = -(-load.n_centres // layout.block_rows)
     sorting = _fans(parts, tiles)
-    reordering = [2] if job.settings.order == "spatial" else _fans(tiles, blocks)
+    reordering = [2] if computation.settings.order == "spatial" else _fans(tiles, blocks)
     shuffling = parts * len(sorting) + blocks * (len(reordering) - 1)
-    tasks = parts + shuffling + 2 * tiles + blocks + 2
-    arrays = len(job.centres.columns) + 4 + 10 * job.settings.estimate
+    tasks = parts + shuffling + (2 + layout.shares_pools(load)) * tiles + blocks + 2
+    arrays = len(computation.centres.columns) + 4 + 10 * computation.settings.estimate
     chunks = -(-load.n_centres // layout.chunk_rows) * arrays
     objects = tasks + 3 * parts + shuffling + 4 * tiles + chunks
     rim = min(tiles - 1, 8) + 4 * math.isqrt(layout.tile_points // layout.cell_points)

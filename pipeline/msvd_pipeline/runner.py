@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import platform
-import shutil
 import time
 import warnings
 from dataclasses import dataclass
@@ -17,12 +16,12 @@ from msvd_pipeline import recipe as recipes
 from msvd_pipeline.buckets import DamagedWork
 from msvd_pipeline.config import Settings
 from msvd_pipeline.events import Notice, OnEvent, ignore
-from msvd_pipeline.folder import Folder
 from msvd_pipeline.retries import retries_so_far
-from msvd_pipeline.sizing.budget import Budget, find_budget, megabytes
-from msvd_pipeline.sizing.layout import Layout, choose_layout, refit
+from msvd_pipeline.sizing.budget import Budget, find_budget
+from msvd_pipeline.sizing.disk import check_disk
+from msvd_pipeline.sizing.layout import choose_layout, refit
 from msvd_pipeline.sizing.workload import Workload
-from msvd_pipeline.stages.sequence import Job, produce
+from msvd_pipeline.stages.sequence import Computation, produce
 from msvd_pipeline.stages.write import write
 from msvd_pipeline.store.destination import Destination
 from msvd_pipeline.store.metadata import RECORD, build_metadata
@@ -52,19 +51,19 @@ def compute(
     settings: Settings, client: Client | None = None, on_event: OnEvent | None = None
 ) -> Outcome:
     """Bring the result at `settings.output` up to date. No client means threads on this machine."""
-    return _Undertaking("result", settings, client, on_event or ignore).carry_out()
+    return _Update("result", settings, client, on_event or ignore).carry_out()
 
 
 def ingest(
     settings: Settings, client: Client | None = None, on_event: OnEvent | None = None
 ) -> Outcome:
     """Store the input's coordinates and columns as one Zarr group, in the order they are read."""
-    return _Undertaking("cloud", settings, client, on_event or ignore).carry_out()
+    return _Update("cloud", settings, client, on_event or ignore).carry_out()
 
 
 def status(settings: Settings) -> Status:
     """How the output stands to these inputs and settings. Nothing is written."""
-    return _Undertaking("result", settings, None, ignore).status()
+    return _Update("result", settings, None, ignore).status()
 
 
 def discard(settings: Settings) -> None:
@@ -75,12 +74,13 @@ def discard(settings: Settings) -> None:
     Workspace(destination.folder.url, settings.work_dir).remove()
 
 
-class _Undertaking:
+class _Update:
+    """Brings one output up to date. `kind` is "result" or "cloud"."""
+
     def __init__(
         self, kind: str, settings: Settings, client: Client | None, on_event: OnEvent
     ) -> None:
-        if settings.input is None or settings.output is None:
-            raise InputError("Give both an input and an output, such as: in.laz -o out.zarr")
+        assert settings.output is not None
         self.started, self.retries_before = time.time(), retries_so_far()
         self.destination = Destination(settings.output)
         settings = recipes.pin_inputs(settings)
@@ -111,12 +111,14 @@ class _Undertaking:
                 "Give --overwrite to replace it, or choose another output."
             )
         budget = find_budget(self.settings, self.client)
-        job = Job.open(self.settings, measured=self.recipe["kind"] == "result")
+        computation = Computation.open(self.settings, measured=self.recipe["kind"] == "result")
         try:
-            record = self._attempt(job, budget, self._resumable(job.workload, budget))
+            record = self._attempt(
+                computation, budget, self._resumable(computation.workload, budget)
+            )
         except DamagedWork as error:
             self.on_event(Notice(f"Starting over, as {error}."))
-            record = self._attempt(job, budget, None)
+            record = self._attempt(computation, budget, None)
         self.workspace.remove()
         for message in record.get("warnings", []):
             warnings.warn(message, MsvdWarning, stacklevel=3)
@@ -138,15 +140,17 @@ class _Undertaking:
         self.on_event(Notice(f"Discarding an unfinished run: {reason}."))
         return None
 
-    def _attempt(self, job: Job, budget: Budget, earlier: Manifest | None) -> dict[str, Any]:
-        manifest = earlier or self._begin(job.workload, budget)
-        threads = budget.threads_for(manifest.layout.task_bytes(job.workload))
+    def _attempt(
+        self, computation: Computation, budget: Budget, earlier: Manifest | None
+    ) -> dict[str, Any]:
+        manifest = earlier or self._begin(computation.workload, budget)
+        threads = budget.threads_for(manifest.layout.task_bytes(computation.workload))
         workers: Workers = self.cluster or Threads(max(threads, 1))
         run = Run(manifest, workers, self.on_event)
         try:
             if self.cluster:
-                check_visible(workers, self.paths, self.workspace.home, run.folder)
-            product = produce(run, job, self.recipe)
+                check_visible(self.cluster, self.paths, self.workspace.home, run.folder)
+            product = produce(run, computation, self.recipe)
         except InputError:
             if earlier is None:
                 self.workspace.remove()
@@ -155,7 +159,7 @@ class _Undertaking:
         bounds = write(
             run, self.destination, attempt, product.sources, product.arrays, product.n_rows
         )
-        record = self._record(job, run, resumed=earlier is not None) | product.facts
+        record = self._record(computation, run, resumed=earlier is not None) | product.facts
         product.template.attrs[RECORD] = json.dumps(record)
         chunk_rows = run.layout.chunk_rows
         files = build_metadata(product.template, product.n_rows, chunk_rows, bounds)
@@ -166,7 +170,7 @@ class _Undertaking:
         layout = choose_layout(load, budget, self.settings)
         self.workspace.remove()
         if self.settings.where is None:  # a filter may leave any share of the rows
-            _check_disk(self.workspace.folder, self.destination.folder, load, layout)
+            check_disk(self.workspace.folder, self.destination.folder, load, layout)
         try:
             return self.workspace.begin(self.recipe, layout)
         except OSError as error:
@@ -175,9 +179,9 @@ class _Undertaking:
                 "Check the place and your permissions, or give --work-dir."
             ) from None
 
-    def _record(self, job: Job, run: Run, resumed: bool) -> dict[str, Any]:
+    def _record(self, computation: Computation, run: Run, resumed: bool) -> dict[str, Any]:
         record = dict(self.recipe)
-        for key, inputs in (("inputs", job.cloud), ("at", job.centres)):
+        for key, inputs in (("inputs", computation.cloud), ("at", computation.centres)):
             pairs = zip(record[key], inputs.sources, strict=False)
             record[key] = [entry | {"rows": source.n_rows} for entry, source in pairs]
         now = time.time()
@@ -190,23 +194,6 @@ class _Undertaking:
             "seconds": round(now - self.started, 3),
             "versions": {"python": platform.python_version()} | {n: version(n) for n in _LIBRARIES},
         }
-
-
-def _check_disk(work: Folder, output: Folder, load: Workload, layout: Layout) -> None:
-    """Refuse a run that its disks cannot hold, even if the output compresses to a third."""
-    needs: dict[int, float] = {}
-    for folder, size in ((work, layout.work_bytes(load)), (output, load.output_bytes / 3)):
-        if (path := folder.local_path) is None:
-            continue
-        existing = next(parent for parent in (path, *path.parents) if parent.exists())
-        disk = existing.stat().st_dev
-        needs[disk] = needs.get(disk, 0) + size
-        if needs[disk] > (free := shutil.disk_usage(existing).free):
-            raise InputError(
-                f"The run needs {megabytes(needs[disk])} or more on the disk of {existing}, which "
-                f"has {megabytes(free)} free. Free some space, put --work-dir or the output on "
-                "another disk, or store less with fewer scales or --sample."
-            )
 
 
 def _timestamp(seconds: float) -> str:

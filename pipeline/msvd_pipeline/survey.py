@@ -9,7 +9,7 @@ from msvd.index import Index
 from msvd.method import Method
 from msvd.scales import LADDER_COUNTS, LADDER_STEPS, choose_radii, probe_points
 from msvd_pipeline.readers import Batch, Inputs
-from msvd_pipeline.stages.sequence import Job
+from msvd_pipeline.stages.sequence import Computation
 
 _MOST_POINTS = 2_000_000
 _MOST_VALUES = 8_000_000
@@ -30,9 +30,9 @@ class Survey:
     whole: bool
 
 
-def survey(job: Job, capacity: int) -> Survey:
+def survey(computation: Computation, capacity: int) -> Survey:
     """Reads no more than `capacity` points."""
-    inputs, method = job.cloud, job.method or Method()
+    inputs, method = computation.cloud, computation.method or Method()
     most = min(capacity, _MOST_POINTS, _MOST_VALUES // len(inputs.axes))
     whole = inputs.n_rows <= most
     batches = list(_read_blocks(inputs, most, whole))
@@ -40,7 +40,7 @@ def survey(job: Job, capacity: int) -> Survey:
     share = sum(map(len, blocks)) / sum(len(batch.position) for batch in batches)
     n_points = round(share * inputs.n_rows)
     if whole:
-        job.check_size(n_points)
+        computation.check_size(n_points)
     radii, counts = _growth(blocks, n_points)
     dimension = float(np.clip(_slope(radii, counts), 1, len(inputs.axes)))
     scales = method.scales
@@ -103,8 +103,8 @@ def _growth(blocks: list[np.ndarray], n_points: int) -> tuple[np.ndarray, np.nda
 
 def _distances(points: np.ndarray, centres: np.ndarray) -> np.ndarray:
     """The sorted distances from centres among the points to their nearest others."""
-    found = Index(points).nearest(centres, min(_NEIGHBORS, len(points)))
-    return np.sort(found.distances[:, 1:], axis=None)
+    distances = Index(points).distances(centres, min(_NEIGHBORS, len(points)))
+    return np.sort(distances[:, 1:], axis=None)
 
 
 def _slope(x: np.ndarray, y: np.ndarray) -> float:

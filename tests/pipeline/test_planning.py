@@ -84,8 +84,9 @@ def test_a_run_larger_than_its_budget_stays_within_it(tmp_path):
 
 def test_a_plan_counts_the_pools_of_an_estimate_in_many_axes():
     points = np.random.default_rng(0).normal(size=(3000, 20))
-    options = {"estimate": True, "sample": 2000, "workers": 1}
-    assert plan(points, tile_points=100, **options).seconds > plan(points, **options).seconds + 1
+    options = {"estimate": True, "workers": 1}
+    few, many, every = (plan(points, sample=n, **options).seconds for n in (10, 100, None))
+    assert few < many == every
 
 
 def test_one_long_text_does_not_widen_its_column(tmp_path):

@@ -85,6 +85,8 @@ def test_lost_and_damaged_chunks_are_named(output):
     ]
     with pytest.raises(InputError, match="n_neighbors/c/0/0"):
         msvd.open_result(output).n_neighbors.load()
+    with pytest.raises(InputError, match=r"eigenvalues/c/0/0/0 of .* is damaged"):
+        msvd.open_result(output).eigenvalues.load()
     with pytest.raises(ValueError, match="checksum"):
         xr.open_zarr(output).eigenvalues.load()
 

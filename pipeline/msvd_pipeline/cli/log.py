@@ -6,6 +6,7 @@ import dataclasses
 import datetime
 import json
 import logging
+import math
 import sys
 import time
 from typing import TYPE_CHECKING, Any
@@ -112,7 +113,7 @@ def _for_json(value: Any) -> Any:
             return {_for_json(key): _for_json(item) for key, item in value.items()}
         case list() | tuple():
             return [_for_json(item) for item in value]
-    return None if isinstance(value, float) and value - value != 0 else value
+    return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def _start_bar(event: StageStarted) -> Progress:

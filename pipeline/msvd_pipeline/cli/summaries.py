@@ -102,7 +102,7 @@ def _findings(record: Record) -> list[str]:
         return []
     heading = _scale_heading(record["scale_kind"], record["units"])
     rows = [
-        (f"{row['scale']:g}", _number(row["median_neighbors"]), _share(row["share_too_few"]))
+        (f"{row['scale']:g}", _number(row["median_neighbors"]), f"{row['share_too_few']:.1%}")
         for row in record["summary"]
     ]
     return _table([heading, "median neighbours", "fewer than 3"], rows) + _estimate(record)
@@ -167,10 +167,6 @@ def _number(value: float | None, digits: int = 3) -> str:
     if value is None or math.isnan(value):
         return "unknown"
     return f"{value:,.0f}" if value >= 10 ** (digits - 1) else f"{value:.{digits}g}"
-
-
-def _share(value: float | None) -> str:
-    return "unknown" if value is None or math.isnan(value) else f"{value:.1%}"
 
 
 def _size(n_bytes: float) -> str:

@@ -14,6 +14,7 @@ from distributed import Client, Security
 from distributed.versions import VersionMismatchWarning
 
 from msvd.errors import InputError
+from msvd_pipeline.cluster.versions import check_versions
 from msvd_pipeline.config import Settings
 from msvd_pipeline.retries import RunError
 
@@ -42,12 +43,12 @@ def open_cluster(settings: Settings, client: Client | None = None) -> Iterator[C
     """A client that has a worker and matching versions. What is started here is closed here."""
     with ExitStack() as stack:
         if client is None:
-            # Dask only warns of a mismatch; _check_versions says which ones matter.
+            # Dask only warns of a mismatch; check_versions says which ones matter.
             with warnings.catch_warnings(action="ignore", category=VersionMismatchWarning):
                 client = _start(settings, stack)
         requested = settings.slurm or settings.kubernetes
         _wait_for_worker(client, requested.wait if requested else FIRST_WORKER_SECONDS)
-        _check_versions(client)
+        check_versions(client)
         yield client
 
 
@@ -112,35 +113,3 @@ def _wait_for_worker(client: Client, seconds: float) -> None:
             f"No worker joined the scheduler within {seconds:g} s. Check the workers' logs, "
             "and that they can reach it."
         ) from error
-
-
-def _check_versions(client: Client) -> None:
-    """Refuse a cluster whose software would unpickle or compute differently from ours."""
-    reports: Any = client.get_versions(packages=["msvd", "zarr"])
-    ours = _versions(reports["client"])
-    differences = _differences("the scheduler", _versions(reports["scheduler"]), ours)
-    for address, report in reports["workers"].items():
-        differences = differences or _differences(f"worker {address}", _versions(report), ours)
-    if differences:
-        raise InputError(
-            f"Version mismatch: {'; '.join(differences)}. Install the same versions everywhere."
-        )
-
-
-def _versions(report: dict) -> dict[str, str | None]:
-    """The versions that must agree: exactly, or up to the part that fixes the pickle format."""
-    packages = report["packages"]
-    digits = {"python": 2, "numpy": 1, "zarr": 1, "msvd": None, "dask": None, "distributed": None}
-    return {
-        name: packages.get(name) and ".".join(packages[name].split(".")[:kept])
-        for name, kept in digits.items()
-    }
-
-
-def _differences(who: str, theirs: dict[str, str | None], ours: dict[str, str | None]) -> list[str]:
-    return [
-        f"{who} has {f'{name} {theirs[name]}' if theirs[name] else f'no {name}'}, "
-        f"this machine {version}"
-        for name, version in ours.items()
-        if theirs[name] != version
-    ]

@@ -6,7 +6,7 @@ It names outputs relative to itself, so that the folder can be moved or mounted 
 from collections.abc import Mapping, Set
 
 from msvd_pipeline import locations
-from msvd_pipeline.folder import Folder
+from msvd_pipeline.folder import Folder, split_location
 from msvd_pipeline.jobs.templates import pointer_name
 
 
@@ -29,8 +29,7 @@ def list_files(template: str, outputs: Mapping[str, str], failed: Set[str]) -> N
 
 
 def _place(template: str) -> tuple[Folder, str]:
-    folder, _, name = pointer_name(locations.absolute(template)).rpartition("/")
-    return Folder(folder), name
+    return split_location(pointer_name(locations.absolute(template)))
 
 
 def _relative(output: str, folder: Folder) -> str:

@@ -16,7 +16,7 @@ from msvd.errors import InputError
 from msvd_pipeline import locations, readers
 from msvd_pipeline.config import Settings
 from msvd_pipeline.events import OnEvent, StageFinished, StageStarted
-from msvd_pipeline.folder import Folder
+from msvd_pipeline.folder import Folder, split_location
 from msvd_pipeline.jobs.templates import can_name
 
 
@@ -94,8 +94,8 @@ def _exists(location: str) -> bool:
 
 
 def _receipt(path: str) -> tuple[Folder, str]:
-    folder, _, name = locations.absolute(path).rpartition("/")
-    return Folder(folder or "/"), f".{name}.msvd"
+    folder, name = split_location(path)
+    return folder, f".{name}.msvd"
 
 
 def _read_receipt(path: str) -> str | None:

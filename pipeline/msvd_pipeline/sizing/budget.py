@@ -62,6 +62,7 @@ def megabytes(size: float) -> str:
 
 def _machine_memory() -> int:
     """The memory of the machine, or the lower limit of the container."""
+    # `distributed.system.MEMORY_LIMIT` is the same, but its import adds 0.2 s to every local run.
     memory = int(psutil.virtual_memory().total)
     for name in ("memory.max", "memory/memory.limit_in_bytes"):
         with suppress(OSError, ValueError):

@@ -13,8 +13,9 @@ from msvd.measure import measure, measure_whole
 from msvd.method import Method
 from msvd.scales import choose_radii, sparse_advice
 from msvd_pipeline import buckets
-from msvd_pipeline.buckets import Bucket, Records
+from msvd_pipeline.buckets import Bucket
 from msvd_pipeline.folder import Folder
+from msvd_pipeline.records import Records, concatenate, group, take
 from msvd_pipeline.stages import shuffle, summary
 from msvd_pipeline.stages.sort import load_probes, move_to
 from msvd_pipeline.stages.write import Source
@@ -62,14 +63,14 @@ class _Measuring:
             return self._in_batches(centres)
         values = self._of_heap(commonest + 0.0)
         if not in_heap.all():
-            values = buckets.concatenate([values, self._in_batches(centres[~in_heap])])
-        return buckets.take(values, np.where(in_heap, 0, np.cumsum(~in_heap)))
+            values = concatenate([values, self._in_batches(centres[~in_heap])])
+        return take(values, np.where(in_heap, 0, np.cumsum(~in_heap)))
 
     def _of_heap(self, position: np.ndarray) -> Records:
         """A heap of copies can fill many tiles, and to measure it is to read them all."""
         name = hashlib.sha256(position.tobytes()).hexdigest()
         if name not in self.heaps.names():
-            self.heaps.write_arrays(name, self._in_batches(position[None]))
+            buckets.write_arrays(self.heaps, name, self._in_batches(position[None]))
         return buckets.read_arrays(self.heaps, name)
 
     def _in_batches(self, centres: np.ndarray) -> Records:
@@ -80,8 +81,8 @@ class _Measuring:
         # Copies lie side by side. Measured once, a heap is not read again for every batch of it.
         fresh = np.r_[True, (centres[1:] != centres[:-1]).any(axis=1)]
         batches = np.array_split(centres[fresh], -(-fresh.sum() // self.batch_rows))
-        values = buckets.concatenate([self.ask(cloud, batch, self.method) for batch in batches])
-        return values if fresh.all() else buckets.take(values, np.cumsum(fresh) - 1)
+        values = concatenate([self.ask(cloud, batch, self.method) for batch in batches])
+        return values if fresh.all() else take(values, np.cumsum(fresh) - 1)
 
 
 def choose_scales(run: Run, cloud: StoredCloud) -> tuple[float, ...]:
@@ -143,7 +144,7 @@ def _compute_tile(
         records = move_to(records, first_slot)
     elif len(records["slot"]) <= measuring.batch_rows:
         # Centres are fewer bytes to move than their values. Several batches must stay compact.
-        records, _ = buckets.group(records, records["slot"] // key_rows)
+        records, _ = group(records, records["slot"] // key_rows)
     values = measuring(records["position"])
     summary.write_tally(tallies, tile, values["n_neighbors"])
     values |= {"slot": records["slot"]} if first_slot is None else records

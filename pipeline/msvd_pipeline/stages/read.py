@@ -3,16 +3,16 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
-from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from msvd.scales import probe_points
 from msvd_pipeline import buckets
-from msvd_pipeline.buckets import Bucket, Records
+from msvd_pipeline.buckets import Bucket
 from msvd_pipeline.folder import Folder
 from msvd_pipeline.readers import Inputs, Part
+from msvd_pipeline.records import Records
 from msvd_pipeline.retries import retrying
 from msvd_pipeline.tiling.geometry import magnitudes
 from msvd_pipeline.work.run import Run
@@ -53,7 +53,9 @@ class Staged:
 
 
 @dataclass(frozen=True)
-class _SlabWriter:
+class SlabWriter:
+    """Writes the slabs of one `Staged`."""
+
     folder: Folder
     block_rows: int
     tile_points: int
@@ -75,8 +77,8 @@ class _SlabWriter:
         size = random.binomial(len(slots), min(1, _SAMPLE_PER_TILE / self.tile_points))
         chosen = random.choice(len(slots), size, replace=False)
         sample = {"position": position[chosen], "slot": slots[chosen]}
-        self.folder.write_arrays(f"{name}.sample", sample)
-        self.folder.write_arrays(f"{name}.probes", {"position": probe_points(position)})
+        buckets.write_arrays(self.folder, f"{name}.sample", sample)
+        buckets.write_arrays(self.folder, f"{name}.probes", {"position": probe_points(position)})
         return Slab(bucket, len(slots), len(finite) - int(finite.sum()))
 
 
@@ -84,32 +86,21 @@ def read(
     run: Run, name: str, inputs: Inputs, tile_points: int, with_columns: bool, erase: bool = False
 ) -> Staged:
     """`name` ends the names of the stages. With `erase`, rows that fail the filter become NaN."""
-    writer = _SlabWriter(run.folder / f"read{name}", run.layout.block_rows, tile_points, erase)
+    writer = SlabWriter(run.folder / f"read{name}", run.layout.block_rows, tile_points, erase)
     rows = run.layout.part_rows
     tasks = [
         partial(retrying, partial(_read_part, part, rows, with_columns, writer), "the input")
         for part in inputs.parts(rows)
     ]
-    return Staged(name, writer.folder, _slabs(run.stage(f"read{name}", tasks)), tile_points)
+    return Staged(name, writer.folder, slabs_of(run.stage(f"read{name}", tasks)), tile_points)
 
 
-def draw_sample(run: Run, cloud: Staged, size: int, seed: int, tile_points: int) -> Staged:
-    """One valid row at random from each of `size` equal stretches of the valid rows."""
-    writer = _SlabWriter(run.folder / "sample", run.layout.block_rows, tile_points)
-    firsts = accumulate((slab.n_valid for slab in cloud.slabs), initial=0)
-    draw = partial(_draw, cloud.n_valid, min(size, cloud.n_valid), seed)
-    tasks = [
-        partial(_sample_slab, cloud.folder, slab, partial(draw, first, slab.n_valid), writer)
-        for slab, first in zip(cloud.slabs, firsts, strict=False)
-    ]
-    return Staged("-centres", writer.folder, _slabs(run.stage("sample", tasks)), tile_points)
-
-
-def _slabs(results: Iterable[list[Any]]) -> list[Slab]:
+def slabs_of(results: Iterable[list[Any]]) -> list[Slab]:
+    """The slabs that tasks have returned through JSON."""
     return [Slab(Bucket(*bucket), *counts) for slabs in results for bucket, *counts in slabs]
 
 
-def _read_part(part: Part, rows: int, with_columns: bool, writer: _SlabWriter) -> list[Slab]:
+def _read_part(part: Part, rows: int, with_columns: bool, writer: SlabWriter) -> list[Slab]:
     slabs, start = [], part.start
     for batch in part.batches(rows):
         stop = start + len(batch.position)
@@ -120,28 +111,3 @@ def _read_part(part: Part, rows: int, with_columns: bool, writer: _SlabWriter) -
         slabs.append(writer.write(records, batch.keep))
         start = stop
     return slabs
-
-
-def _draw(total: int, size: int, seed: int, first: int, count: int) -> tuple[np.ndarray, ...]:
-    """The draws that fall on `count` rows from `first`: their numbers, and those rows from 0.
-
-    Draw i takes the seed's i-th random number, so the division into slabs does not matter.
-    """
-    stretch = total / size
-    start, stop = max(int(first / stretch) - 1, 0), min(int((first + count) / stretch) + 2, size)
-    edges = (np.arange(start, stop + 1) * stretch).astype(np.int64)
-    if stop == size:
-        edges[-1] = total
-    fractions = np.random.Generator(np.random.PCG64(seed).advance(start)).random(stop - start)
-    rows = edges[:-1] + (fractions * np.diff(edges)).astype(np.int64) - first
-    here = (rows >= 0) & (rows < count)
-    return np.arange(start, stop)[here], rows[here]
-
-
-def _sample_slab(folder: Folder, slab: Slab, draw: Any, writer: _SlabWriter) -> list[Slab]:
-    slots, rows = draw()
-    if not len(slots):
-        return []
-    records = buckets.read_all(folder, list(slab.bucket.segments()))
-    records = buckets.take(records, np.flatnonzero(records.pop("valid"))[rows])
-    return [writer.write(records | {"row": records["slot"], "slot": slots}, None)]

@@ -16,6 +16,7 @@ from msvd_pipeline.retries import retrying
 from msvd_pipeline.sizing.workload import Workload
 from msvd_pipeline.stages import compute, read, sort
 from msvd_pipeline.stages.read import Staged
+from msvd_pipeline.stages.sample import draw_sample
 from msvd_pipeline.stages.write import Source
 from msvd_pipeline.store.chunks import Stored
 from msvd_pipeline.store.template import build_template
@@ -28,7 +29,7 @@ _LEAST_CENTRES = 64
 
 
 @dataclass(frozen=True)
-class Job:
+class Computation:
     """Opened inputs, and what to do with them. With no method, the points are only stored."""
 
     settings: Settings
@@ -37,7 +38,7 @@ class Job:
     method: Method | None
 
     @classmethod
-    def open(cls, settings: Settings, measured: bool) -> Job:
+    def open(cls, settings: Settings, measured: bool) -> Computation:
         method, options = settings.method() if measured else None, settings.read_options()
         cloud = retrying(lambda: readers.open_inputs(settings.input, options), "the input")
         centres = cloud
@@ -80,55 +81,61 @@ class Product:
         return found
 
 
-def produce(run: Run, job: Job, expected: recipe.Recipe) -> Product:
+def produce(run: Run, computation: Computation, expected: recipe.Recipe) -> Product:
     """Run every stage that leaves the output untouched."""
-    own_centres, only_stored = job.centres is job.cloud, job.method is None
-    cloud = read.read(run, "", job.cloud, run.layout.tile_points, own_centres, erase=only_stored)
-    _check_unchanged(job.settings.input, expected["inputs"])
-    job.check_size(cloud.n_valid)
-    if job.method is None:
-        template = build_template(job.cloud, job.cloud, None, {})
+    own_centres, only_stored = computation.centres is computation.cloud, computation.method is None
+    cloud = read.read(
+        run, "", computation.cloud, run.layout.tile_points, own_centres, erase=only_stored
+    )
+    _check_unchanged(computation.settings.input, expected["inputs"])
+    computation.check_size(cloud.n_valid)
+    if computation.method is None:
+        template = build_template(computation.cloud, computation.cloud, None, {})
         product = Product(template, cloud.n_rows, [_as_read(cloud)])
     else:
-        centres = _read_centres(run, job, cloud)
-        _check_unchanged(job.settings.at, expected["at"])
-        product = _measure(run, job, job.method, cloud, centres)
+        centres = _read_centres(run, computation, cloud)
+        _check_unchanged(computation.settings.at, expected["at"])
+        product = _measure(run, computation, computation.method, cloud, centres)
     product.template.attrs["n_non_finite"] = cloud.n_non_finite
     product.facts |= {
         "n_rows": product.n_rows,
         "n_points": cloud.n_valid,
         "n_non_finite": cloud.n_non_finite,
         "n_filtered": cloud.n_rows - cloud.n_valid - cloud.n_non_finite,
-        "n_axes": len(job.cloud.axes),
-        "units": job.cloud.units,
+        "n_axes": len(computation.cloud.axes),
+        "units": computation.cloud.units,
         "variables": [str(name) for name in product.template.data_vars],
     }
     return product
 
 
-def _read_centres(run: Run, job: Job, cloud: Staged) -> Staged:
+def _read_centres(run: Run, computation: Computation, cloud: Staged) -> Staged:
     # Few centres still spread over as many tasks as the cloud has tiles.
-    share = min(1, job.workload.n_centres / cloud.n_rows)
+    share = min(1, computation.workload.n_centres / cloud.n_rows)
     tile_points = max(int(cloud.tile_points * share) + 1, _LEAST_CENTRES)
     tile_points = min(tile_points, cloud.tile_points)
-    if job.settings.sample:
-        return read.draw_sample(run, cloud, job.settings.sample, job.settings.seed, tile_points)
-    if job.centres is job.cloud:
+    if computation.settings.sample:
+        return draw_sample(
+            run, cloud, computation.settings.sample, computation.settings.seed, tile_points
+        )
+    if computation.centres is computation.cloud:
         return cloud
-    centres = read.read(run, "-centres", job.centres, tile_points, with_columns=True)
+    centres = read.read(run, "-centres", computation.centres, tile_points, with_columns=True)
     if not centres.n_valid:
         raise InputError("No centre given with --at has finite coordinates. Check that file.")
     return centres
 
 
-def _measure(run: Run, job: Job, method: Method, cloud: Staged, centres: Staged) -> Product:
-    spatial = job.settings.order == "spatial"
+def _measure(
+    run: Run, computation: Computation, method: Method, cloud: Staged, centres: Staged
+) -> Product:
+    spatial = computation.settings.order == "spatial"
     tiles = sort.build_tiles(run, cloud, whole_rows=spatial and centres is cloud)
     centre_tiles = tiles if centres is cloud else sort.build_tiles(run, centres, spatial)
     stored = compute.StoredCloud(cloud.folder, tiles[0], run.layout.capacity)
     if not method.scales:
         method = replace(method, radii=compute.choose_scales(run, stored))
-    if run.layout.shares_pools(job.workload):
+    if run.layout.shares_pools(computation.workload):
         stored = compute.measure_pools(run, stored, len(tiles[1]), method)
     values, facts = compute.compute(run, stored, *centre_tiles, method, spatial)
     if spatial:
@@ -148,7 +155,7 @@ def _measure(run: Run, job: Job, method: Method, cloud: Staged, centres: Staged)
         "scales": list(method.scales),
         "tiles": len(tiles[1]),
     }
-    template = build_template(job.cloud, job.centres, method, arrays)
+    template = build_template(computation.cloud, computation.centres, method, arrays)
     return Product(template, centres.n_rows, [rows, values], facts)
 
 

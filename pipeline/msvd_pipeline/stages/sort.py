@@ -8,8 +8,9 @@ import numpy as np
 from msvd.kernels.tree import principal_frame
 from msvd.scales import probe_points
 from msvd_pipeline import buckets
-from msvd_pipeline.buckets import Bucket, Records, Segment
+from msvd_pipeline.buckets import Bucket, Segment
 from msvd_pipeline.folder import Folder
+from msvd_pipeline.records import Records, concatenate, take
 from msvd_pipeline.stages import shuffle
 from msvd_pipeline.stages.read import Staged
 from msvd_pipeline.tiling.cuts import Cuts, choose_cuts
@@ -81,11 +82,11 @@ def _cut(staged: Folder, slabs: list[str], n_tiles: int) -> int:
     assert probes is not None
     axes = principal_frame(probes).basis
     samples = (buckets.read_arrays(staged, f"{slab}.sample") for slab in slabs)
-    sample = buckets.concatenate([s | {"position": project(s["position"], axes)} for s in samples])
+    sample = concatenate([s | {"position": project(s["position"], axes)} for s in samples])
     n_tiles = max(1, min(n_tiles, len(sample["slot"])))
     cuts = choose_cuts(sample["position"], sample["slot"], n_tiles)
-    staged.write_arrays("probes", {"position": probes})
-    staged.write_arrays("cuts", {"directions": axes, **cuts._asdict()})
+    buckets.write_arrays(staged, "probes", {"position": probes})
+    buckets.write_arrays(staged, "cuts", {"directions": axes, **cuts._asdict()})
     return n_tiles
 
 
@@ -95,7 +96,7 @@ def _sort(
     wanted = () if whole_rows else ("position", "slot", "valid")
     records = buckets.read_all(staged, slabs, wanted)
     if not (valid := records.pop("valid")).all():
-        records = buckets.take(records, np.flatnonzero(valid))
+        records = take(records, np.flatnonzero(valid))
     saved = buckets.read_arrays(staged, "cuts")
     projected = project(records["position"], saved.pop("directions"))
     tiles = Cuts(**saved).assign(projected, records["slot"])
@@ -115,7 +116,7 @@ def _build_tile(
 
 def _set_aside(staged: Folder, slab: Bucket, target: Folder, first: int, block_rows: int) -> Bucket:
     records = buckets.read_all(staged, list(slab.segments()))
-    records = move_to(buckets.take(records, np.flatnonzero(~records.pop("valid"))), first)
+    records = move_to(take(records, np.flatnonzero(~records.pop("valid"))), first)
     return buckets.scatter(target, slab.name, records, records["slot"] // block_rows)
 
 

@@ -14,7 +14,9 @@ _ENOUGH_NEIGHBORS = 3
 def write_tally(folder: Folder, tile: int, n_neighbors: np.ndarray) -> None:
     """Store, for each scale, the counts that occur and how often."""
     tallies = (np.stack(np.unique(counts, return_counts=True)) for counts in n_neighbors.T)
-    folder.write_arrays(str(tile), {str(scale): tally for scale, tally in enumerate(tallies)})
+    buckets.write_arrays(
+        folder, str(tile), {str(scale): tally for scale, tally in enumerate(tallies)}
+    )
 
 
 def summarise(folder: Folder, n_tiles: int, scales: tuple[float, ...]) -> list[dict[str, Any]]:

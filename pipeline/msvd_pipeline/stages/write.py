@@ -8,11 +8,11 @@ import numpy as np
 
 from msvd.kernels.tree import MAX_KEYS
 from msvd_pipeline import buckets
-from msvd_pipeline.buckets import Records, Segment
+from msvd_pipeline.buckets import Segment
 from msvd_pipeline.folder import Folder
+from msvd_pipeline.records import Records, as_items
 from msvd_pipeline.store.chunks import Stored, chunk_problem, write_chunk
 from msvd_pipeline.store.destination import Destination
-from msvd_pipeline.tiling.cloud import unknown
 from msvd_pipeline.tiling.geometry import run_bounds, run_lengths
 from msvd_pipeline.work.run import Run
 
@@ -73,7 +73,7 @@ def _write_block(
     """`rows` steps from chunk to chunk."""
     # A stored chunk is always whole, so the last is padded.
     n_rows = len(rows) * rows.step
-    block = {a.field: unknown(a.field, n_rows, a.shape, a.dtype) for a in arrays}
+    block = {array.field: _unknown(array, n_rows) for array in arrays}
     if "row" in block:
         block["row"] = np.arange(rows.start, rows.start + n_rows)
     for folder, segments in sources:
@@ -87,6 +87,13 @@ def _write_block(
     return run_bounds(leading, run_lengths(n_rows, rows.step)).tolist()
 
 
+def _unknown(array: Stored, n_rows: int) -> np.ndarray:
+    """The values of rows that have no ball."""
+    shape, dtype = (n_rows, *array.shape), array.dtype
+    is_zero = dtype.kind != "f" or array.field in ("weight", "confidence")
+    return np.zeros(shape, dtype) if is_zero else np.full(shape, np.nan, dtype)
+
+
 def _place(records: Records, slots: np.ndarray, block: Records) -> None:
     consecutive = slots[-1] - slots[0] == len(slots) - 1 and (np.diff(slots) == 1).all()
     for field in records.keys() & block.keys():
@@ -94,6 +101,6 @@ def _place(records: Records, slots: np.ndarray, block: Records) -> None:
         if consecutive:
             target[slots[0] : slots[-1] + 1] = values
         elif values.ndim > 1 and values.dtype == target.dtype:
-            buckets.as_items(target)[slots] = buckets.as_items(values)
+            as_items(target)[slots] = as_items(values)
         else:
             target[slots] = values

@@ -56,9 +56,13 @@ def chunk_problem(folder: Folder, key: str) -> str:
         data = folder.read(key)
     except FileNotFoundError:
         return f"the chunk {key} is missing"
-    sound = len(data) > 4 and data[-4:] == _checksum(data[:-4])
-    return "" if sound else f"the chunk {key} is damaged"
+    return "" if is_sound(np.frombuffer(data, np.uint8)) else f"the chunk {key} is damaged"
 
 
-def _checksum(data: bytes) -> bytes:
+def is_sound(data: np.ndarray) -> bool:
+    """Whether a chunk's bytes end with their checksum."""
+    return len(data) > 4 and data[-4:].tobytes() == _checksum(data[:-4])
+
+
+def _checksum(data: bytes | np.ndarray) -> bytes:
     return google_crc32c.value(data).to_bytes(4, "little")

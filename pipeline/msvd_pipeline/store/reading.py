@@ -25,7 +25,7 @@ _VERIFYING_THREADS = 8
 def open_result(path: Location, *, dask: bool = True) -> xr.Dataset:
     """Open a result lazily, with `point` numbered and the accessor `.msvd` ready.
 
-    Unlike `xarray.open_zarr`, it raises on a missing chunk instead of reading the fill value.
+    Unlike `xarray.open_zarr`, it names a missing or damaged chunk, and never reads it as fill.
     With `dask=False`, variables are lazy but have no task graph, which suits reading by slices.
     """
     import numpy as np

@@ -1,4 +1,4 @@
-"""A view of a store in which every chunk must exist."""
+"""A view of a store in which every chunk must exist and be sound."""
 
 import re
 from typing import Any
@@ -6,7 +6,8 @@ from typing import Any
 from zarr.storage import WrapperStore
 
 from msvd_pipeline.locations import redact
-from msvd_pipeline.zarr_chunks import MissingChunkError
+from msvd_pipeline.store.chunks import is_sound
+from msvd_pipeline.zarr_chunks import DamagedChunkError, MissingChunkError
 
 _CHUNK = re.compile(r".+/c(/\d+)*")
 
@@ -16,9 +17,14 @@ class StrictStore(WrapperStore):
 
     async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
         found = await super().get(key, prototype, byte_range)
-        if found is None and _CHUNK.fullmatch(key):
-            remedy = "Restore it, or delete the result and run again."
-            raise MissingChunkError(
-                redact(f"The chunk {key} of {self._store} is missing. {remedy}")
-            )
+        if not _CHUNK.fullmatch(key):
+            return found
+        if found is None:
+            raise MissingChunkError(self._advice(key, "missing"))
+        if byte_range is None and not is_sound(found.as_numpy_array()):
+            raise DamagedChunkError(self._advice(key, "damaged"))
         return found
+
+    def _advice(self, key: str, state: str) -> str:
+        remedy = "Restore it, or delete the result and run again."
+        return redact(f"The chunk {key} of {self._store} is {state}. {remedy}")

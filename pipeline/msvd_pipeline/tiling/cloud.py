@@ -9,8 +9,9 @@ import numpy as np
 from msvd.cloud import Arrays, Nearest
 from msvd.index import Index
 from msvd.method import Method
-from msvd_pipeline.buckets import Segment, as_items, count_rows
-from msvd_pipeline.tiling.geometry import Balls, beyond, inside, magnitudes, project
+from msvd_pipeline.buckets import Segment, count_rows
+from msvd_pipeline.records import as_items
+from msvd_pipeline.tiling.geometry import Balls, beyond, inside, project
 from msvd_pipeline.tiling.streaming import Answers, Stream, compact
 from msvd_pipeline.tiling.tiles import Tiles
 
@@ -46,7 +47,7 @@ class TiledCloud:
     """A cloud of which at most `capacity` points are in memory at a time.
 
     A question goes first to the points in focus. Where a ball reaches beyond them, the cells
-    that it touches are loaded; where those are too many, they are streamed.
+    that it touches are loaded; where those are too many, they are streamed. Centres must be finite.
     """
 
     threads = 1
@@ -72,11 +73,6 @@ class TiledCloud:
 
     def spectra(self, centres: np.ndarray, method: Method) -> Arrays:
         centres = np.require(centres, np.float64, ("C", "W"))
-        finite = np.flatnonzero(magnitudes(centres) < np.inf)
-        if not 0 < len(finite) == len(centres):
-            # The added centre supplies the variables' shapes, even if no other is finite.
-            known = self.spectra(np.vstack([centres[finite], np.zeros(self.n_axes)]), method)
-            return assemble(iter([(finite, {n: a[:-1] for n, a in known.items()})]), len(centres))
         streamed = Stream.by_count if method.neighbors else Stream.by_radius
         question = _Question(
             ask=lambda index, some: index.spectra(some, method),
@@ -96,9 +92,9 @@ class TiledCloud:
             radius=0,
             radii_of=lambda answer: answer.distances[:, -1],
         )
-        points, total = [centres[:0]], 0
+        points, total = [], 0
         indices, distances = np.empty((len(centres), k), np.int64), np.empty((len(centres), k))
-        for rows, found in self._answers(centres, question) if len(centres) else ():
+        for rows, found in self._answers(centres, question):
             indices[rows], distances[rows] = found.indices + total, found.distances
             points.append(found.points)
             total += len(found.points)
@@ -107,7 +103,7 @@ class TiledCloud:
     def distances(self, centres: np.ndarray, k: int) -> np.ndarray:
         centres = np.require(centres, np.float64, ("C", "W"))
         question = _Question(
-            ask=lambda index, some: {"distances": index.nearest(some, k).distances},
+            ask=lambda index, some: {"distances": index.distances(some, k)},
             stream=lambda stream, some: stream.distances(some, k),
             count=k,
             radius=0,
@@ -182,7 +178,7 @@ class TiledCloud:
         if too_many and len(centres) > 1:
             return np.concatenate([self._upper_bounds(c, k) for c in np.array_split(centres, 2)])
         self._make_room(count_rows(cells))
-        return Index(self._tiles.positions(cells), 1).nearest(centres, k).distances[:, -1].copy()
+        return Index(self._tiles.positions(cells), 1).distances(centres, k)[:, -1].copy()
 
     def _index(self, cells: list[Segment], balls: Balls) -> Index:
         """The points of these cells that are near the balls, and never none."""
@@ -202,14 +198,8 @@ class TiledCloud:
         return Balls.about(centres, radii, self._tiles.axes)
 
 
-def unknown(name: str, n_rows: int, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-    """A variable's values in rows that have no ball."""
-    shape = (n_rows, *shape)
-    is_zero = dtype.kind != "f" or name in ("weight", "confidence")
-    return np.zeros(shape, dtype) if is_zero else np.full(shape, np.nan, dtype)
-
-
 def assemble(answers: Answers[Arrays], n_rows: int) -> Arrays:
+    """The answers as one. Together they must cover every row."""
     whole: Arrays = {}
     for rows, answer in answers:
         for name, values in answer.items():
@@ -217,7 +207,7 @@ def assemble(answers: Answers[Arrays], n_rows: int) -> Arrays:
                 whole[name] = values
                 continue
             if name not in whole:
-                whole[name] = unknown(name, n_rows, values.shape[1:], values.dtype)
+                whole[name] = np.empty((n_rows, *values.shape[1:]), values.dtype)
             whole[name][rows] = values
     return whole
 

@@ -16,6 +16,7 @@ _RUN = 128
 
 
 def project(points: np.ndarray, axes: np.ndarray) -> np.ndarray:
+    """The points along `axes` (D, P). A cloud of few axes is cut on its own."""
     # Clipping keeps the sums finite, and lengthens no distance either.
     return points if len(axes) <= MAX_KEYS else points.clip(-1e300, 1e300) @ axes
 

@@ -13,6 +13,7 @@ from msvd.cloud import Arrays
 from msvd.dimension.points import POOL
 from msvd.method import Method
 from msvd_pipeline import buckets
+from msvd_pipeline.records import as_items, take
 from msvd_pipeline.tiling.cloud import TiledCloud, assemble
 from msvd_pipeline.tiling.geometry import Balls
 from msvd_pipeline.tiling.streaming import Answers
@@ -54,13 +55,13 @@ class RecallingCloud(TiledCloud):
         self, centres: np.ndarray, names: list[str], compute: Callable[[np.ndarray], Arrays]
     ) -> Arrays:
         """The stored values of those centres that are points of the cloud, and computed ones."""
-        wanted, twins = np.unique(buckets.as_items(centres), return_inverse=True)
+        wanted, twins = np.unique(as_items(centres), return_inverse=True)
         missing = np.ones(len(wanted), bool)
 
         def answers() -> Answers[Arrays]:
             cells, _ = self._measured.touched(Balls.about(centres, 0, self._measured.axes))
             for records in buckets.read_each(self._measured.folder, cells):
-                items = buckets.as_items(records["position"])
+                items = as_items(records["position"])
                 places = np.searchsorted(wanted, items) % len(wanted)
                 rows = np.flatnonzero(wanted[places] == items)
                 missing[places[rows]] = False
@@ -68,7 +69,7 @@ class RecallingCloud(TiledCloud):
             if len(rows := np.flatnonzero(missing[twins])):
                 yield twins[rows], compute(centres[rows])
 
-        return buckets.take(assemble(answers(), len(wanted)), twins)
+        return take(assemble(answers(), len(wanted)), twins)
 
 
 def _plain(method: Method) -> Method:

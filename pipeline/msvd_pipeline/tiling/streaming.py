@@ -43,7 +43,7 @@ class Stream:
     def distances(self, centres: np.ndarray, k: int) -> Answers[Arrays]:
         least = np.empty((len(centres), 0))
         for piece in self._pieces():
-            more = Index(piece, 1).nearest(centres, min(k, len(piece))).distances
+            more = Index(piece, 1).distances(centres, min(k, len(piece)))
             least = np.sort(np.hstack([least, more]), axis=1)[:, :k]
         yield np.arange(len(centres)), {"distances": least}
 
@@ -95,7 +95,7 @@ class Stream:
         edge = reach(centres, [radius]).max() * (1 + 1e-9)
         carried = centres[:0]
         for piece in self._pieces():
-            distances = index.nearest(piece, 1).distances[:, 0]
+            distances = index.distances(piece, 1)[:, 0]
             carried = np.concatenate([carried, piece[distances <= max(edge, distances.min())]])
             if len(carried) > self.limit:
                 return None

@@ -9,8 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from msvd_pipeline import buckets
-from msvd_pipeline.buckets import Bucket, Records, Segment
+from msvd_pipeline.buckets import Bucket, Segment
 from msvd_pipeline.folder import Folder
+from msvd_pipeline.records import Records, group
 from msvd_pipeline.tiling.cuts import choose_cuts
 from msvd_pipeline.tiling.geometry import Balls, bounds, closest, project, run_bounds
 
@@ -33,7 +34,7 @@ def write_tile(
     size = min(len(slots), n_cells * _SAMPLE_PER_CELL)
     sample = np.random.default_rng(tile).choice(len(slots), size, replace=False)
     cells = choose_cuts(projected[sample], slots[sample], n_cells).assign(projected, slots)
-    records, counts = buckets.group(records, cells)
+    records, counts = group(records, cells)
     boxes = run_bounds(project(records["position"], axes), counts)
     write_cells(folder, tile, records, counts, boxes)
     return bounds(boxes.reshape(-1, boxes.shape[2]))
@@ -44,7 +45,9 @@ def write_cells(
 ) -> None:
     """Store a tile whose records are in the order of its cells."""
     bucket = buckets.write_bucket(folder, f"{tile}.bin", records, counts)
-    folder.write_arrays(f"{tile}.npz", {"bucket": json.dumps(bucket).encode(), "boxes": boxes})
+    buckets.write_arrays(
+        folder, f"{tile}.npz", {"bucket": json.dumps(bucket).encode(), "boxes": boxes}
+    )
 
 
 @dataclass(frozen=True)
@@ -58,7 +61,7 @@ class Tiles:
 
     def save(self) -> None:
         arrays = {"axes": self.axes, "counts": self.counts, "boxes": self.boxes}
-        self.folder.write_arrays("catalogue.npz", arrays)
+        buckets.write_arrays(self.folder, "catalogue.npz", arrays)
 
     def cells(self, tile: int | np.integer) -> Cells:
         return _load_cells(self.folder, int(tile))

@@ -6,16 +6,17 @@ from functools import partial
 from msvd.errors import InputError
 from msvd_pipeline import locations
 from msvd_pipeline.folder import Folder
-from msvd_pipeline.work.workers import Workers
+from msvd_pipeline.work.workers import Cluster
 from msvd_pipeline.work.workspace import MANIFEST, OPEN_SIGN
 
 
-def check_visible(workers: Workers, inputs: list[str], home: Folder, data: Folder) -> None:
+def check_visible(cluster: Cluster, inputs: list[str], home: Folder, data: Folder) -> None:
     """Have each worker look for an input of each folder, and for the files that mark this run."""
-    wanted = {path: path for path in {posixpath.dirname(path): path for path in inputs}.values()}
+    one_per_folder = {posixpath.dirname(path): path for path in inputs}.values()
+    wanted = {path: path for path in one_per_folder}
     wanted[(home / MANIFEST).url] = f"the output's folder {posixpath.dirname(home.url)}"
     wanted[(data / OPEN_SIGN).url] = posixpath.dirname(data.url)
-    answers = workers.ask_each(partial(_first_unseen, wanted))
+    answers = cluster.ask_each(partial(_first_unseen, wanted))
     for worker, problem in sorted(answers.items()):
         if problem:
             raise InputError(

@@ -26,9 +26,6 @@ class Workers(Protocol):
     def run(self, name: str, tasks: Mapping[int, Task], on_result: OnResult) -> int:
         """Run the tasks, report each on this thread, and return the number of workers lost."""
 
-    def ask_each(self, question: Task) -> dict[str, Any]:
-        """The answer of each worker outside this process, by its address."""
-
 
 class Threads:
     """Dask's threaded scheduler. The kernels release the GIL, so threads use every core."""
@@ -48,7 +45,7 @@ class Threads:
         wait = True
         try:
             with threadpool_limits(1):
-                callbacks = [(None, None, None, finished, None)]
+                callbacks = [(None, None, None, finished, None)]  # the fourth follows each task
                 get_async(pool.submit, self._count, graph, list(graph), callbacks=callbacks)
         except (KeyboardInterrupt, SystemExit):
             wait = False
@@ -56,9 +53,6 @@ class Threads:
         finally:
             pool.shutdown(wait=wait, cancel_futures=True)
         return 0
-
-    def ask_each(self, question: Task) -> dict[str, Any]:
-        return {}
 
 
 class Cluster:
@@ -98,6 +92,7 @@ class Cluster:
         return lost + self._roll_call()
 
     def ask_each(self, question: Task) -> dict[str, Any]:
+        """The answer of each worker, by its address."""
         return self._client.run(question, on_error="ignore")
 
     def _collect(self, future: Future, index: int, on_result: OnResult, attempts: int) -> bool:
