@@ -82,11 +82,11 @@ def test_a_run_larger_than_its_budget_stays_within_it(tmp_path):
     check(tmp_path / "out.zarr", points)
 
 
-def test_a_plan_counts_the_pools_of_an_estimate_in_many_axes():
-    points = np.random.default_rng(0).normal(size=(3000, 20))
-    options = {"estimate": True, "workers": 1}
-    few, many, every = (plan(points, sample=n, **options).seconds for n in (10, 100, None))
-    assert few < many == every
+def test_a_plan_counts_the_pools_of_an_estimate_in_many_axes(tmp_path):
+    source, options = empty_store(tmp_path, 10**6, 20), {"estimate": True, "neighbors": [32]}
+    few, many, every = (plan(source, sample=n, **options).seconds for n in (500, 40_000, None))
+    assert 10 * few < many
+    assert 0.9 * every < many <= every
 
 
 def test_one_long_text_does_not_widen_its_column(tmp_path):
