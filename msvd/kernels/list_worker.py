@@ -28,7 +28,8 @@ class _Listed(NamedTuple):
     def of_leaves(self, start: int, stop: int) -> _Listed:
         leaves, nodes = slice(start, stop), self.whole_nodes
         if len(nodes):
-            nodes = nodes[slice(*np.searchsorted(nodes[:, 0], [start, stop]))] - [start, 0, 0]
+            nodes = nodes[(nodes[:, 0] >= start) & (nodes[:, 0] < stop)]
+            nodes[:, 0] -= start
         return _Listed(self.centres[leaves], self.rows[leaves], self.found.of_leaves(leaves), nodes)
 
     def by_size(self) -> _Listed:
