@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from msvd.cloud import Arrays, Floats, Nearest
 from msvd.errors import InputError
@@ -27,7 +27,7 @@ class _Sorted(NamedTuple):
     tree: Tree
     copies: Copies | None
 
-    def per_row(self, values: Any) -> Any:
+    def per_row(self, values: NDArray[Any]) -> NDArray[Any]:
         """Spread what was found for the tree's points over the rows that they stand for."""
         return values if self.copies is None else values[self.copies.positions()]
 
@@ -67,7 +67,10 @@ class Index:
 
     def distances(self, centres: Floats, k: int) -> Floats:
         """Return the distances from each centre to its `k` nearest points."""
-        return self.nearest(centres, k).distances
+        if self._own.copies is not None:
+            return self.nearest(centres, k).distances
+        found, wanted = self._sort_centres(centres), min(k, len(self._points))
+        return found.per_row(self._engine.distances(found.tree, len(found.points), wanted))
 
     def moments(self, centres: Floats, radii: ArrayLike, method: Method) -> Floats:
         """Return sums (n, S, ·) over balls of ascending radii, (S,) or (n, S).

@@ -31,13 +31,11 @@ def estimate_points(cloud: Cloud, centres: Floats, spectra: Arrays, method: Meth
         spectra = cloud.spectra(centres, plain)
     reading = read_points(cloud, centres, spectra, plain)[0]
     size = tangent_size(cloud.n_axes, method)
+    arrays = {name: reading[name].astype(method.dtype, copy=False) for name in MEASURES}
     ladder = np.array([*method.scales, np.nan])
-    return {name: reading[name].astype(method.dtype, copy=False) for name in MEASURES} | {
-        "scale_min": ladder.take(reading["first"]),
-        "scale_max": ladder.take(reading["last"]),
-        "best_scale": ladder.take(reading["best"]),
-        "tangents": find_tangents(cloud, centres, spectra, reading, plain, size),
-    }
+    for name, position in {"scale_min": "first", "scale_max": "last", "best_scale": "best"}.items():
+        arrays[name] = ladder[reading[position]]
+    return arrays | {"tangents": find_tangents(cloud, centres, spectra, reading, plain, size)}
 
 
 def read_points(

@@ -91,24 +91,6 @@ def read_centres(
             measures[DIMENSION], positions[BEST] = n_axes, len(sizes) - 1
 
 
-@kernel
-def place_tangents(
-    vectors: Any, positions: Any, rows: Any, dimension: Any, tangents: Any, start: int, stop: int
-) -> None:
-    """Copy the leading `vectors[i, positions[i]]` to the columns of `tangents[rows[i]]`."""
-    _, n_axes, size = tangents.shape
-    for i in range(start, stop):
-        row, m = rows[i], dimension[rows[i]]
-        for axis in range(n_axes):
-            for j in range(size):
-                if m == n_axes:  # the eigenvectors are arbitrary, and the axes serve as well
-                    tangents[row, axis, j] = axis == j
-                elif j < m and positions[i] >= 0:
-                    tangents[row, axis, j] = vectors[i, positions[i], j, axis]
-                else:
-                    tangents[row, axis, j] = math.nan
-
-
 @inlined
 def _largest(sizes: Any) -> float:
     largest = 0.0

@@ -24,6 +24,8 @@ from msvd.kernels.workers import Balls, Job, ShortlistWorker, WalkWorker, Worker
 # number of threads, so neither does any bit of the result.
 _SPAN_VECTORS = 2**14
 _MAX_SPAN = 256
+# A few centres may have large balls, so they too are shared out.
+_FEWEST_SPANS = 4
 # So many leaves can share a sweep of the cloud.
 _MIN_SPAN = 8
 
@@ -53,12 +55,24 @@ class Engine:
     def nearest(self, centres: Tree, n_centres: int, k: int) -> tuple[Integers, Floats]:
         """Return the rows of each centre's k nearest positions, and their distances."""
         found = np.empty((n_centres, k), np.int64), np.empty((n_centres, k))
-        balls = Balls(np.zeros((1, 1, LANES)), np.array([k]))
-        span = max(4 * _MAX_SPAN // (self._n_axes + k // 8), _MIN_SPAN)
-        job = Job(*self._cloud, centres, balls, span, span, NO_SUMMARIES)
-        job = job._replace(copies=job.copies[:0])
+        job = self._ranking(centres, np.array([k]))
         self._share_out(job, lambda capacity: partial(ListWorker(job, capacity).nearest, found))
         return found
+
+    def distances(self, centres: Tree, n_centres: int, k: int) -> Floats:
+        """Return the distances to each centre's k nearest positions."""
+        if self._n_axes > MAX_AXES:
+            return self.nearest(centres, n_centres, k)[1]
+        found, job = np.empty((n_centres, k)), self._ranking(centres, np.arange(1, k + 1))
+        self._share_out(job, lambda capacity: partial(ShortlistWorker(job, capacity).radii, found))
+        return found
+
+    def _ranking(self, centres: Tree, counts: Integers) -> Job:
+        """The job of finding the radii that hold these many positions."""
+        span = max(4 * _MAX_SPAN // (self._n_axes + int(counts[-1]) // 8), _MIN_SPAN)
+        balls = Balls(np.zeros((1, len(counts), LANES)), counts)
+        job = Job(*self._cloud, centres, balls, span, span, NO_SUMMARIES)
+        return job._replace(copies=job.copies[:0])
 
     def _plan(self, centres: Tree, balls: Balls) -> tuple[Callable[[Job, int], Worker], Job]:
         """Choose the kind of worker that sums these balls, and prepare what it needs."""
@@ -67,11 +81,12 @@ class Engine:
         if not by_count and (balls.power or not few_axes):
             radius = np.fmax.reduce(balls.radii[:, -1], axis=None, initial=0)
             summaries = summarise(self._tree, radius, balls.power, centres.rows.size, self._threads)
-        vectors = balls.radii.shape[1] * moment_count(self._n_axes)
-        step = min(max(_SPAN_VECTORS // vectors, 1), _MAX_SPAN)
-        job = Job(*self._cloud, centres, balls, step, step, summaries)
+        step = max(_SPAN_VECTORS // (balls.radii.shape[1] * moment_count(self._n_axes)), 1)
+        span = max(min(step, _MAX_SPAN, len(centres.rows) // _FEWEST_SPANS), _MIN_SPAN)
+        job = Job(*self._cloud, centres, balls, span, min(step, span), summaries)
         if not few_axes or (by_count and self._has_copies):
-            return ListWorker, job._replace(span=max(step, _MIN_SPAN))
+            return ListWorker, job
+        job = job._replace(span=job.step)
         if by_count:
             return ShortlistWorker, job
         return partial(WalkWorker, node_moments=self._node_moments), job

@@ -46,7 +46,10 @@ def helper(function: Callable[..., Any]) -> Any:
 
 
 def inlined(function: Callable[..., Any]) -> Any:
-    """Compile a helper into each caller, so that its vectors stay in registers."""
+    """Compile a helper into each caller, so that its vectors stay in registers.
+
+    Numba compiles it anew for each constant argument, which unrolls its loops over axes.
+    """
     return numba.njit(forceinline=True, **_HELPER)(function)
 
 

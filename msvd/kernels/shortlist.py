@@ -125,8 +125,10 @@ def counted_moments(
     radii: Any,
     out: Any,
 ) -> int:
-    """Fill `radii` (leaves, scales, 8) and `out` (leaves, scales, moments, 8) for leaves of
-    centres. Return how many are done."""
+    """Fill `radii` (leaves, scales, 8) for leaves of centres, and return how many are done.
+
+    `out` (leaves, scales, moments, 8) is filled too, unless it is empty.
+    """
     n_axes, last = len(axes), len(counts) - 1
     for leaf in range(len(centres)):
         own, radius = at(centres, leaf), splat(np.inf)
@@ -141,6 +143,8 @@ def counted_moments(
         for scale in range(last, -1, -1):
             radius = sqrt(at(shortlist.nearest, counts[scale] - 1)[0])
             radius = at(radii, leaf)[scale] = where(magnitudes >= 0, radius, np.nan)
+            if not len(out):
+                continue
             reach = squared_reach(radius, magnitudes)
             size = _keep_within(shortlist, size, reach)
             places, ball = shortlist.places[:size], at(out[leaf], scale)

@@ -134,6 +134,12 @@ class ShortlistWorker(_DirectWorker):
         put_radii(self._radii[:done], self._job.centres.rows[start:], out.radius)
         return done
 
+    def radii(self, out: Floats, start: int, stop: int) -> int:
+        """Fill these centres' rows of `out` (centres, scales), and sum nothing."""
+        done = self._sum(start, stop, empty_vectors(0, 0, 0))
+        put_radii(self._radii[:done], self._job.centres.rows[start:], out)
+        return done
+
     def _sum(self, start: int, stop: int, moments: Floats) -> int:
         job, axes = self._job, (0,) * self._n_axes
         balls = job.centres.leaves[start:stop], job.balls.counts, job.balls.power or None, axes

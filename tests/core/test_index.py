@@ -16,6 +16,7 @@ def test_nearest_breaks_ties_by_coordinates(name, k):
     cloud = points[np.isfinite(points).all(axis=1)]
     centres = cloud[::23]
     nearest = Index(points).nearest(centres, k)
+    np.testing.assert_array_equal(Index(points).distances(centres, k), nearest.distances)
     for centre, indices, distances in zip(centres, *nearest[1:], strict=True):
         squared = ((cloud - centre) ** 2).sum(axis=1)
         order = np.lexsort([*cloud.T[::-1], squared])[:k]
