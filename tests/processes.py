@@ -43,7 +43,6 @@ def cost_of(*command):
 
 
 def run_msvd(source, output, *flags):
-
     return cost_of(MSVD, "run", source, "-o", output, *flags)
 
 

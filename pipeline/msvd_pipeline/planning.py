@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 # Moving one byte through the stages, and indexing one coordinate of a halo.
 _BYTE_SECONDS = 3e-9
-_HALO_SECONDS = 1e-7
+_HALO_SECONDS = 3e-8
 _START_SECONDS = 1.5
 
 
@@ -85,7 +85,8 @@ def plan(settings: Settings, client: Client | None = None) -> Plan:
     moved = load.n_rows * load.row_bytes + load.output_bytes
     measured = max(load.n_centres, min(load.n_centres * POOL, load.n_rows) * load.pooled)
     seconds = measured * load.centre_seconds + moved * _BYTE_SECONDS
-    seconds += n_points * halo * load.n_axes * _HALO_SECONDS
+    centre_tiles = -(-load.n_centres // layout.tile_centres(load))
+    seconds += centre_tiles * layout.tile_points * halo * load.n_axes * _HALO_SECONDS
     threads = max(1, min(budget.threads_for(layout.task_bytes(load)), tiles))
     # A task holds its tile and halo, which is often far less than it may.
     held = min(layout.capacity, int(2 * layout.tile_points * (1 + halo)))

@@ -31,6 +31,7 @@ def run(quick):
         yield from scaling(folder, 10**5 if quick else 10**7)
         yield high_dimension(folder, 2000 if quick else 200_000)
         yield from hard_clouds(folder, 30_000 if quick else 3_000_000)
+        yield from crowds(folder, 10_000 if quick else 2_000_000)
         yield from planning(folder)
 
 
@@ -86,6 +87,19 @@ def hard_clouds(folder, n):
     flags = radii_flag([n**0.5]), f"--sample={n // 300}", "--memory=1GB"
     cost = checked_run(folder, plain, *flags)
     yield Row(f"{n:,} points, balls as wide as the cloud, --memory 1GB", str(cost), "≤ 1 GB")
+
+
+def crowds(folder, n):
+    """Half of the points lie in one ball, which is more than a task can hold."""
+    for name, shrink, scales in [("copies of one", 0, COUNTS), ("in one ball", 1e-4, radii_flag())]:
+        costs = []
+        for size in (n, 4 * n):
+            points = np.array(write_landscape(folder / "points.npy", size))
+            points[::2] = points[1] + (points[::2] - points[1]) * shrink
+            np.save(folder / "points.npy", points)
+            costs.append(checked_run(folder, points, scales, "--memory=700MB"))
+        measured = f"{costs[1].seconds / costs[0].seconds:.1f}× as long as {n:,} ({costs[1]})"
+        yield Row(f"{4 * n:,} points, half of them {name}, --memory 700MB", measured, "near 4×")
 
 
 def planning(folder):

@@ -42,6 +42,13 @@ class Layout:
         writing = self.block_rows * load.centre_bytes
         return max(load.reading_bytes(self.part_rows), computing, writing) + _BUFFER_BYTES
 
+    def tile_centres(self, load: Workload) -> int:
+        """The centres in a tile. Few centres still spread over about as many tiles as the cloud."""
+        # In many axes each tile may index the whole cloud, which takes as long as 1,000 balls.
+        least = 1024 if load.n_axes > MAX_KEYS and not load.pooled else 64
+        share = self.tile_points * load.n_centres // load.n_rows + 1
+        return min(max(share, least), self.tile_points)
+
     def shares_pools(self, load: Workload) -> bool:
         """Whether every point is measured once beforehand, as batches would repeat each other."""
         several = 3 * min(self.batch_rows, self.tile_points) < load.n_rows

@@ -25,8 +25,6 @@ from msvd_pipeline.work.run import Run
 if TYPE_CHECKING:
     import xarray as xr
 
-_LEAST_CENTRES = 64
-
 
 @dataclass(frozen=True)
 class Computation:
@@ -110,10 +108,7 @@ def produce(run: Run, computation: Computation, expected: recipe.Recipe) -> Prod
 
 
 def _read_centres(run: Run, computation: Computation, cloud: Staged) -> Staged:
-    # Few centres still spread over as many tasks as the cloud has tiles.
-    share = min(1, computation.workload.n_centres / cloud.n_rows)
-    tile_points = max(int(cloud.tile_points * share) + 1, _LEAST_CENTRES)
-    tile_points = min(tile_points, cloud.tile_points)
+    tile_points = run.layout.tile_centres(computation.workload)
     if computation.settings.sample:
         return draw_sample(
             run, cloud, computation.settings.sample, computation.settings.seed, tile_points
