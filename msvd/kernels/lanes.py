@@ -12,7 +12,7 @@ of a strip, one after the other.
 from __future__ import annotations
 
 import operator
-from functools import partial, reduce
+from functools import partial
 from typing import Any
 
 from llvmlite import ir
@@ -90,8 +90,10 @@ def _add_where(builder: Any, lanes: Any, before: Any, *factors: Any) -> Any:
         fence = f"arithmetic.fence.v{before.type.count}f64"
         masked = (builder.select(lanes, factor, factor.type(None)) for factor in factors)
         factors = tuple(call(builder, fence, before.type, factor) for factor in masked)
-    product = reduce(partial(_arithmetic, "fmul", builder), factors)
-    after = _arithmetic("fadd", builder, before, product)
+    if len(factors) == 1:
+        after = builder.fadd(before, *factors)
+    else:
+        after = call(builder, f"fmuladd.v{before.type.count}f64", before.type, *factors, before)
     return builder.select(lanes, after, before) if HAS_AVX512 else after
 
 
