@@ -14,6 +14,7 @@ from msvd.kernels.engine import Engine
 from msvd.kernels.lanes import LANES
 from msvd.kernels.parallel import available_cores, empty_vectors, spans
 from msvd.kernels.spectra import Solver, solve_moments
+from msvd.kernels.sums import MAX_AXES
 from msvd.kernels.tree import Tree, build_tree, principal_frame
 from msvd.kernels.workers import Balls
 from msvd.method import KERNEL_POWERS, Method, positive_integer
@@ -29,7 +30,7 @@ class _Sorted(NamedTuple):
 
     def per_row(self, values: NDArray[Any]) -> NDArray[Any]:
         """Spread what was found for the tree's points over the rows that they stand for."""
-        return values if self.copies is None else values[self.copies.positions()]
+        return values if self.copies is None else values.take(self.copies.positions, axis=0)
 
 
 class Index:
@@ -67,7 +68,7 @@ class Index:
 
     def distances(self, centres: Floats, k: int) -> Floats:
         """Return the distances from each centre to its `k` nearest points."""
-        if self._own.copies is not None:
+        if self.n_axes > MAX_AXES:
             return self.nearest(centres, k).distances
         found, wanted = self._sort_centres(centres), min(k, len(self._points))
         return found.per_row(self._engine.distances(found.tree, len(found.points), wanted))

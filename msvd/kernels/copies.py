@@ -5,31 +5,23 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from msvd.kernels.hashing import hash_rows
-from msvd.kernels.tree import Floats, Tree
-
-Rows = NDArray[np.int64]
+from msvd.kernels.tree import Floats, Integers, Tree
 
 
 class Copies(NamedTuple):
     """The rows of a cloud, grouped by position."""
 
-    rows: Rows  # all of them, with the copies of each position together
-    starts: Rows  # where each position's copies begin in `rows`
-    counts: Rows
+    rows: Integers  # all of them, with the copies of each position together
+    starts: Integers  # where each position's copies begin in `rows`
+    counts: Integers
+    positions: Integers  # for each row, the number of its position
 
     @property
-    def distinct(self) -> Rows:
+    def distinct(self) -> Integers:
         """One row for each position."""
         return self.rows[self.starts]
-
-    def positions(self) -> Rows:
-        """For each row, the number of its position."""
-        numbers = np.empty_like(self.rows)
-        numbers[self.rows] = np.repeat(np.arange(len(self.counts)), self.counts)
-        return numbers
 
 
 def has_heaps(tree: Tree) -> bool:
@@ -42,19 +34,20 @@ def has_heaps(tree: Tree) -> bool:
 
 def find_copies(points: Floats) -> Copies:
     """Group equal rows. Two positions with one hash may stay split, which does no harm."""
-    rows = np.argsort(hash_rows(points)[0], kind="stable")
-    new = np.zeros(len(rows), bool)
-    new[0] = True
+    hashes = hash_rows(points)[0]
+    rows = np.argsort(hashes, kind="stable")
+    new = np.diff(hashes[rows], prepend=~hashes[rows[0]]) != 0
+    alike = np.flatnonzero(~new)
     for column in points.T:
-        ordered = column[rows]
-        new[1:] |= ordered[1:] != ordered[:-1]
-    starts = np.flatnonzero(new)
-    return Copies(rows, starts, np.diff(starts, append=len(rows)))
+        new[alike] |= column[rows[alike]] != column[rows[alike - 1]]
+    starts, positions = np.flatnonzero(new), np.empty_like(rows)
+    positions[rows] = np.cumsum(new) - 1
+    return Copies(rows, starts, np.diff(starts, append=len(rows)), positions)
 
 
 def repeat_copies(
-    copies: Copies, positions: Rows, distances: Floats, k: int
-) -> tuple[Rows, Floats]:
+    copies: Copies, positions: Integers, distances: Floats, k: int
+) -> tuple[Integers, Floats]:
     """Turn each centre's nearest positions into its k nearest rows."""
     reached = np.minimum(np.cumsum(copies.counts[positions], axis=1), k)
     reached[:, -1] = k

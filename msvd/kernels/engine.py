@@ -37,8 +37,7 @@ class Engine:
         self, points: Floats, frame: Frame, tree: Tree, copies: Integers, threads: int
     ) -> None:
         self._cloud = points, frame, tree, copies
-        self._tree, self._has_copies = tree, len(copies) > 0
-        self._n_axes, self._threads = points.shape[1], threads
+        self._tree, self._n_axes, self._threads = tree, points.shape[1], threads
 
     def spectra(self, centres: Tree, balls: Balls, out: Results) -> None:
         """Fill `out` for every centre."""
@@ -55,24 +54,21 @@ class Engine:
     def nearest(self, centres: Tree, n_centres: int, k: int) -> tuple[Integers, Floats]:
         """Return the rows of each centre's k nearest positions, and their distances."""
         found = np.empty((n_centres, k), np.int64), np.empty((n_centres, k))
-        job = self._ranking(centres, np.array([k]))
+        job = self._ranking(centres, np.array([k]))._replace(copies=np.empty(0, np.int64))
         self._share_out(job, lambda capacity: partial(ListWorker(job, capacity).nearest, found))
         return found
 
     def distances(self, centres: Tree, n_centres: int, k: int) -> Floats:
-        """Return the distances to each centre's k nearest positions."""
-        if self._n_axes > MAX_AXES:
-            return self.nearest(centres, n_centres, k)[1]
+        """Return the distances to each centre's k nearest points, in few axes only."""
         found, job = np.empty((n_centres, k)), self._ranking(centres, np.arange(1, k + 1))
         self._share_out(job, lambda capacity: partial(ShortlistWorker(job, capacity).radii, found))
         return found
 
     def _ranking(self, centres: Tree, counts: Integers) -> Job:
-        """The job of finding the radii that hold these many positions."""
+        """The job of finding the radii that hold these many points."""
         span = max(4 * _MAX_SPAN // (self._n_axes + int(counts[-1]) // 8), _MIN_SPAN)
         balls = Balls(np.zeros((1, len(counts), LANES)), counts)
-        job = Job(*self._cloud, centres, balls, span, span, NO_SUMMARIES)
-        return job._replace(copies=job.copies[:0])
+        return Job(*self._cloud, centres, balls, span, span, NO_SUMMARIES)
 
     def _plan(self, centres: Tree, balls: Balls) -> tuple[Callable[[Job, int], Worker], Job]:
         """Choose the kind of worker that sums these balls, and prepare what it needs."""
@@ -84,7 +80,7 @@ class Engine:
         step = max(_SPAN_VECTORS // (balls.radii.shape[1] * moment_count(self._n_axes)), 1)
         span = max(min(step, _MAX_SPAN, len(centres.rows) // _FEWEST_SPANS), _MIN_SPAN)
         job = Job(*self._cloud, centres, balls, span, min(step, span), summaries)
-        if not few_axes or (by_count and self._has_copies):
+        if not few_axes:
             return ListWorker, job
         job = job._replace(span=job.step)
         if by_count:

@@ -71,19 +71,33 @@ def _keep_within(shortlist: Any, size: int, bounds: Any) -> int:
 
 
 @inlined
-def _rank(shortlist: Any, start: int, stop: int, is_first: bool) -> None:
-    """Let some listed points compete for the places in `nearest`."""
-    spare, size = at(shortlist.spare, 0), len(shortlist.nearest)
-    padded = size
-    while not is_first and padded > max(2 * (stop - start) - 1, BLOCK):
+def _rank(
+    shortlist: Any, start: int, stop: int, leaves: Any, power: Any, n_axes: int, is_first: bool
+) -> int:
+    """Let a batch of listed points compete for the places in `nearest`. Return where it ends."""
+    spare, batch, filled = at(shortlist.spare, 0), len(shortlist.nearest), 0
+    while start < stop:
+        copies = 1
+        if power is not None:
+            copies = min(int(shifted(leaves, shortlist.places[start])[n_axes, 0]), batch)
+        if filled + copies > batch:
+            break
+        for i in range(filled, filled + copies):
+            spare[i] = at(shortlist.squared, 0)[start]
+        start, filled = start + 1, filled + copies
+    padded = batch
+    while not is_first and padded >= 2 * max(filled, BLOCK):
         padded //= 2
-    for i in range(padded):
-        spare[i] = at(shortlist.squared, start)[i] if start + i < stop else splat(np.inf)
-    keep_smallest(at(shortlist.nearest, 0), size, spare, padded, is_first)
+    for i in range(filled, padded):
+        spare[i] = np.inf
+    keep_smallest(at(shortlist.nearest, 0), batch, spare, padded, is_first)
+    return start
 
 
 @inlined
-def _gather(shortlist: Any, tree: Any, centres: Any, radius: Any, k: int, n_axes: int) -> int:
+def _gather(
+    shortlist: Any, tree: Any, centres: Any, radius: Any, k: int, power: Any, n_axes: int
+) -> int:
     """List and rank the points within `radius`, or at least the k nearest of them and ties.
 
     Return how many they are, or −1 if the list is too small.
@@ -102,9 +116,8 @@ def _gather(shortlist: Any, tree: Any, centres: Any, radius: Any, k: int, n_axes
             size = _append_leaf(shortlist, size, tree, leaf, centres, bounds, n_axes)
         done = not top or size > room
         while size - ranked >= batch or (done and (size > ranked or is_first)):
-            stop = min(ranked + batch, size)
-            _rank(shortlist, ranked, stop, is_first)
-            ranked, is_first = stop, False
+            ranked = _rank(shortlist, ranked, size, at(tree.leaves, 0), power, n_axes, is_first)
+            is_first = False
             kth = sqrt(at(shortlist.nearest, k - 1)[0])
             bounds = minimum(where(kth < np.inf, squared_reach(kth, magnitudes), bounds), bounds)
         if size > room:
@@ -136,7 +149,7 @@ def counted_moments(
             radius = enclosing_radius(
                 own, at(centres, leaf - 1), at(radii, leaf - 1) + last, n_axes
             )
-        size = _gather(shortlist, tree, own, radius, counts[last], n_axes)
+        size = _gather(shortlist, tree, own, radius, counts[last], power, n_axes)
         if size < 0:
             return leaf
         magnitudes = magnitude(own, n_axes)

@@ -99,6 +99,12 @@ class _DirectWorker(Worker):
     def moments(self, kept: Floats, start: int, stop: int) -> int:
         return self._sum(start, stop, kept[start:])
 
+    @cached_property
+    def _variant(self) -> tuple[int | None, tuple[int, ...]]:
+        """The `power` and the `axes` that the kernel is compiled for."""
+        power = self._job.balls.power
+        return power if power or len(self._job.copies) else None, (0,) * self._n_axes
+
     @abstractmethod
     def _sum(self, start: int, stop: int, moments: Floats) -> int:
         """Fill the first leaves of `moments`."""
@@ -112,11 +118,10 @@ class WalkWorker(_DirectWorker):
         self._node_moments, self._front = node_moments, Frontier.allocate(capacity)
 
     def _sum(self, start: int, stop: int, moments: Floats) -> int:
-        job, axes = self._job, (0,) * self._n_axes
+        job = self._job
         centres, radii = job.centres.leaves[start:stop], job.balls.radii_of(start, stop)
-        power = job.balls.power if job.balls.power or len(job.copies) else None
         cloud, memory = (job.tree, self._node_moments, job.summaries), (self._notes, self._front)
-        done: int = ball_moments(*cloud, *memory, centres, radii, power, axes, moments)
+        done: int = ball_moments(*cloud, *memory, centres, radii, *self._variant, moments)
         self._add_whole_nodes(self._notes.collect(done), centres, radii, moments)
         return done
 
@@ -141,7 +146,7 @@ class ShortlistWorker(_DirectWorker):
         return done
 
     def _sum(self, start: int, stop: int, moments: Floats) -> int:
-        job, axes = self._job, (0,) * self._n_axes
-        balls = job.centres.leaves[start:stop], job.balls.counts, job.balls.power or None, axes
+        job = self._job
+        balls = job.centres.leaves[start:stop], job.balls.counts, *self._variant
         done: int = counted_moments(job.tree, self._shortlist, *balls, self._radii, moments)
         return done
