@@ -1,9 +1,10 @@
 """Moments of balls of given radii in few dimensions, with no neighbour lists.
 
-The tree is walked once for a leaf of eight nearby centres, radii ascending. A node or point that
-lies inside all eight balls is added once and stays added; a node costs as little as a point,
-because it carries its moments. Only points near the rim are tested against each centre, one
-centre per vector lane.
+The tree is walked once for a leaf of eight nearby centres, radii ascending. A node that lies
+inside all eight balls is added once and stays added; it costs as little as a point, because it
+carries its moments. Only points near the rim are tested against each centre, one centre per lane.
+
+Smooth weights differ from centre to centre. Then only nodes with a summary are taken whole.
 """
 
 from __future__ import annotations
@@ -11,7 +12,6 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from msvd.kernels.balls import BOX_MARGIN, clear, magnitude, squared_reach, triangle
 from msvd.kernels.jit import inlined, kernel
@@ -21,6 +21,7 @@ from msvd.kernels.lanes import (
     append,
     at,
     bits,
+    first_lanes,
     largest,
     lowest_bit,
     maximum,
@@ -35,22 +36,33 @@ from msvd.kernels.lanes import (
 )
 from msvd.kernels.parallel import empty_vectors
 from msvd.kernels.sums import add_leaf, add_moments, sum_points
-from msvd.kernels.tree import Floats
+from msvd.kernels.tree import Floats, Integers
 from msvd.kernels.whole_nodes import has_summary, note, overflowed
+
+NEAR, FAR = 0, 1
 
 
 class Frontier(NamedTuple):
-    """What a walk has reached: upper nodes, twigs, leaves, and points near the current rim."""
+    """What a walk has reached."""
 
-    reached: NDArray[np.int64]  # (3, capacity)
-    # (3, capacity, 2, 8): the least and greatest squared distances of their children or points
-    ranges: Floats
-    rim: NDArray[np.int64]  # offsets into the tree's leaves
+    # (3, capacity): open upper nodes, open twigs, and the leaves that the current rim cuts
+    reached: Integers
+    ranges: Floats  # (2, capacity, 2, 8): how near and how far their children lie, squared
+    rim: Integers  # the points near the current rim, as offsets into the tree's leaves
 
     @classmethod
     def allocate(cls, capacity: int) -> Frontier:
         rim = np.empty(capacity * LANES, np.int64)
-        return cls(np.empty((3, capacity), np.int64), empty_vectors(3, capacity, 2), rim)
+        return cls(np.empty((3, capacity), np.int64), empty_vectors(2, capacity, 2), rim)
+
+
+class _Shell(NamedTuple):
+    """Squared distances from the centres' box, at one scale and at the one before."""
+
+    inner: float  # whatever is no farther than this is in every ball
+    outer: float  # whatever is no nearer than this is in none
+    was_inner: float
+    was_outer: float
 
 
 @inlined
@@ -59,100 +71,65 @@ def _measure(ranges: Any, lower: Any, upper: Any, low: Any, high: Any, n_axes: i
     near, far = splat(0), splat(0)
     for axis in range(n_axes):
         gap = maximum(0, maximum(lower[axis] - high[axis], low[axis] - upper[axis]))
-        span = maximum(upper[axis] - low[axis], high[axis] - lower[axis])
+        span = minimum(lower[axis] - high[axis], low[axis] - upper[axis])
         near += gap * gap
         far += span * span
-    ranges[0], ranges[1] = near, far
+    ranges[NEAR], ranges[FAR] = near, far
 
 
 @inlined
-def _measure_points(leaf: Any, low: Any, high: Any, n_axes: int) -> Any:
-    """`_measure` for boxes of no size, which takes fewer operations."""
-    near, far = splat(0), splat(0)
-    for axis in range(n_axes):
-        above, below = leaf[axis] - high[axis], low[axis] - leaf[axis]
-        gap, span = maximum(0, maximum(above, below)), minimum(above, below)
-        near += gap * gap
-        far += span * span
-    return near, far
-
-
-@inlined
-def _newly_reached(ranges: Any, limits: Any) -> Any:
-    _, outer, _, was_outer = limits
-    return (ranges[0] <= outer) & (ranges[0] > was_outer)
-
-
-@inlined
-def _add_children(
-    sums: Any, box: Any, moments: Any, ranges: Any, low: Any, limits: Any, n_axes: int
-) -> Any:
-    """Add a node's newly reached children that lie inside, and return the mask of the others."""
-    reached = _newly_reached(ranges, limits)
-    inside = reached & (ranges[1] <= limits[0])
-    for which in range(PARTS if bits(inside) else 0):
+def _add_inside(
+    sums: Any, children: Any, origin: Any, inner: float, end: int, floor: float, n_axes: int
+) -> None:
+    """Add the children within `inner`, unless that `end` of their range is within `floor`."""
+    box, moments, ranges = children
+    for which in range(PARTS if bits((ranges[FAR] <= inner) & (ranges[end] > floor)) else 0):
         own = part(ranges, which)
-        lanes = _newly_reached(own, limits) & (own[1] <= limits[0])
-        add_moments(sums, part(moments, which), part(box, which), part(low, 0), lanes, n_axes)
-    return reached & ~inside
+        lanes = (own[FAR] <= inner) & (own[end] > floor)
+        add_moments(sums, part(moments, which), part(box, which), part(origin, 0), lanes, n_axes)
 
 
 @inlined
-def _note_children(whole: Any, first: int, ranges: Any, limits: Any, scale: int) -> Any:
-    """`_add_children` for smooth weights, under which only a node with a summary stays whole."""
+def _note_inside(whole: Any, first: int, inside: Any, scale: int) -> Any:
+    """Note those of some children that have a summary, and return their mask."""
     summaries, notes, own_leaf = whole
-    reached = _newly_reached(ranges, limits)
     if not len(summaries.counts):
-        return reached
-    inside = reached & (ranges[1] <= limits[0]) & (at(summaries.extents, first)[0] < np.inf)
-    children = bits(inside)
+        return first_lanes(0)
+    noted = inside & (at(summaries.extents, first)[0] < np.inf)
+    children = bits(noted)
     while children:
         note(notes, own_leaf, first + lowest_bit(children), scale)
         children &= children - 1
-    return reached & ~inside
+    return noted
 
 
 @inlined
-def _note_twig(
-    whole: Any, twig: int, ranges: Any, limits: Any, scale: int, leaf_ranges: Any
-) -> Any:
-    """Note an open twig once it lies inside, and return the mask of its newly reached leaves.
-
-    Under smooth weights a point stays near the rim until then, so it is as far as its twig.
-    """
+def _note_twig(whole: Any, twig: int, ranges: Any, shell: Any, scale: int) -> Any:
+    """Note an open twig with a summary once it lies inside. Return whether it does."""
     summaries, notes, own_leaf = whole
-    inner, _, was_inner, _ = limits
-    far = largest(ranges[1]) if has_summary(summaries, twig) else np.inf
-    if was_inner < far <= inner:
+    far = largest(ranges[FAR]) if has_summary(summaries, twig) else np.inf
+    if shell.was_inner < far <= shell.inner:
         note(notes, own_leaf, twig, scale)
-    opened = _newly_reached(ranges, limits) & (splat(far) > inner)
-    for i in range(LANES if bits(opened) else 0):
-        leaf_ranges[2 * i + 1] = far
-    return opened
+    return far <= shell.inner
 
 
 @inlined
 def _take_points(
-    sums: Any, tree: Any, front: Any, n_leaves: int, low: Any, limits: Any, power: Any, n_axes: int
-) -> Any:
-    """Add the reached leaves' points that have come to lie inside, and list those near the rim.
-
-    Leaves that lie wholly inside are done with. Return the numbers of leaves and of rim points.
-    """
-    inner, outer, was_inner, _ = limits
-    leaves, ranges, n_pending, n_rim = front.reached[2], at(front.ranges, 2), 0, 0
+    sums: Any, tree: Any, front: Any, n_leaves: int, box: Any, shell: Any, power: Any, n_axes: int
+) -> int:
+    """Add the cut leaves' points that are in every ball, and list those near the rim."""
+    (low, high), ranges, n_rim = box, registers(), 0
+    smooth = power is not None and power > 0
     for i in range(n_leaves):
-        leaf, near, far = leaves[i], ranges[2 * i], ranges[2 * i + 1]
-        start = leaf * (n_axes + 1)
-        for which in range(PARTS if power is None or not power else 0):
-            own, points = part(ranges, which)[2 * i + 1], part(at(tree.leaves, 0) + start, which)
-            add_leaf(sums, points, part(low, 0), (own <= inner) & (own > was_inner), power, n_axes)
-        near_rim = (near <= outer) & (far > inner)
+        start = front.reached[2, i] * (n_axes + 1)
+        leaf = at(tree.leaves, 0) + start
+        _measure(ranges, leaf, leaf, low, high, n_axes)
+        for which in range(0 if smooth else PARTS):
+            inside = part(ranges, which)[FAR] <= shell.inner
+            add_leaf(sums, part(leaf, which), part(high, 0), inside, power, n_axes)
+        near_rim = (ranges[NEAR] <= shell.outer) & (ranges[FAR] > (-1 if smooth else shell.inner))
         n_rim = append(at(front.rim, 0), n_rim, run_from(start * LANES), near_rim)
-        leaves[np.uint64(n_pending)], ranges[2 * n_pending] = leaf, near
-        ranges[2 * n_pending + 1] = far
-        n_pending += bits(far > inner) != 0
-    return n_pending, n_rim
+    return n_rim
 
 
 @inlined
@@ -170,27 +147,29 @@ def _walk(
     """Fill `out` (scales, moments, 8) for one leaf of centres. False if `front` is too small."""
     n_axes, smooth = len(axes), power is not None and power > 0
     n_sums, room = triangle(n_axes + 1), front.reached.shape[1] - LANES
-    low, high, shared, pooled = registers(), registers(), part(registers(), 0), registers()
+    low, high, pooled = registers(), registers(), registers()
     for axis in range(n_axes):
         low[axis] = smallest(minimum(centres[axis], np.inf))
         high[axis] = largest(maximum(centres[axis], -np.inf))
     magnitudes = magnitude(centres, n_axes)
-    clear(shared, n_sums)
+    # Sums about `high` over what is in every ball: whole nodes, and those with single points.
+    of_nodes, shared = part(registers(), 0), part(registers(), 0)
+    clear(of_nodes, n_sums)
     nodes, twigs, leaves = front.reached[0], front.reached[1], front.reached[2]
     node_ranges, twig_ranges = at(front.ranges, 0), at(front.ranges, 1)
-    leaf_ranges = at(front.ranges, 2)
     nodes[0] = twigs[0] = len(tree.boxes) - 1
     n_twigs = int(len(tree.boxes) == 1)
-    n_nodes, n_leaves, old_nodes, old_twigs = 1 - n_twigs, 0, 0, 0
-    was_inner = was_outer = -np.inf
+    n_nodes, old_nodes, old_twigs = 1 - n_twigs, 0, 0
+    inner = outer = -np.inf
 
     for scale in range(len(out)):
         reach = squared_reach(radii[scale], magnitudes)
-        outer = largest(reach) * (1 + BOX_MARGIN)
-        # Ties beyond the radius have no weight, where a summary would give them some.
-        sure = radii[scale] * radii[scale] if smooth else reach
-        inner = smallest(where(reach >= 0, minimum(sure, outer), outer)) * (1 - BOX_MARGIN)
-        limits, old_leaves = (inner, outer, was_inner, was_outer), n_leaves
+        # Ties beyond the radius have no smooth weight, where a summary would give them some.
+        sure = minimum(radii[scale] * radii[scale], reach) if smooth else reach
+        widest = largest(reach)
+        narrowest = smallest(where(reach >= 0, sure, widest))
+        shell = _Shell(narrowest * (1 - BOX_MARGIN), widest * (1 + BOX_MARGIN), inner, outer)
+        inner, outer = shell.inner, shell.outer
 
         i = 0
         while i < n_nodes:
@@ -198,10 +177,14 @@ def _walk(
             box, first = at(tree.boxes, node), tree.children[node]
             if i >= old_nodes:
                 _measure(ranges, box, box + n_axes, low, high, n_axes)
+            reached = (ranges[NEAR] <= outer) & (ranges[NEAR] > shell.was_outer)
+            inside = reached & (ranges[FAR] <= inner)
             if power is not None and smooth:
-                opened = _note_children(whole, first, ranges, limits, scale)
+                opened = reached & ~_note_inside(whole, first, inside, scale)
             else:
-                opened = _add_children(shared, box, at(moments, node), ranges, low, limits, n_axes)
+                children = box, at(moments, node), ranges
+                _add_inside(of_nodes, children, high, inner, NEAR, shell.was_outer, n_axes)
+                opened = reached & ~inside
             if bits(opened):
                 if max(n_nodes, n_twigs) > room:
                     return False
@@ -214,31 +197,30 @@ def _walk(
         for i in range(old_twigs, n_twigs):
             box = at(tree.boxes, twigs[i])
             _measure(twig_ranges + 2 * i, box, box + n_axes, low, high, n_axes)
+        old_nodes, old_twigs, n_leaves = n_nodes, n_twigs, 0
         for i in range(n_twigs):
             twig, ranges = twigs[i], twig_ranges + 2 * i
+            if power is not None and smooth:
+                if _note_twig(whole, twig, ranges, shell, scale):
+                    continue
+                cut = ranges[NEAR] <= outer
+            else:
+                children = at(tree.boxes, twig), at(moments, twig), ranges
+                _add_inside(of_nodes, children, high, inner, FAR, shell.was_inner, n_axes)
+                cut = (ranges[NEAR] <= outer) & (ranges[FAR] > inner)
             if n_leaves > room:
                 return False
-            if power is not None and smooth:
-                opened = _note_twig(whole, twig, ranges, limits, scale, leaf_ranges + 2 * n_leaves)
-            else:
-                box = at(tree.boxes, twig)
-                opened = _add_children(shared, box, at(moments, twig), ranges, low, limits, n_axes)
-            n_leaves = append(at(leaves, 0), n_leaves, run_from(twig * LANES), opened)
+            n_leaves = append(at(leaves, 0), n_leaves, run_from(twig * LANES), cut)
 
-        for i in range(old_leaves, n_leaves):
-            near, far = _measure_points(at(tree.leaves, leaves[i]), low, high, n_axes)
-            leaf_ranges[2 * i] = near
-            if not smooth:
-                leaf_ranges[2 * i + 1] = far
-        n_leaves, n_rim = _take_points(shared, tree, front, n_leaves, low, limits, power, n_axes)
-        old_nodes, old_twigs, was_inner, was_outer = n_nodes, n_twigs, inner, outer
-
+        for j in range(n_sums):
+            shared[j] = of_nodes[j]
+        n_rim = _take_points(shared, tree, front, n_leaves, (low, high), shell, power, n_axes)
         ball, rim = at(out, scale), front.rim[:n_rim]
         sum_points(ball, at(tree.leaves, 0), rim, centres, reach, radii[scale], power, axes)
         for j in range(n_sums):
             pooled[j] = total(shared[j])
         holding = (reach >= 0) & (pooled[0] > 0)
-        add_moments(ball + 1, pooled, low, centres, holding, n_axes)
+        add_moments(ball + 1, pooled, high, centres, holding, n_axes)
         ball[0] += where(holding, pooled[0], 0)
     return True
 
