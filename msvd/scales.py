@@ -24,12 +24,13 @@ def probe_points(points: Floats) -> Floats:
     whole cloud, and any leading slice is a fair sample too.
     """
     hashes, finite = hash_rows(points)
-    rows = np.flatnonzero(finite)
-    if len(rows) > 4 * N_PROBES:
-        few = rows[hashes[rows] <= np.uint64(2**64 * 4 * N_PROBES // len(rows))]
-        if len(np.unique(hashes[few])) >= N_PROBES:
-            rows = few
-    first = np.unique(hashes[rows], return_index=True)[1][:N_PROBES]
+    # Unless copies crowd them out, the probes are among the few rows of low hash.
+    share = min(2 * N_PROBES / max(np.count_nonzero(finite), 1), 0.5)
+    for candidates in (finite & (hashes < np.uint64(share * 2.0**64)), finite):
+        rows = np.flatnonzero(candidates)
+        first = np.unique(hashes[rows], return_index=True)[1][:N_PROBES]
+        if len(first) == N_PROBES:
+            break
     return np.asarray(points[rows[first]], dtype=np.float64) + 0.0
 
 
