@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from dataclasses import replace
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -11,9 +12,10 @@ import xarray as xr
 from numpy.typing import ArrayLike, DTypeLike
 
 from msvd.cloud import Arrays, Floats
+from msvd.dimension import estimate_whole
 from msvd.errors import InputError, MsvdWarning
 from msvd.index import Index
-from msvd.measure import measure, measure_whole
+from msvd.measure import measure
 from msvd.method import Method
 from msvd.points import as_points
 from msvd.result import build_dataset, with_point_index
@@ -82,15 +84,15 @@ def spectra(
         )
     cloud = Index(coordinates, threads)
     method.check_cloud(cloud.n_points, cloud.n_axes)
+    probes = cache(partial(probe_points, coordinates))
     if not method.scales:
-        method = replace(method, radii=choose_radii(cloud, probe_points(coordinates)))
+        method = replace(method, radii=choose_radii(cloud, probes()))
 
     arrays = measure(cloud, centres, method)
     if estimate:
-        arrays |= measure_whole(cloud, probe_points(coordinates), method)
-    # The spacing costs a search, so look only when many balls are lonely.
-    lonely = np.mean(arrays["n_neighbors"][:: 1 + len(centres) // 10_000, 0] <= 1) > 0.4
-    if lonely and (advice := sparse_advice(cloud, probe_points(coordinates), method)):
+        arrays |= estimate_whole(cloud, probes(), method)
+    lonely = np.mean(arrays["n_neighbors"][:: 1 + len(centres) // 10_000, 0] <= 1)
+    if advice := sparse_advice(cloud, probes, method, float(lonely)):
         warnings.warn(advice, MsvdWarning, stacklevel=2)
 
     ds = _label(

@@ -5,9 +5,8 @@ from __future__ import annotations
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
-from msvd.kernels.balls import TIE_ULPS
 from msvd.method import Method
 
 Floats = NDArray[np.float64]
@@ -45,9 +44,3 @@ class Cloud(Protocol):
 
     def distances(self, centres: Floats, k: int) -> Floats:
         """Return only the distances of `nearest`, which spares a tiled cloud the coordinates."""
-
-
-def reach(centres: Floats, radii: ArrayLike) -> Floats:
-    """Return the largest distance inside each ball, (n, S), for radii (S,) or (n, S)."""
-    magnitude = np.abs(centres).max(axis=1, keepdims=True)
-    return np.asarray(radii + TIE_ULPS * np.spacing(magnitude + radii))

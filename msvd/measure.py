@@ -1,11 +1,11 @@
-"""Everything a method asks for, from any cloud. `spectra` and the tile tasks both call this."""
+"""All that a method asks for at each centre, from any cloud. Tile tasks call this too."""
 
 from __future__ import annotations
 
 from dataclasses import replace
 
 from msvd.cloud import Arrays, Cloud, Floats
-from msvd.dimension import estimate_points, estimate_whole, wants_vectors
+from msvd.dimension import estimate_points, wants_vectors
 from msvd.method import Method
 
 
@@ -19,8 +19,3 @@ def measure(cloud: Cloud, centres: Floats, method: Method) -> Arrays:
     if not method.vectors:
         arrays.pop("eigenvectors", None)
     return arrays
-
-
-def measure_whole(cloud: Cloud, probes: Floats, method: Method) -> Arrays:
-    """Return the variables that describe the whole cloud."""
-    return estimate_whole(cloud, probes, method) if method.estimate else {}

@@ -59,6 +59,11 @@ class Method:
         """The radii or the neighbour counts; empty while the radii are yet to be chosen."""
         return self.radii or self.neighbors or ()
 
+    @property
+    def plain(self) -> Method:
+        """The same scales with the default weights and outputs, which estimates read."""
+        return Method(self.radii, self.neighbors, dtype=self.dtype)
+
     def check_cloud(self, n_points: int, n_axes: int) -> None:
         """Refuse settings that do not suit a cloud with this many usable points and axes."""
         if n_points == 0:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from decimal import ROUND_CEILING, Decimal
 
 import numpy as np
@@ -15,6 +16,7 @@ N_PROBES = 1024
 LADDER_PROBES = 256
 LADDER_STEPS = 8
 LADDER_COUNTS = (8, 512)
+_MOST_LONELY = 0.4
 
 
 def probe_points(points: Floats) -> Floats:
@@ -25,7 +27,7 @@ def probe_points(points: Floats) -> Floats:
     """
     hashes, finite = hash_rows(points)
     # Unless copies crowd them out, the probes are among the few rows of low hash.
-    share = min(2 * N_PROBES / max(np.count_nonzero(finite), 1), 0.5)
+    share = min(2 * N_PROBES / max(int(np.count_nonzero(finite)), 1), 0.5)
     for candidates in (finite & (hashes < np.uint64(share * 2.0**64)), finite):
         rows = np.flatnonzero(candidates)
         first = np.unique(hashes[rows], return_index=True)[1][:N_PROBES]
@@ -56,11 +58,16 @@ def spacing(cloud: Cloud, probes: Floats) -> float:
     return float(np.median(distances[:, -1]))
 
 
-def sparse_advice(cloud: Cloud, probes: Floats, method: Method) -> str | None:
-    """Return a warning about radii far below the point spacing: often a wrong unit."""
-    if not method.radii:
+def sparse_advice(
+    cloud: Cloud, probes: Callable[[], Floats], method: Method, lonely: float
+) -> str | None:
+    """Return a warning about radii far below the point spacing: often a wrong unit.
+
+    The spacing costs a search, so it is found only if the `lonely` share of small balls is high.
+    """
+    if not method.radii or lonely <= _MOST_LONELY:
         return None
-    distance = spacing(cloud, probes)
+    distance = spacing(cloud, probes())
     if small := [f"{radius:g}" for radius in method.radii if radius < distance / 2]:
         return (
             f"The point spacing is about {distance:.3g}, so at radius {', '.join(small)} most "

@@ -25,7 +25,7 @@ Reader = Callable[[int], Arrays]
 
 def estimate_points(cloud: Cloud, centres: Floats, spectra: Arrays, method: Method) -> Arrays:
     """Return the per-point variables of `estimate=True`, given the centres' own `spectra`."""
-    plain = Method(method.radii, method.neighbors, dtype=method.dtype)
+    plain = method.plain
     whole_spectrum = method.n_components in (None, cloud.n_axes)
     if not (whole_spectrum and method.kernel == plain.kernel and method.center == plain.center):
         spectra = cloud.spectra(centres, plain)

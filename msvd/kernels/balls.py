@@ -12,7 +12,7 @@ from msvd.kernels.jit import inlined
 from msvd.kernels.lanes import binade, maximum, minimum, splat, sqrt, where
 
 # A distance this many roundings past the radius still counts as a tie.
-TIE_ULPS = 8
+_TIE_ULPS = 8
 _EPSILON = 2.0**-52
 # Bounds on distances are rounded otherwise than the distances, by less than this share.
 BOX_MARGIN = 1e-14
@@ -47,7 +47,7 @@ def magnitude(centres: Any, n_axes: int) -> Any:
 @inlined
 def squared_reach(radius: Any, centre_magnitude: Any) -> Any:
     """The largest squared distance inside a ball. It is finite, and negative for no ball."""
-    reach = radius + TIE_ULPS * _EPSILON * binade(centre_magnitude + radius)
+    reach = radius + _TIE_ULPS * _EPSILON * binade(centre_magnitude + radius)
     # The last float whose rounded root is at most the reach is this one or the one before.
     squared = reach * reach + reach * (_EPSILON * binade(reach))
     squared = where(sqrt(squared) > reach, squared * (1 - _EPSILON / 2), squared)

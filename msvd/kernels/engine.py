@@ -24,7 +24,7 @@ from msvd.kernels.workers import Balls, Job, ShortlistWorker, WalkWorker, Worker
 # number of threads, so neither does any bit of the result.
 _SPAN_VECTORS = 2**14
 _MAX_SPAN = 256
-# A few centres may have large balls, so they too are shared out.
+# Long lists take long even for a few centres, so those too are shared out.
 _FEWEST_SPANS = 4
 # So many leaves can share a sweep of the cloud.
 _MIN_SPAN = 8
@@ -78,14 +78,13 @@ class Engine:
             radius = np.fmax.reduce(balls.radii[:, -1], axis=None, initial=0)
             summaries = summarise(self._tree, radius, balls.power, centres.rows.size, self._threads)
         step = max(_SPAN_VECTORS // (balls.radii.shape[1] * moment_count(self._n_axes)), 1)
+        if few_axes and not by_count:
+            step = min(step, _MAX_SPAN)
+            job = Job(*self._cloud, centres, balls, step, step, summaries)
+            return partial(WalkWorker, node_moments=self._node_moments), job
         span = max(min(step, _MAX_SPAN, len(centres.rows) // _FEWEST_SPANS), _MIN_SPAN)
         job = Job(*self._cloud, centres, balls, span, min(step, span), summaries)
-        if not few_axes:
-            return ListWorker, job
-        job = job._replace(span=job.step)
-        if by_count:
-            return ShortlistWorker, job
-        return partial(WalkWorker, node_moments=self._node_moments), job
+        return (ShortlistWorker, job._replace(span=job.step)) if few_axes else (ListWorker, job)
 
     @cached_property
     def _node_moments(self) -> Floats:

@@ -8,9 +8,10 @@ import numpy as np
 
 from msvd.kernels.gram import MIN_AXES, gram_spectra, small_balls
 from msvd.kernels.lanes import LANES
-from msvd.kernels.neighbors import Neighbors, list_neighbors, rank_neighbors
+from msvd.kernels.neighbors import Neighbors, list_neighbors
 from msvd.kernels.parallel import spans
 from msvd.kernels.products import Members, listed_moments
+from msvd.kernels.ranking import rank_neighbors
 from msvd.kernels.search import Searches
 from msvd.kernels.spectra import Results, put_radii
 from msvd.kernels.tree import Floats, Integers
@@ -51,7 +52,9 @@ class ListWorker(Worker):
     def __init__(self, job: Job, capacity: int) -> None:
         super().__init__(job, capacity)
         self._searches = Searches.allocate(job.tree, capacity)
-        self._found = Neighbors.allocate(self._searches.lists.rows.size, job.span, self._n_scales)
+        self._found = Neighbors.allocate(
+            self._searches.lists.rows[0].size, job.span, self._n_scales
+        )
         self._members = Members.allocate(self._n_axes)
 
     def spectra(self, out: Results, start: int, stop: int) -> int:

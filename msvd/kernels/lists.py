@@ -9,7 +9,6 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from msvd.kernels.balls import clear, squared_reach
 from msvd.kernels.jit import helper, inlined
@@ -28,7 +27,7 @@ from msvd.kernels.lanes import (
 )
 from msvd.kernels.parallel import empty_vectors
 from msvd.kernels.selection import kth_below, partition
-from msvd.kernels.tree import MAX_KEYS, Floats
+from msvd.kernels.tree import MAX_KEYS, Floats, Integers
 
 # The vectors of a leaf's `state`: the bound on each list's squared distances, the centres' largest
 # absolute coordinates, and the two ends of intervals that hold their keys.
@@ -41,8 +40,8 @@ class Lists(NamedTuple):
     """The lists of a few leaves of centres. `of_leaf` drops the first axis."""
 
     squared: Floats  # (leaves, 8, vectors, 8): squared distances
-    rows: NDArray[np.int64]  # (leaves, 8, capacity)
-    sizes: NDArray[np.int64]  # (leaves, 9)
+    rows: Integers  # (leaves, 8, capacity)
+    sizes: Integers  # (leaves, 9)
     state: Floats  # (leaves, ·, 8)
     spare: Floats  # (2, vectors, 8), for all leaves
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from msvd.kernels.balls import BOX_MARGIN, magnitude, squared_reach
 from msvd.kernels.descent import enclosing_radius
@@ -20,7 +19,6 @@ from msvd.kernels.lanes import (
     maximum,
     minimum,
     registers,
-    shifted,
     splat,
     sqrt,
     where,
@@ -29,24 +27,25 @@ from msvd.kernels.lists import BOUNDS, MAGNITUDES, keep_within, kth_squared, of_
 from msvd.kernels.parallel import empty_vectors
 from msvd.kernels.search import DEFERRED, FULL, search, sweep
 from msvd.kernels.selection import vectors_in
-from msvd.kernels.tree import Floats
+from msvd.kernels.tree import Floats, Integers
 
 # Balls are seldom this much wider than the widest about the leaf before. The search tries that
 # first, since the bound that is certain holds twice the points.
 _GUESS = 1.12
-_FEWEST_ENTRIES = 2**17
+_FEWEST_ENTRIES = 2**18
 
 
 class Neighbors(NamedTuple):
     """The lists of many leaves of centres, one after the other."""
 
-    rows: NDArray[np.int64]
+    rows: Integers
     squared: Floats
-    stops: NDArray[np.int64]  # (leaves, 1 + scales, 8): where a list starts, then each ball ends
+    stops: Integers  # (leaves, 1 + scales, 8): where a list starts, then each ball ends
     radii: Floats  # (leaves, scales, 8)
 
     @classmethod
     def allocate(cls, n_entries: int, n_leaves: int, n_scales: int) -> Neighbors:
+        """Make room for at least `n_entries`, which one leaf may need."""
         size = max(n_entries, _FEWEST_ENTRIES)
         stops = np.empty((n_leaves, 1 + n_scales, LANES), np.int64)
         return cls(
@@ -185,40 +184,3 @@ def list_neighbors(
             n_done += 1
         must_sweep = False
     return n_done
-
-
-@inlined
-def _precedes(points: Any, first: int, second: int) -> bool:
-    for axis in range(points.shape[1]):
-        if points[first, axis] != points[second, axis]:
-            return bool(points[first, axis] < points[second, axis])
-    return first < second
-
-
-@kernel
-def rank_neighbors(found: Any, points: Any, centre_rows: Any, indices: Any, distances: Any) -> None:
-    """Write each list's leading entries in order of distance, then of coordinates."""
-    for slot in range(centre_rows.size):
-        leaf, lane = slot >> 3, slot & 7
-        centre, start = centre_rows[leaf, lane], found.stops[leaf, 0, lane]
-        if centre < 0:
-            continue
-        size, squared, rows = (
-            found.stops[leaf, 1, lane] - start,
-            at(found.squared, start),
-            found.rows[start:],
-        )
-        for j in range(size, indices.shape[1]):  # too far off for float64
-            indices[centre, j], distances[centre, j] = 0, np.inf
-        following = shifted(squared, size)[0]
-        shifted(squared, size)[0] = splat(np.inf)
-        for j in range(size):
-            rank = most = 0
-            for i in range(vectors_in(size)):
-                rank += count(squared[i] < squared[0, j])
-                most += count(squared[i] <= squared[0, j])
-            for i in range(size if most > rank + 1 else 0):
-                rank += squared[0, i] == squared[0, j] and _precedes(points, rows[i], rows[j])
-            if rank < indices.shape[1]:
-                indices[centre, rank], distances[centre, rank] = rows[j], np.sqrt(squared[0, j])
-        shifted(squared, size)[0] = following

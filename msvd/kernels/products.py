@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from msvd.kernels.balls import clear, inverse_square, smooth_weight, triangle
 from msvd.kernels.jit import helper, inlined, kernel
@@ -22,7 +21,7 @@ from msvd.kernels.lanes import (
     where,
 )
 from msvd.kernels.parallel import empty_vectors
-from msvd.kernels.tree import Floats
+from msvd.kernels.tree import Floats, Integers
 
 # Products are summed in square blocks of this side, which stay in registers.
 _BLOCK = 4
@@ -33,7 +32,7 @@ BATCH = 32
 class Members(NamedTuple):
     """Some neighbours of each of eight centres, laid side by side."""
 
-    rows: NDArray[np.int64]  # (size, 8), into the cloud's points
+    rows: Integers  # (size, 8), into the cloud's points
     roots: Floats  # (size, 8): square roots of the weights, and 0 past the end of a list
     table: Floats  # their gathered coordinates
 

@@ -17,31 +17,36 @@ from msvd.kernels.descent import allocate_stack, push_children, reach_children
 from msvd.kernels.jit import helper, inlined
 from msvd.kernels.lanes import LANES, at, bits, lowest_bit, maximum, minimum, splat
 from msvd.kernels.lists import BOUNDS, CROWDED, HIGH, LOW, MAGNITUDES, Lists, add_leaf, of_leaf
-from msvd.kernels.tree import KEY_LIMIT, MAX_KEYS, Tree
+from msvd.kernels.tree import KEY_LIMIT, MAX_KEYS, Integers, Tree
 from msvd.kernels.whole_nodes import first_whole_scale, note, overflowed
 
 FULL, DONE, DEFERRED = range(3)
 # Finite keys leave an empty box infinitely far away.
 _LARGEST = np.finfo(np.float64).max
-# A cloud of fewer bytes stays in the cache, and needs no sweep.
-_CACHED = 2**22
+# A cloud of fewer numbers stays in the cache.
+_CACHED = 2**19
 # A search runs long once it has taken this share of the twigs, and at least so many.
 _LONG_SHARE, _LONG_TWIGS = 1 / 32, 64
 # Leaves that share a sweep have room for this many entries a centre, all together.
-_SWEPT_ENTRIES = 2**18
+_SWEPT_ENTRIES = 2**17
+
+
+def sweep_bytes(n_points: int, n_axes: int) -> int:
+    """The memory of the lists that share a sweep of such a cloud, or 0 if it needs no sweep."""
+    return _SWEPT_ENTRIES * LANES * 16 if n_axes > MAX_KEYS and n_points * n_axes >= _CACHED else 0
 
 
 class Searches(NamedTuple):
     """The memory for the searches that share a sweep."""
 
     lists: Lists
-    stack: NDArray[np.int64]
+    stack: Integers
     marks: NDArray[np.uint8]  # for each twig, a bit for each leaf that has yet to scan it
     patience: int  # how many twigs a search scans itself
 
     @classmethod
     def allocate(cls, tree: Tree, capacity: int) -> Searches:
-        if tree.leaves.shape[1] <= MAX_KEYS + 1 or tree.leaves.nbytes < _CACHED:
+        if not sweep_bytes(tree.rows.size, tree.leaves.shape[1] - 1):
             lists, marked, patience = Lists.allocate(1, capacity), 0, tree.twigs
         else:
             # A full list wastes a whole sweep, so make more room.

@@ -9,7 +9,6 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from msvd.kernels.balls import magnitude, squared_reach
 from msvd.kernels.descent import allocate_stack, enclosing_radius, push_children, reach_children
@@ -28,17 +27,17 @@ from msvd.kernels.lanes import (
 from msvd.kernels.networks import BLOCK, keep_smallest
 from msvd.kernels.parallel import empty_vectors
 from msvd.kernels.sums import squared_distance, sum_points
-from msvd.kernels.tree import Floats
+from msvd.kernels.tree import Floats, Integers
 
 
 class Shortlist(NamedTuple):
     """The points near a leaf of centres."""
 
-    places: NDArray[np.int64]  # offsets into the tree's leaves
+    places: Integers  # offsets into the tree's leaves
     squared: Floats  # (capacity, 8)
     nearest: Floats  # (k or a few more, 8): each centre's least squared distances, ascending
     spare: Floats  # as large as `nearest`
-    stack: NDArray[np.int64]
+    stack: Integers
 
     @classmethod
     def allocate(cls, capacity: int, k: int) -> Shortlist:

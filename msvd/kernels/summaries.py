@@ -24,8 +24,8 @@ _WIDEST = 1 / 3
 # For fewer centres, summaries cost more than they save.
 _FEWEST_CENTRES = 256
 # Summaries may take as much memory as the tree's leaves, and this many numbers more.
-_SPARE_NUMBERS = 2**22
-_NUMBERS_AT_A_TIME = 2**17
+_SPARE_NUMBERS = 2**21
+_NUMBERS_AT_A_TIME = 2**18
 
 
 class Summaries(NamedTuple):
@@ -112,10 +112,7 @@ def _batches(level: _Level, numbers_a_point: int) -> list[slice]:
 
 def _pieces(level: _Level, batch: slice, numbers_a_point: int) -> Iterator[Floats]:
     """A few points of each node at a time: (offsets from the origin, then copies; node; point)."""
-    # Matrix products over fewer than 64 points are slow, and up to 100 axes these many fit.
-    step = max(
-        _NUMBERS_AT_A_TIME // (numbers_a_point * LANES), LANES * (numbers_a_point < 2**14), 1
-    )
+    step = max(_NUMBERS_AT_A_TIME // (numbers_a_point * LANES), 1)
     for start, stop in spans(level.leaves.shape[1], step):
         leaves = level.leaves[level.nodes[batch], start:stop]
         points = np.moveaxis(leaves, 2, 0).reshape(leaves.shape[2], len(leaves), -1)

@@ -35,10 +35,10 @@ class Tree(NamedTuple):
     """Points in tree order. Empty places hold NaN coordinates and no weight."""
 
     leaves: Floats  # (leaves, D + 1, 8): coordinates, then the number of copies
-    rows: NDArray[np.int64]  # (leaves, 8): the row of each point, or −1
+    rows: Integers  # (leaves, 8): the row of each point, or −1
     boxes: Floats  # (nodes, 2P, 8): the children's least keys, then their greatest
     # The first child of each node. Nodes lie level by level, and the root is last.
-    children: NDArray[np.int64]
+    children: Integers
     twigs: int  # so many nodes, the first, have leaves as children
 
 
@@ -59,9 +59,7 @@ def principal_frame(points: Floats) -> Frame:
     return Frame(origin, np.ascontiguousarray(basis) * (1 - 1e-9), 1e-15 * n_axes)
 
 
-def build_tree(
-    points: Floats, frame: Frame, copies: NDArray[np.int64] | None, threads: int
-) -> Tree:
+def build_tree(points: Floats, frame: Frame, copies: Integers | None, threads: int) -> Tree:
     """Sort contiguous float64 points into a tree. `copies` counts each point, by default once."""
     projected = points.shape[1] > MAX_KEYS
     keys = points

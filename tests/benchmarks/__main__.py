@@ -13,7 +13,7 @@ from msvd.kernels.parallel import available_cores
 NAMES = [
     module.name
     for module in pkgutil.iter_modules([str(Path(__file__).parent)])
-    if module.name not in ("__main__", "harness") and not module.name.startswith("test_")
+    if module.name not in ("__main__", "harness", "peers") and not module.name.startswith("test_")
 ]
 
 

@@ -1,4 +1,4 @@
-"""What the estimate costs: beside scikit-dimension, and beside the plain run."""
+"""The dimension at every point, beside scikit-dimension."""
 
 import numpy as np
 import skdim
@@ -10,11 +10,7 @@ from tests.benchmarks.harness import Row, timed
 
 
 def run(quick):
-    yield from _pointwise(2000 if quick else 20_000)
-    yield _overhead(50_000 if quick else 1_000_000)
-
-
-def _pointwise(n):
+    n = 2000 if quick else 20_000
     points = synthetic.sample(synthetic.ripples(4), n, ambient=32, noise=0.02).points
     # Worker processes can cost the peer more than they save, so it gets the better of both ways.
     theirs, found = min(
@@ -36,10 +32,3 @@ def _pointwise(n):
             f"{np.mean(dimensions == 4):.0%} right against {np.mean(found == 4):.0%})",
             "≥ 5×",
         )
-
-
-def _overhead(n):
-    points = synthetic.sample(synthetic.torus(), n, noise=0.005).points
-    plain, _ = timed(lambda: msvd.spectra(points), repeats=5)
-    full, _ = timed(lambda: msvd.spectra(points, estimate=True), repeats=5)
-    return Row("3-D, estimate over the plain run", f"{full / plain:.2f}×", "≤ 2×")

@@ -1,22 +1,20 @@
 """`msvd.spectra` beside its fastest peers, all on every core, with index building included."""
 
+import os
+import subprocess
+import sys
 import tempfile
 import tracemalloc
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import jakteristics
 import laspy
 import numpy as np
-import pgeof
 from scipy.spatial import cKDTree
-from sklearn.neighbors import NearestNeighbors
-from threadpoolctl import threadpool_limits
 
 import msvd
 from msvd import synthetic
 from msvd.kernels.engine import Engine
-from msvd.kernels.parallel import available_cores
+from msvd.kernels.machine import HAS_AVX512
 from msvd.kernels.spectra import Solver, solve_moments
 from msvd.kernels.tree import build_tree, principal_frame
 from msvd.kernels.workers import Balls
@@ -24,8 +22,9 @@ from msvd.method import Method
 from msvd.outputs import allocate_results
 from msvd_pipeline.demo import write_scene
 from tests.benchmarks.harness import Row, timed
+from tests.benchmarks.peers import with_jakteristics, with_numpy, with_pgeof, with_pgeof_counts
 from tests.reference import assert_exact
-from tests.support import DATA
+from tests.support import DATA, ROOT
 
 SCANS = {
     "airborne": "bcts_1.laz",
@@ -64,51 +63,6 @@ def ours(points, repeats=5, **options):
     return seconds, f"{seconds / len(points) * 1e6:.2f} µs a point, {peak / 1e6:.0f} MB"
 
 
-def with_jakteristics(points, radii, share=1):
-    """Seconds for one tree and a pass per radius, over runs of one in `share` centres."""
-    building, tree = timed(lambda: jakteristics.cKDTree(points))
-    centres = points[np.arange(len(points)) // 200 % share == 0]
-    options = {"kdtree": tree, "feature_names": ["eigenvalue1", "eigenvalue2", "eigenvalue3"]}
-    passes = timed(lambda: [jakteristics.compute_features(centres, r, **options) for r in radii])[0]
-    return building + passes * len(points) / len(centres)
-
-
-def with_pgeof(points, radii):
-    local, wanted = np.float32(points - points.mean(axis=0)), [pgeof.EFeatureID.Planarity]
-    return timed(
-        lambda: [pgeof.compute_features_selected(local, r, 50_000, wanted) for r in radii]
-    )[0]
-
-
-def with_pgeof_counts(points):
-    local, k = np.float32(points - points.mean(axis=0)), COUNTS_3D[-1]
-    starts = np.arange(len(points) + 1, dtype=np.uint32) * k
-
-    def compute():
-        neighbors = pgeof.knn_search(local, local, k)[0].ravel()
-        return pgeof.compute_features_multiscale(local, neighbors, starts, COUNTS_3D)
-
-    return timed(compute, 2)[0]
-
-
-def with_numpy(points):
-    """scikit-learn's search, then batched `eigvalsh` of the smaller Gram matrix, on threads."""
-
-    def solve(batch):
-        gathered = points[batch]
-        for k in COUNTS:
-            y = gathered[:, :k] - gathered[:, :k].mean(axis=1, keepdims=True)
-            np.linalg.eigvalsh(y @ y.mT if k < points.shape[1] else y.mT @ y)
-
-    def compute():
-        search = NearestNeighbors(n_neighbors=COUNTS[-1], n_jobs=-1).fit(points)
-        neighbors = search.kneighbors(points, return_distance=False)
-        with threadpool_limits(1), ThreadPoolExecutor(available_cores()) as pool:
-            list(pool.map(solve, np.array_split(neighbors, len(points) // 128)))
-
-    return timed(compute)[0]
-
-
 def versus(path, measured, target, **peers):
     seconds, description = measured
     others = ", ".join(f"{name} {time:.3g} s" for name, time in peers.items())
@@ -133,10 +87,12 @@ def beside_peers(kind, points):
     name = f"{kind}: 8 radii, 8 to 8,000 neighbours"
     yield versus(name, ours(points, radii=radii), "≥ 100×", jakteristics=peer)
     measured = ours(points, neighbors=COUNTS_3D)
-    yield versus(f"{kind}: k = 8 to 128", measured, "≥ 8×", pgeof=with_pgeof_counts(points))
+    yield versus(
+        f"{kind}: k = 8 to 128", measured, "≥ 8×", pgeof=with_pgeof_counts(points, COUNTS_3D)
+    )
 
 
-def beside_plain(points):
+def beside_plain(kind, points, with_older):
     radii = radii_holding(points, np.geomspace(8, 512, 8))
     plain = ours(points, radii=radii)[0]
     for name, options, target in [
@@ -145,14 +101,25 @@ def beside_plain(points):
         ("biweight kernel", {"kernel": "biweight"}, "≤ 3×"),
     ]:
         seconds, description = ours(points, radii=radii, **options)
-        yield Row(
-            f"3-D, {name}, over the plain run", f"{seconds / plain:.2f}×: {description}", target
-        )
+        yield Row(f"{kind}: {name}, over plain", f"{seconds / plain:.2f}×: {description}", target)
+    if with_older and HAS_AVX512:
+        yield Row(f"{kind}: AVX2 alone, over plain", f"{with_avx2(points, radii) / plain:.2f}×")
 
     floor, whole = floor_seconds(points, radii), ours(points, radii=radii, threads=1)[0]
     measured = f"{whole / floor:.1f}×: {whole / len(points) * 1e6:.2f} µs a point"
     measured += f" against {floor / len(points) * 1e6:.2f} µs"
-    yield Row("3-D on one core, over solving and writing alone", measured)
+    yield Row(f"{kind}: one core, over solving and writing alone", measured)
+
+
+def with_avx2(points, radii):
+    """The seconds that `ours` measures in a process that compiles for an older processor."""
+    code = "from tests.benchmarks.spectra import np, ours, sys\n"
+    code += f"print(ours(np.load(sys.argv[1]), radii={radii.tolist()})[0])"
+    older = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma,+bmi2,+popcnt"}
+    with tempfile.TemporaryDirectory() as folder:
+        np.save(path := Path(folder) / "points.npy", points)
+        command = [sys.executable, "-c", code, path]
+        return float(subprocess.check_output(command, cwd=ROOT, env=os.environ | older))
 
 
 def floor_seconds(points, radii):
@@ -173,37 +140,42 @@ def floor_seconds(points, radii):
     return timed(solve, 5)[0]
 
 
-def other_clouds(n):
-    for n_axes in (2, 3, 4, 5, 8, 32):
+def other_dimensions(n):
+    for n_axes, target in {10: "≥ 8×", 32: "≥ 4×", 100: "≥ 2.5×"}.items():
+        points = synthetic.sample(synthetic.sphere(4), n, ambient=n_axes, noise=0.01).points
+        name, peer = f"{n:,} points of a noisy 4-sphere in {n_axes}-D", with_numpy(points, COUNTS)
+        yield versus(name, ours(points, 2, neighbors=COUNTS), target, NumPy=peer)
+    # As in an embedding, the variance falls slowly from axis to axis, so a tree rules little out.
+    points = np.random.default_rng(0).standard_normal((4 * n, 100)) / np.arange(1, 101) ** 0.5
+    points /= np.linalg.norm(points, axis=1, keepdims=True)
+    name, peer = f"{len(points):,} points that fill 100-D", with_numpy(points, COUNTS)
+    yield versus(name, ours(points, 1, neighbors=COUNTS), "", NumPy=peer)
+    for n_axes in (2, 3, 4, 5, 6, 7, 8, 32):
         points = synthetic.sample(synthetic.cube(2), n, ambient=n_axes, noise=0.002).points
         radii = ours(points, radii=radii_holding(points, COUNTS))[1]
         counts = ours(points, neighbors=COUNTS)[1]
-        yield Row(
-            f"a noisy square in {n_axes}-D, 16 to 256 neighbours", f"radii {radii}; counts {counts}"
-        )
-    rng = np.random.default_rng(0)
-    for size in (10 * n, 100 * n):
-        even = rng.random((size, 3)) * [1, 1, 0.001]
-        radii = radii_holding(even, np.geomspace(8, 512, 8))
-        for name, factor in {
-            "even": 1,
-            "half of them copies": 0,
-            "half a million times denser": 1e-3,
-        }.items():
-            points = np.r_[even[: size // 2], 0.5 + (even[size // 2 :] - 0.5) * factor]
-            measured = f"radii {ours(points, 2, radii=radii)[1]}"
-            measured += f"; counts {ours(points, 2, neighbors=COUNTS_3D)[1]}"
-            yield Row(f"{size:,} shuffled points, {name}", measured)
+        yield Row(f"a noisy square in {n_axes}-D", f"radii {radii}; counts {counts}")
+
+
+def uneven_density(n, n_axes):
+    even = synthetic.sample(synthetic.cube(2), n, ambient=n_axes, noise=0.1 / n**0.5).points
+    radii = radii_holding(even, np.geomspace(8, 512, 8))
+    ways = {
+        "radii": {"radii": radii},
+        "biweight": {"radii": radii, "kernel": "biweight"},
+        "counts": {"neighbors": COUNTS_3D},
+    }
+    for name, factor in {"even": 1, "half copies": 0, "half a million times denser": 1e-3}.items():
+        points = np.r_[even[: n // 2], even[0] + (even[n // 2 :] - even[0]) * factor]
+        times = (f"{way} {ours(points, 2, **options)[1]}" for way, options in ways.items())
+        yield Row(f"{n:,} shuffled points in {n_axes}-D, {name}", "; ".join(times))
 
 
 def run(quick):
-    clouds = scans(quick)
-    for kind, points in clouds.items():
+    for kind, points in scans(quick).items():
         yield from beside_peers(kind, points)
-    yield from beside_plain(next(iter(clouds.values())))
+        yield from beside_plain(kind, points, with_older=not quick)
     n = 1000 if quick else 20_000
-    for n_axes, target in {10: "≥ 8×", 32: "≥ 4×", 100: "≥ 2.5×"}.items():
-        points = synthetic.sample(synthetic.sphere(4), n, ambient=n_axes, noise=0.01).points
-        name = f"{n:,} points of a noisy 4-sphere in {n_axes}-D, k = 16 to 256"
-        yield versus(name, ours(points, 2, neighbors=COUNTS), target, NumPy=with_numpy(points))
-    yield from other_clouds(n)
+    yield from other_dimensions(n)
+    for size, n_axes in [(10 * n, 3), (100 * n, 3), (2 * n, 10), (20 * n, 10)]:
+        yield from uneven_density(size, n_axes)

@@ -10,6 +10,7 @@ import numpy as np
 
 from msvd.dimension import tangent_size
 from msvd.dimension.points import MOST_AXES_UNPOOLED, POOL
+from msvd.kernels.search import sweep_bytes
 from msvd.kernels.tree import MAX_KEYS
 from msvd.method import Method
 from msvd.outputs import allocate_results
@@ -87,13 +88,14 @@ class Workload:
 
     @property
     def solver_bytes(self) -> int:
-        """Of the matrices that one thread decomposes side by side."""
+        """Of one thread's neighbour lists, and the matrices that it decomposes side by side."""
         if (method := self.method) is None:
             return 0
         count = self.n_rows if method.radii else min(self.n_rows, 2 * self.largest_count)
         order = min(self.n_axes, count)
         vectors = method.vectors or method.estimate
-        return 32 * (self._n_scales + 1) * order**2 + 256 * order * self.n_axes * vectors
+        lists = sweep_bytes(self.n_rows, self.n_axes)
+        return lists + 32 * (self._n_scales + 1) * order**2 + 256 * order * self.n_axes * vectors
 
     @property
     def centre_seconds(self) -> float:
@@ -103,8 +105,7 @@ class Workload:
         order = min(self.n_axes, self.largest_count)
         solving = 0.06 if self.n_axes <= 3 else (0.09 + 0.002 * order) * self.n_axes
         searching = 2e-5 * self.n_rows * self.n_axes if self.n_axes > MAX_KEYS else 0.5
-        extras = (3 if method.neighbors and self.n_axes <= 3 else 1) * (1 + method.estimate)
-        return 1e-6 * (self._n_scales * solving + searching) * extras
+        return 1e-6 * (self._n_scales * solving + searching) * (1 + method.estimate)
 
     @property
     def largest_count(self) -> int:

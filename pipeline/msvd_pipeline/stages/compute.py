@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from msvd.measure import measure, measure_whole
+from msvd.dimension import estimate_whole
+from msvd.measure import measure
 from msvd.method import Method
 from msvd.scales import choose_radii, sparse_advice
 from msvd_pipeline import buckets
@@ -157,13 +158,11 @@ def _choose_radii(cloud: StoredCloud) -> tuple[float, ...]:
 
 def _measure_whole(cloud: StoredCloud, method: Method) -> dict[str, float | None]:
     """None where a value is unknown, since JSON has no NaN."""
-    scalars = measure_whole(cloud.open(), cloud.probes(), method)
+    scalars = estimate_whole(cloud.open(), cloud.probes(), method)
     return {name: None if np.isnan(value) else float(value) for name, value in scalars.items()}
 
 
 def _summarise(cloud: StoredCloud, method: Method, tallies: Folder, n_tiles: int) -> dict[str, Any]:
     lines = summary.summarise(tallies, n_tiles, method.scales)
-    # The spacing costs a search, so look only when many balls are lonely.
-    lonely = lines[0]["share_too_few"] > 0.4
-    advice = sparse_advice(cloud.open(), cloud.probes(), method) if lonely else None
+    advice = sparse_advice(cloud.open(), cloud.probes, method, lines[0]["share_too_few"])
     return {"summary": lines, "warnings": [advice] if advice else []}

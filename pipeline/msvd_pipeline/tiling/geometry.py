@@ -51,6 +51,13 @@ def magnitudes(points: np.ndarray) -> np.ndarray:
     return largest
 
 
+def reach(centres: np.ndarray, radii: float | np.ndarray) -> np.ndarray:
+    """A little more than the radii (…, n), so that no point of a ball is farther off."""
+    # The last term covers the allowance for ties, and the rounding of a projection.
+    rounding = 16 * np.finfo(float).eps * centres.shape[1] ** 1.5
+    return np.asarray(radii * (1 + 1e-6) + rounding * magnitudes(centres))
+
+
 def inside(points: np.ndarray, box: np.ndarray) -> np.ndarray:
     found = np.empty(len(points), bool)
     kernels.inside(points, box, found)
@@ -76,10 +83,7 @@ class Balls:
 
     @classmethod
     def about(cls, centres: np.ndarray, radius: float | np.ndarray, axes: np.ndarray) -> "Balls":
-        # The last term covers the allowance for ties, and the rounding of the projection.
-        rounding = 16 * np.finfo(float).eps * len(axes) ** 1.5
-        reach = radius * (1 + 1e-6) + rounding * magnitudes(centres)
-        return cls(project(centres, axes), reach)
+        return cls(project(centres, axes), reach(centres, radius))
 
     def __getitem__(self, rows: np.ndarray) -> "Balls":
         return Balls(self.centres[rows], self.reach[rows])

@@ -8,11 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from msvd.cloud import reach
 from msvd_pipeline import buckets
 from msvd_pipeline.buckets import Segment, count_rows
 from msvd_pipeline.folder import Folder
-from msvd_pipeline.tiling.geometry import bounds, overlap
+from msvd_pipeline.tiling.geometry import bounds, overlap, reach
 from msvd_pipeline.tiling.tiles import Tiles, load_tiles
 
 _MARGIN = 1e-9
@@ -31,7 +30,7 @@ class Lump(NamedTuple):
         nearest = np.linalg.norm(centres.clip(*self.box) - centres, axis=1, keepdims=True)
         corner = np.abs(centres - self.box[:, None]).max(axis=0)
         whole = np.linalg.norm(corner, axis=1, keepdims=True) <= radii * (1 - _MARGIN)
-        return whole, ~whole & (nearest <= reach(centres, radii) * (1 + _MARGIN))
+        return whole, ~whole & (nearest <= reach(centres, radii.T).T)
 
     @np.errstate(over="ignore", invalid="ignore")
     def moments(self, centres: np.ndarray, whole: np.ndarray) -> np.ndarray:

@@ -25,7 +25,7 @@ _DISTANCES = "distances"
 def for_pools(cloud: TiledCloud, points: np.ndarray, method: Method) -> Arrays:
     """All that the pools of `method` ask about these points."""
     distances = cloud.distances(points, min(POOL, cloud.n_points))
-    return cloud.spectra(points, _plain(method)) | {_DISTANCES: distances}
+    return cloud.spectra(points, method.plain) | {_DISTANCES: distances}
 
 
 class RecallingCloud(TiledCloud):
@@ -34,7 +34,7 @@ class RecallingCloud(TiledCloud):
     def __init__(self, tiles: Tiles, capacity: int, measured: Tiles, method: Method) -> None:
         super().__init__(tiles, capacity)
         self._measured = measured
-        self._plain = _plain(method)
+        self._plain = method.plain
 
     def spectra(self, centres: np.ndarray, method: Method) -> Arrays:
         compute = super().spectra
@@ -70,7 +70,3 @@ class RecallingCloud(TiledCloud):
                 yield twins[rows], compute(centres[rows])
 
         return take(assemble(answers(), len(wanted)), twins)
-
-
-def _plain(method: Method) -> Method:
-    return Method(method.radii, method.neighbors, dtype=method.dtype)

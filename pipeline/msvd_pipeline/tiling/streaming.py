@@ -6,12 +6,12 @@ from typing import TypeVar
 
 import numpy as np
 
-from msvd.cloud import Arrays, Nearest, reach
+from msvd.cloud import Arrays, Nearest
 from msvd.index import Index, spectra_from_moments
 from msvd.kernels.tree import MAX_KEYS
 from msvd.method import Method
 from msvd_pipeline.buckets import Segment, count_rows, pack
-from msvd_pipeline.tiling.geometry import middle
+from msvd_pipeline.tiling.geometry import middle, reach
 from msvd_pipeline.tiling.lumps import Lump, find_lump
 from msvd_pipeline.tiling.tiles import Tiles
 
@@ -67,8 +67,7 @@ class Stream:
         for rows, found in self.nearest(centres, min(int(places[-1]) + 2, count_rows(self.cells))):
             yield rows, Index(found.points, 1).spectra(centres[rows], method)
             radii = found.distances[:, places]
-            edge = reach(centres[rows], radii[:, -1:])[:, 0] * (1 + 1e-9)
-            tied = np.flatnonzero(found.distances[:, -1] <= edge)
+            tied = np.flatnonzero(found.distances[:, -1] <= reach(centres[rows], radii[:, -1]))
             for part, answer in self._sum_moments(centres[rows[tied]], radii[tied], method):
                 yield rows[tied[part]], answer
 
@@ -92,7 +91,7 @@ class Stream:
     def _within(self, centres: np.ndarray, radius: float) -> np.ndarray | None:
         """Points that include all within `radius` of a centre, or None if they are too many."""
         index = Index(centres, 1)
-        edge = reach(centres, [radius]).max() * (1 + 1e-9)
+        edge = reach(centres, radius).max()
         carried = centres[:0]
         for piece in self._pieces():
             distances = index.distances(piece, 1)[:, 0]
