@@ -8,7 +8,7 @@ import pytest
 
 ROOT = Path(__file__).resolve().parent.parent
 # Public scans are not part of the repository.
-DATA = Path(os.environ.get("MSVD_TEST_DATA", ROOT.parent / "shared" / "data"))
+DATA = Path(os.environ.get("MSVD_TEST_DATA", ROOT / "scans"))
 
 
 def need(program):

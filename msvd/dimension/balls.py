@@ -10,14 +10,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from msvd.cloud import Arrays, Floats
+from msvd.dimension.averages import weigh_balls
 from msvd.dimension.gaps import sampling_widths
 from msvd.dimension.reading import (
     MEASURES,
     NEIGHBOURS_STANDARD,
     POSITIONS,
     SCATTERED_STANDARD,
+    Scratch,
     read_centres,
-    weigh_balls,
 )
 from msvd.kernels.parallel import each, spans
 
@@ -59,11 +60,10 @@ class Balls:
         scratch, own_sizes = self._scratch(), self.sizes[rows].mean(axis=0, keepdims=True)
         centre = rows.reshape(1, -1), own_sizes, np.full(1, imposed, np.int32), SCATTERED_STANDARD
         reading = self._read(centre, lambda: scratch)
-        return {name: values[0] for name, values in reading.items()}, scratch[0]
+        return {name: values[0] for name, values in reading.items()}, scratch.spectrum[..., 0]
 
-    def _scratch(self) -> tuple[Floats, ...]:
-        _, n_scales, n_axes = self._balls[0].shape
-        return tuple(map(np.empty, [(n_scales, n_axes), (2, n_scales), (n_scales + 1, n_axes)]))
+    def _scratch(self) -> Scratch:
+        return Scratch.allocate(*self._balls[0].shape[1:])
 
     def _read(self, centres: tuple[Any, ...], scratch: Callable[[], Any]) -> Arrays:
         count, widths = len(centres[0]), sampling_widths(self._balls[0].shape[2])

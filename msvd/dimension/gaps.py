@@ -1,7 +1,9 @@
 """Find the gap that parts tangent eigenvalues from the rest. docs/method.md gives the reasons.
 
-`spectrum` is (scale, component) and positive, and `sizes` holds the points behind each scale.
-The gap after m components is ln(λ_m / λ_m+1), less what sampling alone would open there.
+Eight centres are read at a time, so dimensions and positions in the ladder are vectors too.
+`spectrum` is (scale, component, 8) and positive, and the strip `sizes` holds the points behind
+each scale. The gap after m components is ln(λ_m / λ_m+1), less what sampling alone would open.
+`gaps` is (2, scale, m, 8): those that are OPEN, and those of them that are REAL. Others are 0.
 """
 
 import math
@@ -11,7 +13,23 @@ from typing import Any
 import numpy as np
 
 from msvd.kernels.jit import helper, inlined
+from msvd.kernels.lanes import (
+    at,
+    binade,
+    bits,
+    exponent,
+    floor,
+    from_bits,
+    look_up,
+    maximum,
+    minimum,
+    pick,
+    splat,
+    sqrt,
+    where,
+)
 
+OPEN, REAL = range(2)
 FEWEST_POINTS = 8
 POINTS_PER_DIRECTION = 2
 # A slight gap may need this many points for each direction before it shows.
@@ -43,131 +61,132 @@ def sampling_widths(n_axes: int) -> np.ndarray:
 
 
 @inlined
-def chance_gaps(widths: Any, size: float, m: int, standard: Any) -> tuple[float, float]:
+def chance_gaps(widths: Any, size: Any, m: Any, standard: Any) -> tuple[Any, Any]:
     """Return the gap that sampling opens on average, and the one that `standard` asks on top."""
-    least_gap, overlap, spread = standard
-    width = widths[min(int(size + 0.5), len(widths) - 1), m]
+    least_gap, overlap, spread = standard[0], standard[1], standard[2]
+    row = minimum(floor(size + 0.5), len(widths) - 1)
+    width = look_up(at(widths, 0), row * widths.shape[1] + m)
     return MEAN_SAMPLING_GAP * width, least_gap + overlap / m + spread * width
 
 
-@helper
+@inlined
+def _log(ratio: Any) -> Any:
+    """The logarithm of a number above 1, as 2·artanh. LLVM would take it lane by lane."""
+    ratio = minimum(ratio, 1e300)
+    power = binade(ratio * math.sqrt(2))
+    z, series = (ratio - power) / (ratio + power), splat(0)
+    for odd in range(19, 0, -2):
+        series = series * (z * z) + 2 / odd
+    return exponent(power) * math.log(2) + z * series
+
+
+@inlined
 def measure_gaps(spectrum: Any, sizes: Any, widths: Any, standard: Any, gaps: Any) -> None:
-    """Fill gaps[scale, m], with 0 for one that falls short of `standard`."""
-    _fill_gaps(spectrum, sizes, 1.0, widths, standard, gaps)
+    """Fill `gaps`. One that falls short of `standard` is not open."""
+    _fill_gaps(spectrum, sizes, splat(1), widths, standard, gaps)
     # Two clusters make a line and three a plane, so there each cluster counts as one point.
-    cluster = _cluster_size(spectrum, sizes, gaps)
-    if cluster > 0:
+    cluster = _cluster_size(spectrum, sizes, gaps[REAL])
+    if bits(cluster > 1):
         _fill_gaps(spectrum, sizes, cluster, widths, standard, gaps)
 
 
-@inlined
+@helper
 def _fill_gaps(
-    spectrum: Any, sizes: Any, cluster: float, widths: Any, standard: Any, gaps: Any
+    spectrum: Any, sizes: Any, cluster: Any, widths: Any, standard: Any, gaps: Any
 ) -> None:
-    for s in range(len(sizes)):
-        for m in range(1, spectrum.shape[1]):
-            sampling, least = chance_gaps(widths, sizes[s] / cluster, m, standard)
-            ratio, needed = spectrum[s, m - 1] / spectrum[s, m], sampling + least
-            gaps[s, m] = 0.0
-            # The first test is a cheap bound that saves most of the logarithms.
-            if ratio > 1 + needed * (1 + needed / 2):
-                gap = math.log(ratio)
-                gaps[s, m] = gap - sampling if gap > needed else 0.0
+    n_scales, n_axes, _ = spectrum.shape
+    for s in range(n_scales):
+        values, size = at(spectrum, s), sizes[s] / cluster
+        for m in range(1, n_axes):
+            sampling, least = chance_gaps(widths, size, splat(m), standard)
+            ratio, gap = values[m - 1] / values[m], splat(0)
+            # A cheap bound saves most of the logarithms.
+            wide = ratio > 1 + sampling + least
+            if bits(wide):
+                gap = _log(ratio) - sampling
+                gap = where(wide & (gap > least), gap, 0)
+            at(gaps[OPEN], s)[m] = gap
+            at(gaps[REAL], s)[m] = where(_may_be_real(values, m, n_axes), gap, 0)
 
 
 @inlined
-def _is_real(spectrum: Any, gaps: Any, s: int, m: int) -> bool:
-    """Whether a gap is open, follows m comparable eigenvalues, and is not the work of an edge."""
-    if gaps[s, m] == 0 or spectrum[s, m - 1] * TANGENT_SPAN < spectrum[s, 0]:
-        return False
-    floor = spectrum[s, m + 1] if m + 1 < spectrum.shape[1] else 0.0
-    return spectrum[s, m] - floor < EDGE_SHARE * (spectrum[s, m - 1] - floor)
+def _may_be_real(values: Any, m: int, n_axes: int) -> Any:
+    """Whether a gap follows m comparable eigenvalues, and is not the work of an edge."""
+    below = values[m + 1] if m + 1 < n_axes else splat(0)
+    comparable = values[m - 1] * TANGENT_SPAN >= values[0]
+    return comparable & (values[m] - below < EDGE_SHARE * (values[m - 1] - below))
 
 
 @inlined
-def _cluster_size(spectrum: Any, sizes: Any, gaps: Any) -> float:
-    """The points of the last ball without a gap, if the next ones leap over empty space, or 0.
+def _cluster_size(spectrum: Any, sizes: Any, real: Any) -> Any:
+    """The points of the last ball without a gap, if the next two leap over empty space, or 1.
 
     On a connected shape, variance grows no faster than on a curve: as the square of the count.
     """
-    solid, with_gap = -1, 0
-    for s in range(len(sizes)):
-        if sizes[s] < FEWEST_POINTS:
-            continue
-        if not (with_gap or _has_gap(spectrum, gaps, s)):
-            solid = s
-            continue
-        with_gap += 1
-        if solid < 0 or with_gap > 2:
-            break
-        chance = math.exp(GROWTH_SCATTER / math.sqrt(sizes[solid]))
-        if spectrum[s, 0] > chance * spectrum[solid, 0] * (sizes[s] / sizes[solid]) ** 2:
-            return sizes[solid]
-    return 0.0
+    cluster, solid_size, solid_variance, since_gap = splat(1), splat(0), splat(0), splat(0)
+    for s in range(len(spectrum)):
+        variance, counted, gapped = at(spectrum, s)[0], sizes[s] >= FEWEST_POINTS, since_gap > 0
+        for m in range(1, spectrum.shape[1]):
+            gapped = gapped | (at(real, s)[m] > 0)
+        solid_size = where(counted & ~gapped, sizes[s], solid_size)
+        solid_variance = where(counted & ~gapped, variance, solid_variance)
+        since_gap += where(counted & gapped, 1, 0)
+        next_two = counted & gapped & (since_gap <= 2) & (solid_size > 0)
+        if bits(next_two):
+            growth = sizes[s] / solid_size
+            leap = maximum(variance / (solid_variance * growth * growth), 1)
+            leaps = next_two & (_log(leap) * sqrt(solid_size) > GROWTH_SCATTER)
+            cluster = where(leaps, solid_size, cluster)
+    return cluster
 
 
 @inlined
-def _has_gap(spectrum: Any, gaps: Any, s: int) -> bool:
-    found = False
-    for m in range(1, spectrum.shape[1]):
-        found = found or _is_real(spectrum, gaps, s, m)
-    return found
-
-
-@helper
-def find_dimension(spectrum: Any, sizes: Any, gaps: Any) -> int:
+def find_dimension(sizes: Any, real: Any, widest: Any) -> Any:
     """Return the lowest dimension with a fair gap near the finest scale that has any, or 0."""
-    n_scales, n_axes = spectrum.shape
-    finest, strongest = 0.0, 0.0
-    # Row `n_scales` of `gaps` is spare: it collects each dimension's widest gap.
-    widest = gaps[n_scales]
-    for m in range(n_axes):
-        widest[m] = 0.0
+    n_scales, n_axes, _ = real.shape
+    finest, strongest, found = splat(0), splat(0), splat(0)
     for s in range(n_scales):
         for m in range(1, n_axes):
-            if _is_real(spectrum, gaps, s, m):
-                finest = finest or sizes[s]
-                if sizes[s] <= max(1.5 * finest, AMPLE_POINTS_PER_DIRECTION * (m + 1)):
-                    widest[m] = max(widest[m], min(gaps[s, m], CLEAR_GAP))
-                    strongest = max(strongest, widest[m])
-    for m in range(1, n_axes):
-        if widest[m] > strongest / 2:
-            return 2 if m == 1 and n_axes == 3 and _is_scan_line(spectrum, sizes, gaps) else m
-    return 0
+            gap = minimum(at(real, s)[m], CLEAR_GAP)
+            finest = where((finest == 0) & (gap > 0), sizes[s], finest)
+            near = sizes[s] <= maximum(1.5 * finest, AMPLE_POINTS_PER_DIRECTION * (m + 1))
+            widest[m] = maximum(where(near, gap, 0), widest[m] if s else splat(0))
+            strongest = maximum(strongest, widest[m])
+    for m in range(n_axes - 1, 0, -1):
+        found = where(widest[m] > strongest / 2, m, found)
+    return where((found == 1) & _is_scan_line(sizes, real), 2, found) if n_axes == 3 else found
 
 
 @inlined
-def _is_scan_line(spectrum: Any, sizes: Any, gaps: Any) -> bool:
+def _is_scan_line(sizes: Any, real: Any) -> Any:
     """Whether a curve shows only among a few points, and gives way to a more lasting surface."""
-    curve, surface = 0, 0
-    for s in range(len(sizes)):
-        if _is_real(spectrum, gaps, s, 1) and surface == 0:
-            if sizes[s] > LONGEST_SCAN_LINE:
-                return False
-            curve += 1
-        elif _is_real(spectrum, gaps, s, 2):
-            surface += 1
-    return surface > curve
+    curves, surfaces, too_long = splat(0), splat(0), from_bits(0)
+    for s in range(len(real)):
+        curve = (at(real, s)[1] > 0) & (surfaces == 0)
+        too_long = too_long | (curve & (sizes[s] > LONGEST_SCAN_LINE))
+        curves += where(curve, 1, 0)
+        surfaces += where(~curve & (at(real, s)[2] > 0), 1, 0)
+    return ~too_long & (surfaces > curves)
 
 
-@helper
-def find_range(spectrum: Any, gaps: Any, m: int) -> tuple[int, int, int]:
-    """Return the first, widest and last scale of the finest run of good gaps, or three of -1."""
-    n_scales = len(spectrum)
-    peak = 0
-    while peak < n_scales and not _is_real(spectrum, gaps, peak, m):
-        peak += 1
-    if peak == n_scales:
-        return -1, -1, -1
-    for s in range(peak + 1, n_scales):
-        if gaps[s, m] == 0:
-            break
-        if gaps[s, m] > gaps[peak, m]:
-            peak = s
-    good = min(CLEAR_GAP, 0.7 * gaps[peak, m])
-    first, last = peak, peak
-    while first > 0 and gaps[first - 1, m] >= good:
-        first -= 1
-    while last + 1 < n_scales and gaps[last + 1, m] >= good:
-        last += 1
+@inlined
+def find_range(gaps: Any, m: Any, own: Any) -> tuple[Any, Any, Any]:
+    """Return the first, widest and last scale of the finest run of good gaps, or three of -1.
+
+    The strip `own` is left with the gap after m at each scale.
+    """
+    n_scales = gaps.shape[1]
+    peak, widest, running = splat(-1), splat(0), from_bits(0)
+    for s in range(n_scales):
+        own[s] = pick(at(gaps[OPEN], s), m)
+        running = running & (own[s] > 0)
+        if bits(peak < 0):
+            running = running | ((peak < 0) & (pick(at(gaps[REAL], s), m) > 0))
+        wider = running & (own[s] > widest)
+        peak, widest = where(wider, s, peak), where(wider, own[s], widest)
+    first, last, good = peak, peak, minimum(0.7 * widest, CLEAR_GAP)
+    for up in range(1, n_scales):
+        down = n_scales - 1 - up
+        first = where((first == down + 1) & (own[down] >= good), down, first)
+        last = where((last == up - 1) & (own[up] >= good), up, last)
     return first, peak, last

@@ -153,11 +153,31 @@ def sqrt(builder: Any, values: Any) -> Any:
 
 
 @primitive(vector, vector)
+def exp(builder: Any, values: Any) -> Any:
+    """It goes lane by lane, and is no faster than in NumPy."""
+    return call(builder, "exp.v8f64", VECTOR, values)
+
+
+@primitive(vector, vector)
+def floor(builder: Any, values: Any) -> Any:
+    return call(builder, "floor.v8f64", VECTOR, values)
+
+
+@primitive(vector, vector)
+def exponent(builder: Any, values: Any) -> Any:
+    """The base-2 logarithm of the `binade` of a positive number."""
+    integers = ir.VectorType(INT64, LANES)
+    biased = builder.lshr(builder.bitcast(values, integers), integers([52] * LANES))
+    narrow = builder.trunc(biased, ir.VectorType(INT32, LANES))
+    return builder.fsub(builder.sitofp(narrow, VECTOR), VECTOR([1023.0] * LANES))
+
+
+@primitive(vector, vector)
 def binade(builder: Any, values: Any) -> Any:
     """The largest power of two that is at most the magnitude, in each lane."""
     integers = ir.VectorType(INT64, LANES)
-    exponent = builder.and_(builder.bitcast(values, integers), integers([0x7FF << 52] * LANES))
-    return builder.bitcast(exponent, VECTOR)
+    power = builder.and_(builder.bitcast(values, integers), integers([0x7FF << 52] * LANES))
+    return builder.bitcast(power, VECTOR)
 
 
 @primitive(types.float64, vector)
@@ -220,6 +240,28 @@ def transpose(builder: Any, square: Any) -> None:
 def load_where(builder: Any, source: Any, lanes: Any) -> Any:
     """The mask's lanes of a strip's first vector, and 0 in the others, which are not read."""
     return call(builder, "masked.load.v8f64.p0", VECTOR, source, INT32(8), lanes, VECTOR(None))
+
+
+def _gather(builder: Any, source: Any, indices: Any, across_lanes: bool) -> Any:
+    numbers, out = builder.bitcast(source, DOUBLE.as_pointer()), VECTOR(ir.Undefined)
+    indices = builder.fptosi(indices, ir.VectorType(INT32, LANES))
+    for lane in map(INT32, range(LANES)):
+        index = builder.extract_element(indices, lane)
+        place = index if across_lanes else builder.add(builder.mul(index, INT32(LANES)), lane)
+        out = builder.insert_element(out, builder.load(builder.gep(numbers, [place])), lane)
+    return out
+
+
+@primitive(vector, strip, vector)
+def pick(builder: Any, source: Any, indices: Any) -> Any:
+    """`source[indices]`, where each lane has an index of its own."""
+    return _gather(builder, source, indices, across_lanes=False)
+
+
+@primitive(vector, strip, vector)
+def look_up(builder: Any, table: Any, positions: Any) -> Any:
+    """The numbers at these positions, counted in numbers and not in vectors."""
+    return _gather(builder, table, positions, across_lanes=True)
 
 
 @primitive(strip)

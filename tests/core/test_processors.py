@@ -12,6 +12,7 @@ from tests.support import ROOT
 
 CHECK = """
 import msvd
+from msvd import synthetic
 from tests.core.clouds import hard_clouds
 from tests.reference import assert_exact
 
@@ -19,6 +20,10 @@ for name in ("utm grid", "non-finite rows"):
     points, radii = hard_clouds()[name]
     assert_exact(msvd.spectra(points, radii), points)
     assert_exact(msvd.spectra(points, neighbors=[5, 90]), points)
+
+sphere = synthetic.sample(synthetic.sphere(2), 5000, noise=0.01).points
+median = msvd.spectra(sphere, estimate=True)[["dimension", "noise"]].median()
+assert median.dimension == 2 and 0.008 < median.noise < 0.012
 """
 
 
