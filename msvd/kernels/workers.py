@@ -69,7 +69,7 @@ class Worker(ABC):
     ) -> None:
         if len(entries):
             summaries, power = self._job.summaries, self._job.balls.power
-            scratch = empty_vectors(scratch_size(summaries))
+            scratch = empty_vectors(scratch_size(summaries, power))
             add_whole_nodes(entries, summaries, centres, radii, power, scratch, moments)
 
     def _solve(self, out: Results, rows: Integers, skipped: Integers) -> None:
