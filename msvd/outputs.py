@@ -7,12 +7,17 @@ import numpy as np
 from msvd.cloud import Arrays, Floats
 from msvd.errors import InputError
 from msvd.kernels.spectra import Results
-from msvd.method import Method
+from msvd.method import RADIUS_RANGE, Method
 from msvd.variables import VARIABLES
 
 # Between these radii, float32 holds every eigenvalue to well within 1e-9·r².
 _FLOAT32_RADII = (1e-17, 1e19)
 _ROUNDING = 1e-15
+
+
+def smallest_radius(dtype: str) -> float:
+    """The least radius whose eigenvalues this dtype can hold."""
+    return _FLOAT32_RADII[0] if dtype == "float32" else RADIUS_RANGE[0]
 
 
 def _wanted(method: Method) -> list[str]:

@@ -12,7 +12,8 @@ from msvd.dimension.balls import Balls, Rows, on_rows
 from msvd.dimension.distances import growth_terms, overruling_dimension
 from msvd.dimension.reading import MEASURES, POSITIONS
 from msvd.dimension.tangents import find_tangents, tangent_size
-from msvd.method import RADIUS_RANGE, Method
+from msvd.method import Method
+from msvd.outputs import smallest_radius
 
 # With more axes than this, one ball has too many chances of a false gap, so spectra are averaged
 # over a pool of the centre's nearest points.
@@ -43,7 +44,8 @@ def read_points(
 ) -> tuple[Arrays, Reader]:
     """Return the reading of each centre, and a way to read them again."""
     if cloud.n_axes <= MOST_AXES_UNPOOLED:
-        singly = partial(_read_singly, spectra, plain, count_copies(cloud, centres), cloud.threads)
+        copies = count_copies(cloud, centres, plain.dtype)
+        singly = partial(_read_singly, spectra, plain, copies, cloud.threads)
         return singly(0), singly
     pools, distances, spectra = _gather_pools(cloud, centres, spectra, plain)
     copies = np.maximum((distances == 0).sum(axis=1), 1.0)
@@ -77,9 +79,10 @@ def _read_singly(
     return reading
 
 
-def count_copies(cloud: Cloud, centres: Floats) -> Floats:
+def count_copies(cloud: Cloud, centres: Floats, dtype: str) -> Floats:
     """Return how often the cloud repeats each centre or, failing that, the point nearest to it."""
-    least = Method(radii=RADIUS_RANGE[:1], n_components=1, dtype="float64")
+    # In the result's own dtype, no second kernel needs compiling.
+    least = Method(radii=(smallest_radius(dtype),), n_components=1, dtype=dtype)
     copies = cloud.spectra(centres, least)["n_neighbors"][:, 0]
     if len(rows := np.flatnonzero(copies == 0)):
         nearest = Method(neighbors=(1,), dtype="float64")

@@ -33,7 +33,7 @@ def estimate_whole(cloud: Cloud, probes: Floats, method: Method) -> Arrays:
 def read_whole(cloud: Cloud, probes: Floats, dtype: str) -> tuple[Arrays, Method]:
     """Return the variables and their ladder. The first `probes` must be a fair sample too."""
     sample = probes[:AVERAGED_PROBES]
-    copies = count_copies(cloud, sample)
+    copies = count_copies(cloud, sample, dtype)
     for ladder in _ladders(cloud.n_points, int(np.median(copies)), dtype):
         spectra = cloud.spectra(sample, ladder)
         balls = Balls(spectra, ladder.scales, copies)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from msvd.kernels.hashing import hash_rows
+from msvd.kernels.lanes import LANES
 from msvd.kernels.tree import Floats, Integers, Tree
 
 
@@ -28,8 +29,10 @@ def has_heaps(tree: Tree) -> bool:
     """Whether a whole twig of 64 points lies at one position. Fewer copies cost little."""
     if len(tree.boxes) == tree.twigs:
         return False
+    # The last twig may hold a single point, which is no heap.
+    full = np.count_nonzero(tree.leaves[LANES - 1 :: LANES, -1, -1])
     lower, upper = np.split(tree.boxes[tree.twigs :], 2, axis=1)
-    return bool((lower == upper).all(axis=1).any())
+    return bool((lower == upper).all(axis=1).ravel()[:full].any())
 
 
 def find_copies(points: Floats) -> Copies:
