@@ -53,6 +53,10 @@ def inlined(function: Callable[..., Any]) -> Any:
     return numba.njit(forceinline=True, **_HELPER)(function)
 
 
+# Numba takes a counter for a constant at first, and compiles its callees for that too.
+variable: Callable[[int], Any] = numba.int64
+
+
 @cache
 def _announce() -> None:
     logging.getLogger("msvd").info("Compiling kernels for this processor. Later runs skip this.")

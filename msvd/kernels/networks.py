@@ -11,7 +11,7 @@ from typing import Any
 
 from numba import types
 
-from msvd.kernels.jit import helper, inlined
+from msvd.kernels.jit import helper, inlined, variable
 from msvd.kernels.lanes import PARTS, choose, lowest_bit, minimum, part
 from msvd.kernels.machine import INT64, PART, primitive
 
@@ -76,7 +76,7 @@ def _merge(values: Any, step: int, size: int) -> None:
 
 @inlined
 def _sort(values: Any, size: int) -> None:
-    width = BLOCK
+    width = variable(BLOCK)
     while width <= size:
         start = 0
         while start < size:
@@ -102,4 +102,4 @@ def keep_smallest(kept: Any, size: int, new: Any, n_new: int, is_first: bool) ->
             else:
                 own[size - 1 - i] = minimum(own[size - 1 - i], others[i])
         if not is_first:
-            _merge(own, 1, size)
+            _merge(own, variable(1), size)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from msvd.kernels.jit import helper, inlined
+from msvd.kernels.jit import helper, inlined, variable
 from msvd.kernels.lanes import (
     LANES,
     append,
@@ -61,7 +61,7 @@ def kth_smallest(values: Any, size: int, k: int, spare: Any) -> Any:
         sample = registers()
         for lane in range(LANES):
             sample[0, lane] = values[0, ((2 * lane + 1) * size) >> 4]
-        pivot = _kth_of_few(sample, LANES, 1 + (k * LANES - 1) // size)
+        pivot = _kth_of_few(sample, variable(LANES), 1 + (k * LANES - 1) // size)
         less = most = 0
         for i in range(vectors_in(size)):
             real = first_lanes(size - i * LANES)

@@ -12,7 +12,7 @@ import numpy as np
 
 from msvd.kernels.balls import magnitude, squared_reach
 from msvd.kernels.descent import allocate_stack, enclosing_radius, push_children, reach_children
-from msvd.kernels.jit import inlined, kernel
+from msvd.kernels.jit import inlined, kernel, variable
 from msvd.kernels.lanes import (
     LANES,
     at,
@@ -103,7 +103,8 @@ def _gather(
     """
     magnitudes, stack, batch = magnitude(centres, n_axes), shortlist.stack, len(shortlist.nearest)
     bounds, room = squared_reach(radius, magnitudes), len(shortlist.places) - LANES * LANES
-    stack[0], top, size, ranked, is_first = len(tree.boxes) - 1, 1, 0, 0, True
+    stack[0], top, is_first = len(tree.boxes) - 1, variable(1), True
+    size = ranked = variable(0)
     while top:
         top, node = top - 1, stack[top - 1]
         distances = reach_children(at(tree.boxes, node), centres, centres, bounds, n_axes)

@@ -87,21 +87,22 @@ def _covariance(moments: Any, n_axes: int, about_mean: bool, matrix: Any) -> Any
 
 
 @inlined
-def _put(array: Any, rows: Any, scale: int, strip: Any, width: int) -> None:
-    """Copy a strip to `array[rows, scale, :width]`."""
+def _put(array: Any, rows: Any, scale: int, strip: Any) -> None:
+    """Copy a strip to `array[rows, scale]`."""
     for lane in range(LANES):
         if rows[lane] >= 0:
             row = np.uint64(rows[lane])
-            for i in range(width):
+            for i in range(array.shape[2]):
                 array[row, np.uint64(scale), np.uint64(i)] = strip[i, lane]
 
 
 @inlined
 def _put_one(array: Any, rows: Any, scale: int, values: Any) -> None:
-    if len(array):
-        strip = registers()
-        strip[0] = values
-        _put(array[:, :, np.newaxis], rows, scale, strip, 1)
+    strip = registers()
+    strip[0] = values
+    for lane in range(LANES if len(array) else 0):
+        if rows[lane] >= 0:
+            array[np.uint64(rows[lane]), np.uint64(scale)] = strip[0, lane]
 
 
 @inlined
@@ -127,7 +128,7 @@ def _put_vectors(
         for axis in range(3):
             spans_plane = values[1] > _COLLINEAR * values[0]
             normal[axis] = where(spans_plane, vectors[3 * axis + 2], np.nan)
-        _put(out.normal, rows, scale, normal, 3)
+        _put(out.normal, rows, scale, normal)
 
 
 @inlined
@@ -139,7 +140,7 @@ def put_results(
     ceiling = trace = where(weight > 0, trace, np.nan)
     for i in range(n_axes):
         ceiling = values[i] = minimum(maximum(values[i], 0) * trace, ceiling)
-    _put(out.eigenvalues, rows, scale, values, out.eigenvalues.shape[2])
+    _put(out.eigenvalues, rows, scale, values)
     _put_one(out.n_neighbors, rows, scale, held)
     _put_one(out.weight, rows, scale, weight)
     _put_one(out.total_variance, rows, scale, trace)

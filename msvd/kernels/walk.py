@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from msvd.kernels.balls import BOX_MARGIN, clear, magnitude, squared_reach, triangle
-from msvd.kernels.jit import inlined, kernel
+from msvd.kernels.jit import inlined, kernel, variable
 from msvd.kernels.lanes import (
     LANES,
     PARTS,
@@ -197,7 +197,7 @@ def _walk(
         for i in range(old_twigs, n_twigs):
             box = at(tree.boxes, twigs[i])
             _measure(twig_ranges + 2 * i, box, box + n_axes, low, high, n_axes)
-        old_nodes, old_twigs, n_leaves = n_nodes, n_twigs, 0
+        old_nodes, old_twigs, n_leaves = n_nodes, n_twigs, variable(0)
         for i in range(n_twigs):
             twig, ranges = twigs[i], twig_ranges + 2 * i
             if power is not None and smooth:

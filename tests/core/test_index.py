@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 from msvd.index import Index, spectra_from_moments
+from msvd.kernels.copies import has_heaps
+from msvd.kernels.tree import build_tree, principal_frame
 from msvd.method import Method
 from tests.core.clouds import hard_clouds
 from tests.reference import brute_force
@@ -42,3 +44,12 @@ def test_no_centres_give_no_rows():
     index, none = Index(np.eye(3)), np.empty((0, 3))
     assert index.spectra(none, Method(radii=(1,)))["eigenvalues"].shape == (0, 1, 3)
     assert index.nearest(none, 2).indices.shape == (0, 2)
+
+
+@pytest.mark.parametrize(
+    ("n", "copies", "expected"), [(65, 0, False), (513, 0, False), (513, 200, True)]
+)
+def test_only_a_twig_full_of_copies_is_a_heap(n, copies, expected):
+    points = np.random.default_rng(0).random((n, 3))
+    points[:copies] = 0
+    assert has_heaps(build_tree(points, principal_frame(points), None, 1)) == expected
