@@ -18,8 +18,10 @@ from msvd.index import Index
 from msvd.measure import measure
 from msvd.method import Method
 from msvd.points import as_points
-from msvd.result import build_dataset, with_point_index
+from msvd.result import build_dataset
 from msvd.scales import choose_radii, probe_points, sparse_advice
+
+_NO_DATASET = xr.Dataset()
 
 
 def spectra(
@@ -99,11 +101,11 @@ def spectra(
         arrays, centres, method, _as_dataset(points), _as_dataset(points if at is None else at)
     )
     ds.attrs["n_non_finite"] = len(coordinates) - cloud.n_points
-    return with_point_index(ds)
+    return ds
 
 
 def _as_dataset(points: Any) -> xr.Dataset:
-    return points if isinstance(points, xr.Dataset) else xr.Dataset()
+    return points if isinstance(points, xr.Dataset) else _NO_DATASET
 
 
 def _label(
@@ -118,7 +120,9 @@ def _label(
     row = centres["row"].values if "row" in centres.coords else np.arange(len(position))
     axes = cloud["axis"].values.tolist() if "axis" in cloud.coords else None
     units = cloud.attrs.get("units")
-    ds = build_dataset(arrays, position, row, method, columns=columns, axes=axes, units=units)
+    ds = build_dataset(
+        arrays, position, row, method, columns=columns, axes=axes, units=units, indexed=True
+    )
     if "origin" in centres.attrs:
         ds.attrs["origin"] = centres.attrs["origin"]
     if "spatial_ref" in cloud.variables:

@@ -25,8 +25,9 @@ def build_dataset(
     columns: Mapping[str, Any] | None = None,
     axes: Sequence[str] | None = None,
     units: str | None = None,
+    indexed: bool = False,
 ) -> xr.Dataset:
-    """Return the result, without an index on `point`. Arrays may be NumPy or Dask."""
+    """Return the result, `with_point_index` if `indexed`. Arrays may be NumPy or Dask."""
 
     def label(name: str, values: Any) -> xr.Variable:
         attrs = _attributes(name, method, units)
@@ -46,12 +47,17 @@ def build_dataset(
         attrs["axes"] = list(axes)
     if units:
         attrs["units"] = units
-    return xr.Dataset(data, {name: label(name, x) for name, x in coordinates.items()}, attrs)
+    labels = {name: label(name, x) for name, x in coordinates.items()}
+    return xr.Dataset(data, labels | (_point_index(len(row)) if indexed else {}), attrs)
 
 
 def with_point_index(ds: xr.Dataset) -> xr.Dataset:
     """Number the points, so that `.sel(point=...)` survives subsetting. It takes no memory."""
-    return ds.assign_coords(point=pd.RangeIndex(ds.sizes["point"], name="point"))
+    return ds.assign_coords(_point_index(ds.sizes["point"]))
+
+
+def _point_index(size: int) -> dict[str, Any]:
+    return {"point": pd.RangeIndex(size, name="point")}
 
 
 def _parameters(method: Method) -> dict[str, Any]:

@@ -28,7 +28,7 @@ from msvd.kernels.selection import kth_smallest
 
 _LAST = np.finfo(np.float64).max
 # Cells of up to this many leaves are sorted by one thread in one go.
-_TASK_LEAVES = 4096
+_TASK_LEAVES = 2048
 # The widest axis of a cell is judged from about this many leaves.
 _SAMPLED_LEAVES = 32
 _FEW_LEAVES = 16
