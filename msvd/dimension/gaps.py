@@ -14,20 +14,18 @@ import numpy as np
 
 from msvd.kernels.jit import helper, inlined
 from msvd.kernels.lanes import (
-    at,
     binade,
     bits,
     exponent,
     floor,
     from_bits,
-    look_up,
     maximum,
     minimum,
-    pick,
     splat,
     sqrt,
     where,
 )
+from msvd.kernels.strips import at, look_up, pick
 
 OPEN, REAL = range(2)
 FEWEST_POINTS = 8

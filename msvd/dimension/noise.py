@@ -9,7 +9,8 @@ from typing import Any
 
 from msvd.dimension.gaps import POINTS_PER_DIRECTION
 from msvd.kernels.jit import helper, inlined
-from msvd.kernels.lanes import add_where, at, bits, maximum, pick, splat, sqrt, square, where
+from msvd.kernels.lanes import add_where, bits, maximum, splat, sqrt, square, where
+from msvd.kernels.strips import at, pick
 
 # Eigenvalues below this share of the total are rounding error.
 RESOLUTION = 1e-8

@@ -18,20 +18,9 @@ from msvd.dimension.gaps import (
 )
 from msvd.dimension.noise import bend, best_scale, curvature, noise_floor, noise_variance
 from msvd.kernels.jit import inlined, kernel
-from msvd.kernels.lanes import (
-    LANES,
-    at,
-    bits,
-    exp,
-    maximum,
-    minimum,
-    pick,
-    registers,
-    splat,
-    sqrt,
-    where,
-)
+from msvd.kernels.lanes import LANES, bits, exp, maximum, minimum, splat, sqrt, where
 from msvd.kernels.parallel import empty_vectors
+from msvd.kernels.strips import at, pick, registers
 
 # The rows of the two arrays that `read_centres` fills. Positions are in the ladder of scales.
 MEASURES = ("dimension", "confidence", "noise", "curvature", "gamma", "noise_limited")

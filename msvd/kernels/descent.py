@@ -9,17 +9,8 @@ from numpy.typing import NDArray
 
 from msvd.kernels.balls import BOX_MARGIN, clear
 from msvd.kernels.jit import inlined
-from msvd.kernels.lanes import (
-    LANES,
-    count,
-    first_lanes,
-    maximum,
-    minimum,
-    registers,
-    splat,
-    sqrt,
-    where,
-)
+from msvd.kernels.lanes import LANES, count, first_lanes, maximum, minimum, splat, sqrt, where
+from msvd.kernels.strips import registers
 
 # Eight children wait on each level, and no tree has more levels than this.
 _LEVELS = 24

@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 
 from msvd.kernels.balls import clear, triangle
 from msvd.kernels.jit import helper, inlined
-from msvd.kernels.lanes import at, bits, splat, sqrt, where
+from msvd.kernels.lanes import bits, splat, sqrt, where
 from msvd.kernels.parallel import empty_vectors
+from msvd.kernels.strips import at
 from msvd.kernels.tree import Floats
 
 # Wilkinson's shift converges cubically: three sweeps for an eigenvalue are usual.

@@ -9,9 +9,10 @@ import numpy as np
 from msvd.kernels.balls import clear, triangle
 from msvd.kernels.eigen import solve
 from msvd.kernels.jit import helper, inlined, kernel
-from msvd.kernels.lanes import at, maximum, splat, sqrt, where
+from msvd.kernels.lanes import maximum, splat, sqrt, where
 from msvd.kernels.products import BATCH, add_products, gather, lay_out, longest_run
 from msvd.kernels.spectra import normalise, put_results
+from msvd.kernels.strips import at
 
 # Below this many axes, the covariance is the cheaper matrix whatever the ball.
 MIN_AXES = 16

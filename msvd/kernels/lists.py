@@ -12,21 +12,10 @@ import numpy as np
 
 from msvd.kernels.balls import clear, squared_reach
 from msvd.kernels.jit import helper, inlined
-from msvd.kernels.lanes import (
-    LANES,
-    append,
-    at,
-    bits,
-    from_bits,
-    minimum,
-    registers,
-    splat,
-    sqrt,
-    square,
-    where,
-)
+from msvd.kernels.lanes import LANES, bits, from_bits, minimum, splat, sqrt, square, where
 from msvd.kernels.parallel import empty_vectors
 from msvd.kernels.selection import kth_below, partition
+from msvd.kernels.strips import append, at, registers
 from msvd.kernels.tree import MAX_KEYS, Floats, Integers
 
 # The vectors of a leaf's `state`: the bound on each list's squared distances, the centres' largest

@@ -11,14 +11,12 @@ from msvd.kernels.descent import enclosing_radius
 from msvd.kernels.jit import inlined, kernel
 from msvd.kernels.lanes import (
     LANES,
-    at,
     bits,
     count,
     first_lanes,
     largest,
     maximum,
     minimum,
-    registers,
     splat,
     sqrt,
     where,
@@ -27,6 +25,7 @@ from msvd.kernels.lists import BOUNDS, MAGNITUDES, keep_within, kth_squared, of_
 from msvd.kernels.parallel import empty_vectors
 from msvd.kernels.search import DEFERRED, FULL, search, sweep
 from msvd.kernels.selection import vectors_in
+from msvd.kernels.strips import at, registers
 from msvd.kernels.tree import Floats, Integers
 
 # Balls are seldom this much wider than the widest about the leaf before. The search tries that

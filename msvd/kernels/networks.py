@@ -12,8 +12,9 @@ from typing import Any
 from numba import types
 
 from msvd.kernels.jit import helper, inlined, variable
-from msvd.kernels.lanes import PARTS, choose, lowest_bit, minimum, part
+from msvd.kernels.lanes import choose, lowest_bit, minimum
 from msvd.kernels.machine import INT64, PART, primitive
+from msvd.kernels.strips import PARTS, part
 
 # So many vectors are sorted in registers.
 BLOCK = 16

@@ -10,8 +10,6 @@ from numpy.typing import NDArray
 from msvd.kernels.jit import helper, inlined, kernel
 from msvd.kernels.lanes import (
     LANES,
-    append,
-    at,
     bits,
     count,
     from_bits,
@@ -19,12 +17,12 @@ from msvd.kernels.lanes import (
     lowest_bit,
     maximum,
     minimum,
-    shifted,
     smallest,
     splat,
 )
 from msvd.kernels.parallel import each, empty_vectors, spans
 from msvd.kernels.selection import kth_smallest
+from msvd.kernels.strips import append, at, shifted
 
 _LAST = np.finfo(np.float64).max
 # Cells of up to this many leaves are sorted by one thread in one go.

@@ -8,19 +8,9 @@ import numpy as np
 
 from msvd.kernels.balls import clear, inverse_square, smooth_weight, triangle
 from msvd.kernels.jit import helper, inlined, kernel
-from msvd.kernels.lanes import (
-    LANES,
-    at,
-    first_lanes,
-    load_where,
-    registers,
-    shifted,
-    splat,
-    sqrt,
-    transpose,
-    where,
-)
+from msvd.kernels.lanes import LANES, first_lanes, splat, sqrt, where
 from msvd.kernels.parallel import empty_vectors
+from msvd.kernels.strips import at, load_where, registers, shifted, transpose
 from msvd.kernels.tree import Floats, Integers
 
 # Products are summed in square blocks of this side, which stay in registers.

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from msvd.kernels.jit import inlined, kernel
-from msvd.kernels.lanes import at, count, shifted, splat
+from msvd.kernels.lanes import count, splat
 from msvd.kernels.selection import vectors_in
+from msvd.kernels.strips import at, shifted
 
 
 @inlined

@@ -15,8 +15,9 @@ from numpy.typing import NDArray
 from msvd.kernels.balls import clear, magnitude
 from msvd.kernels.descent import allocate_stack, push_children, reach_children
 from msvd.kernels.jit import helper, inlined
-from msvd.kernels.lanes import LANES, at, bits, lowest_bit, maximum, minimum, splat
+from msvd.kernels.lanes import LANES, bits, lowest_bit, maximum, minimum, splat
 from msvd.kernels.lists import BOUNDS, CROWDED, HIGH, LOW, MAGNITUDES, Lists, add_leaf, of_leaf
+from msvd.kernels.strips import at
 from msvd.kernels.tree import KEY_LIMIT, MAX_KEYS, Integers, Tree
 from msvd.kernels.whole_nodes import first_whole_scale, note, overflowed
 

@@ -10,17 +10,8 @@ from typing import Any
 import numpy as np
 
 from msvd.kernels.jit import helper, inlined, variable
-from msvd.kernels.lanes import (
-    LANES,
-    append,
-    count,
-    first_lanes,
-    largest,
-    registers,
-    shifted,
-    splat,
-    where,
-)
+from msvd.kernels.lanes import LANES, count, first_lanes, largest, splat, where
+from msvd.kernels.strips import append, registers, shifted
 
 # Up to this many numbers are ranked all against all, which needs no branch.
 _FEW = 4 * LANES

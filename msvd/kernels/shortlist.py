@@ -13,19 +13,10 @@ import numpy as np
 from msvd.kernels.balls import magnitude, squared_reach
 from msvd.kernels.descent import allocate_stack, enclosing_radius, push_children, reach_children
 from msvd.kernels.jit import inlined, kernel, variable
-from msvd.kernels.lanes import (
-    LANES,
-    at,
-    bits,
-    lowest_bit,
-    minimum,
-    shifted,
-    splat,
-    sqrt,
-    where,
-)
+from msvd.kernels.lanes import LANES, bits, lowest_bit, minimum, splat, sqrt, where
 from msvd.kernels.networks import BLOCK, keep_smallest
 from msvd.kernels.parallel import empty_vectors
+from msvd.kernels.strips import at, shifted
 from msvd.kernels.sums import squared_distance, sum_points
 from msvd.kernels.tree import Floats, Integers
 

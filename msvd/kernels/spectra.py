@@ -11,8 +11,9 @@ from msvd.kernels.balls import triangle
 from msvd.kernels.eigen import Scratch, solve
 from msvd.kernels.eigen3 import solve_3x3
 from msvd.kernels.jit import inlined, kernel
-from msvd.kernels.lanes import LANES, at, maximum, minimum, registers, splat, where
+from msvd.kernels.lanes import LANES, maximum, minimum, splat, where
 from msvd.kernels.parallel import empty_vectors
+from msvd.kernels.strips import at, registers
 from msvd.kernels.tree import Floats
 
 # A coordinate of a unit vector that is larger than this can decide the vector's sign.

@@ -11,7 +11,8 @@ from typing import Any
 
 from msvd.kernels.balls import clear, inverse_square, smooth_weight, triangle
 from msvd.kernels.jit import inlined
-from msvd.kernels.lanes import PARTS, add_where, part, registers, shifted, square, where
+from msvd.kernels.lanes import add_where, square, where
+from msvd.kernels.strips import PARTS, part, registers, shifted
 
 # Beyond this, neighbour lists are faster.
 MAX_AXES = 6

@@ -8,9 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from msvd.kernels.jit import kernel
-from msvd.kernels.lanes import LANES, at, largest, maximum, minimum, smallest, splat
+from msvd.kernels.lanes import LANES, largest, maximum, minimum, smallest, splat
 from msvd.kernels.ordering import kd_sort
 from msvd.kernels.parallel import each, empty_vectors, spans
+from msvd.kernels.strips import at
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]

@@ -8,8 +8,9 @@ import numpy as np
 
 from msvd.kernels.balls import clear, triangle
 from msvd.kernels.jit import kernel
-from msvd.kernels.lanes import LANES, PARTS, at, part, registers, total
+from msvd.kernels.lanes import LANES, total
 from msvd.kernels.parallel import each, empty_vectors, spans
+from msvd.kernels.strips import PARTS, at, part, registers
 from msvd.kernels.sums import add_leaf, add_moments
 from msvd.kernels.tree import TASK_NODES, Floats, Tree, upper_levels
 

@@ -17,17 +17,12 @@ from msvd.kernels.balls import BOX_MARGIN, clear, magnitude, squared_reach, tria
 from msvd.kernels.jit import inlined, kernel, variable
 from msvd.kernels.lanes import (
     LANES,
-    PARTS,
-    append,
-    at,
     bits,
     first_lanes,
     largest,
     lowest_bit,
     maximum,
     minimum,
-    part,
-    registers,
     run_from,
     smallest,
     splat,
@@ -35,6 +30,7 @@ from msvd.kernels.lanes import (
     where,
 )
 from msvd.kernels.parallel import empty_vectors
+from msvd.kernels.strips import PARTS, append, at, part, registers
 from msvd.kernels.sums import add_leaf, add_moments, sum_points
 from msvd.kernels.tree import Floats, Integers
 from msvd.kernels.whole_nodes import has_summary, note, overflowed

@@ -14,18 +14,8 @@ from numpy.typing import NDArray
 
 from msvd.kernels.balls import clear, inverse_square, magnitude, squared_reach, triangle
 from msvd.kernels.jit import inlined, kernel
-from msvd.kernels.lanes import (
-    LANES,
-    at,
-    bits,
-    from_bits,
-    maximum,
-    minimum,
-    registers,
-    splat,
-    sqrt,
-    where,
-)
+from msvd.kernels.lanes import LANES, bits, from_bits, maximum, minimum, splat, sqrt, where
+from msvd.kernels.strips import at, registers
 from msvd.kernels.sums import add_moments
 
 # Distances in any number of axes are rounded by less than this share.
