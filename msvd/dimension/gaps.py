@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from msvd.kernels.balls import clear
 from msvd.kernels.jit import helper, inlined
 from msvd.kernels.lanes import (
     binade,
@@ -143,12 +144,13 @@ def find_dimension(sizes: Any, real: Any, widest: Any) -> Any:
     """Return the lowest dimension with a fair gap near the finest scale that has any, or 0."""
     n_scales, n_axes, _ = real.shape
     finest, strongest, found = splat(0), splat(0), splat(0)
+    clear(widest, n_axes)
     for s in range(n_scales):
         for m in range(1, n_axes):
             gap = minimum(at(real, s)[m], CLEAR_GAP)
             finest = where((finest == 0) & (gap > 0), sizes[s], finest)
             near = sizes[s] <= maximum(1.5 * finest, AMPLE_POINTS_PER_DIRECTION * (m + 1))
-            widest[m] = maximum(where(near, gap, 0), widest[m] if s else splat(0))
+            widest[m] = maximum(where(near, gap, 0), widest[m])
             strongest = maximum(strongest, widest[m])
     for m in range(n_axes - 1, 0, -1):
         found = where(widest[m] > strongest / 2, m, found)
@@ -168,10 +170,10 @@ def _is_scan_line(sizes: Any, real: Any) -> Any:
 
 
 @inlined
-def find_range(gaps: Any, m: Any, own: Any) -> tuple[Any, Any, Any]:
-    """Return the first, widest and last scale of the finest run of good gaps, or three of -1.
+def find_range(gaps: Any, m: Any, own: Any) -> tuple[Any, Any, Any, Any]:
+    """Return the first, widest and last scale of the finest run of good gaps, and its widest gap.
 
-    The strip `own` is left with the gap after m at each scale.
+    Without such a run, the scales are -1. `own` is a spare strip with a vector for each scale.
     """
     n_scales = gaps.shape[1]
     peak, widest, running = splat(-1), splat(0), from_bits(0)
@@ -187,4 +189,4 @@ def find_range(gaps: Any, m: Any, own: Any) -> tuple[Any, Any, Any]:
         down = n_scales - 1 - up
         first = where((first == down + 1) & (own[down] >= good), down, first)
         last = where((last == up - 1) & (own[up] >= good), up, last)
-    return first, peak, last
+    return first, peak, last, widest

@@ -66,7 +66,8 @@ def read_centres(
     for first in range(start, stop, LANES):
         for lane in range(LANES):
             i = min(first + lane, stop - 1)
-            average(balls, pools[i], spectrum, sizes, squares, at(spare, 0), lane)
+            members = pools[i, : pools.shape[1] if first + lane < stop else 0]
+            average(balls, members, spectrum, sizes, squares, at(spare, 0), lane)
             for s in range(len(spectrum)):
                 ladder[_OWN_SIZES, s, lane] = own_sizes[i, s]
             pooled = pools.shape[1] >= FEWEST_POOLED * copies[pools[i, 0]]
@@ -125,11 +126,11 @@ def _describe(
 ) -> None:
     """Fill in all but the dimension: from the good range, or else from all scales."""
     spectrum, ladder, gaps, spare = scratch
-    (n_scales, n_axes, _), own_gaps = spectrum.shape, at(ladder, _OWN_GAPS)
+    n_scales, n_axes, _ = spectrum.shape
     sizes, squares, own_sizes = at(ladder, _SIZES), at(ladder, _SQUARES), at(ladder, _OWN_SIZES)
-    positions[FIRST], peak, positions[LAST] = find_range(gaps, m, own_gaps)
+    positions[FIRST], peak, positions[LAST], widest = find_range(gaps, m, at(ladder, _OWN_GAPS))
     ranged, peak = peak >= 0, maximum(peak, 0)
-    margin = pick(own_gaps, peak) - chance_gaps(widths, pick(sizes, peak), m, standard)[1]
+    margin = widest - chance_gaps(widths, pick(sizes, peak), m, standard)[1]
     # Small balls cannot rule out a slighter gap at a lower dimension.
     ample = minimum(_largest(sizes, n_scales) / (AMPLE_POINTS_PER_DIRECTION * m), 1)
     measures[CONFIDENCE] = where(ranged, ample * (1 - exp(-2 * margin)), 0)

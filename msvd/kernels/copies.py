@@ -27,8 +27,6 @@ class Copies(NamedTuple):
 
 def has_heaps(tree: Tree) -> bool:
     """Whether a whole twig of 64 points lies at one position. Fewer copies cost little."""
-    if len(tree.boxes) == tree.twigs:
-        return False
     # The last twig may hold a single point, which is no heap.
     full = np.count_nonzero(tree.leaves[LANES - 1 :: LANES, -1, -1])
     lower, upper = np.split(tree.boxes[tree.twigs :], 2, axis=1)

@@ -94,7 +94,7 @@ def _gather(
     """
     magnitudes, stack, batch = magnitude(centres, n_axes), shortlist.stack, len(shortlist.nearest)
     bounds, room = squared_reach(radius, magnitudes), len(shortlist.places) - LANES * LANES
-    stack[0], top, is_first = len(tree.boxes) - 1, variable(1), True
+    stack[0], top, is_first = len(tree.boxes) - 1, 1, True
     size = ranked = variable(0)
     while top:
         top, node = top - 1, stack[top - 1]

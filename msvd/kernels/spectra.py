@@ -99,6 +99,7 @@ def _put(array: Any, rows: Any, scale: int, strip: Any) -> None:
 
 @inlined
 def _put_one(array: Any, rows: Any, scale: int, values: Any) -> None:
+    """`_put` for one vector. Calling that on a view would compile it again for each dtype."""
     strip = registers()
     strip[0] = values
     for lane in range(LANES if len(array) else 0):

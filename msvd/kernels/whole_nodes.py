@@ -168,12 +168,13 @@ def add_whole_nodes(
     """Add the noted nodes to `out` (leaves, scales, moments, 8). `entries` are used up."""
     n_scales, n_sums = out.shape[1], summaries.sums.shape[2]
     carried, rest = at(scratch, 0), at(scratch, (power + 1) * n_sums)
+    clear(rest, summaries.origins.shape[1])  # the `nowhere` of `_add_node`
     stop = 0
     while stop < len(entries):
         start, leaf, first = stop, entries[stop, 0], n_scales
         while stop < len(entries) and entries[stop, 0] == leaf:
             first, stop = min(first, entries[stop, 2]), stop + 1
-        clear(carried, (power + 1) * n_sums + summaries.origins.shape[1])
+        clear(carried, (power + 1) * n_sums)
         own, count, below = at(centres, leaf), splat(0), splat(0)
         for scale in range(first, n_scales):
             radius, ball = at(radii, min(leaf, len(radii) - 1))[scale], at(out[leaf], scale)
