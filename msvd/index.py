@@ -9,20 +9,20 @@ from numpy.typing import ArrayLike, NDArray
 
 from msvd.cloud import Arrays, Floats, Nearest
 from msvd.errors import InputError
-from msvd.kernels.copies import Copies, find_copies, has_heaps, repeat_copies
+from msvd.kernels.copies import Copies, find_copies, has_many_copies, repeat_copies
 from msvd.kernels.engine import Engine
 from msvd.kernels.lanes import LANES
 from msvd.kernels.parallel import available_cores, empty_vectors, spans
 from msvd.kernels.spectra import Solver, solve_moments
 from msvd.kernels.sums import MAX_AXES
 from msvd.kernels.tree import Tree, build_tree, principal_frame
-from msvd.kernels.workers import Balls
+from msvd.kernels.workers import BallSettings
 from msvd.method import KERNEL_POWERS, Method, positive_integer
 from msvd.outputs import allocate_results, finish_results
 
 
 class _Sorted(NamedTuple):
-    """Points in a tree. If some lie in heaps, it holds each position once."""
+    """Points in a tree. If many are duplicates, it holds each position once."""
 
     points: Floats
     tree: Tree
@@ -88,7 +88,7 @@ class Index:
 
     def _sort(self, points: Floats) -> _Sorted:
         tree = build_tree(points, self._frame, None, self.threads)
-        if not has_heaps(tree):
+        if not has_many_copies(tree):
             return _Sorted(points, tree, None)
         del tree
         copies = find_copies(points)
@@ -99,13 +99,13 @@ class Index:
     def _sort_centres(self, centres: Floats) -> _Sorted:
         return self._own if centres is self._given else self._sort(_contiguous(centres))
 
-    def _balls(self, centres: Tree, radii: ArrayLike, method: Method) -> Balls:
+    def _balls(self, centres: Tree, radii: ArrayLike, method: Method) -> BallSettings:
         radii = np.asarray(radii, np.float64)
         by_lane = radii[centres.rows].swapaxes(1, 2) if radii.ndim == 2 else radii[None, :, None]
         aligned = empty_vectors(*by_lane.shape[:2])
         aligned[...] = by_lane
         counts = np.array(method.neighbors or (), np.int64)
-        return Balls(aligned, counts, KERNEL_POWERS[method.kernel], method.center == "mean")
+        return BallSettings(aligned, counts, KERNEL_POWERS[method.kernel], method.center == "mean")
 
 
 def spectra_from_moments(moments: Floats, method: Method, centres: Floats | None = None) -> Arrays:

@@ -40,7 +40,7 @@ def choose_radii(cloud: Cloud, probes: Floats) -> tuple[float, ...]:
     """Return eight short radii whose balls hold a median of about 8 to about 512 points."""
     radii = _median_distances(cloud, probes)
     if not len(radii):
-        # Heaps of duplicates fill every ball, so go by the distinct positions.
+        # Duplicates fill every ball, so go by the distinct positions.
         radii = _median_distances(Index(probes), probes)
     if not len(radii):
         radii = np.ones(1)

@@ -29,7 +29,7 @@ class Need(Enum):
     VECTORS = "the eigenvectors of a 3-D cloud: compute the result with --vectors (vectors=True)"
 
 
-class Balls:
+class BallSpectra:
     """A result under one convention. Each quantity is worked out once, when first used."""
 
     def __init__(self, ds: xr.Dataset, convention: Convention) -> None:

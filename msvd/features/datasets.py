@@ -7,7 +7,7 @@ import xarray as xr
 from numpy.typing import DTypeLike
 
 from msvd.errors import InputError
-from msvd.features.balls import Balls, Need
+from msvd.features.balls import BallSpectra, Need
 from msvd.features.conventions import find_convention
 from msvd.features.formulas import Feature, catalogue
 
@@ -20,7 +20,7 @@ _DIRECTIONS = ("normal", "eigenvectors")
 
 def available(ds: xr.Dataset, convention: str = "default") -> list[str]:
     """The names of the features that `features(ds)` gives."""
-    return list(_choose(Balls(ds, find_convention(convention)), None))
+    return list(_choose(BallSpectra(ds, find_convention(convention)), None))
 
 
 def variables_read(names: Iterable[str], convention: str = "default") -> tuple[str, ...]:
@@ -35,7 +35,7 @@ def features(ds: xr.Dataset, names: Names = None, convention: str = "default") -
 
     `convention` is "default", or "cloudcompare", "jakteristics" or "pdal" for those tools' values.
     """
-    balls = Balls(ds, find_convention(convention))
+    balls = BallSpectra(ds, find_convention(convention))
     dims = ds["n_neighbors"].dims
     variables = {}
     for name, feature in _choose(balls, names).items():
@@ -64,7 +64,7 @@ def optimal(
     known = best >= 0
 
     scale = ds.variables["scale"].to_base_variable().astype(float)
-    names = list(_choose(Balls(ds, find_convention(convention)), names))
+    names = list(_choose(BallSpectra(ds, find_convention(convention)), names))
     read = [name for name in variables_read(names, convention) if name in ds]
     spectra = {"radius": scale} | {name: ds.variables[name] for name in read}
     there = {name: _pick(values, best) for name, values in spectra.items()}
@@ -120,7 +120,7 @@ def _coordinates(ds: xr.Dataset) -> xr.Coordinates:
     return rest.assign_coords(plain).coords
 
 
-def _choose(balls: Balls, names: Names) -> dict[str, Feature]:
+def _choose(balls: BallSpectra, names: Names) -> dict[str, Feature]:
     known = catalogue(balls.convention)
     if names is None:
         usual = {name: feature for name, feature in known.items() if not feature.by_name_only}

@@ -1,4 +1,4 @@
-"""The table of features: one formula each, on the quantities of `Balls`."""
+"""The table of features: one formula each, on the quantities of `BallSpectra`."""
 
 import math
 from collections.abc import Callable
@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import xarray as xr
 
-from msvd.features.balls import Balls, Need, sum_components
+from msvd.features.balls import BallSpectra, Need, sum_components
 from msvd.features.conventions import Convention
 
 
@@ -17,22 +17,22 @@ class Feature:
 
     long_name: str
     need: Need
-    formula: Callable[[Balls], xr.Variable]
-    length_power: Callable[[Balls], int | None] = lambda _: 0
+    formula: Callable[[BallSpectra], xr.Variable]
+    length_power: Callable[[BallSpectra], int | None] = lambda _: 0
     by_name_only: bool = False  # it repeats what the result stores, so is no default
 
 
-def _gap(balls: Balls, upper: int, lower: int) -> xr.Variable:
+def _gap(balls: BallSpectra, upper: int, lower: int) -> xr.Variable:
     return (balls.values[upper] - balls.values[lower]) / balls.values[0]
 
 
-def _omnivariance(balls: Balls) -> xr.Variable:
+def _omnivariance(balls: BallSpectra) -> xr.Variable:
     # The product of the values themselves would leave float32's range in small or large units.
     first, second, third = balls.values
     return first * (second / first * (third / first)) ** (1 / 3)
 
 
-def _eigenentropy(balls: Balls) -> xr.Variable:
+def _eigenentropy(balls: BallSpectra) -> xr.Variable:
     values = balls.spectrum if balls.convention.raw_entropy else balls.spectrum / balls.total
     return 0 - sum_components(values, _x_log_x)
 
@@ -42,11 +42,11 @@ def _x_log_x(x: np.ndarray) -> np.ndarray:
     return x * np.log(np.maximum(x, np.finfo(x.dtype).tiny))
 
 
-def _normal_verticality(balls: Balls) -> xr.Variable:
+def _normal_verticality(balls: BallSpectra) -> xr.Variable:
     return (1 - abs(balls.normal(2))).clip(0)
 
 
-def _axis_verticality(balls: Balls) -> xr.Variable:
+def _axis_verticality(balls: BallSpectra) -> xr.Variable:
     """The upward part of the unit vector along Σ value·|eigenvector| (Guinard and Landrieu)."""
     weights = [value / balls.values[0] for value in balls.values]
 
@@ -58,12 +58,12 @@ def _axis_verticality(balls: Balls) -> xr.Variable:
     return z / (x * x + y * y + z * z) ** 0.5
 
 
-def _density(balls: Balls, n_axes: int) -> xr.Variable:
+def _density(balls: BallSpectra, n_axes: int) -> xr.Variable:
     unit_ball = math.pi ** (n_axes / 2) / math.gamma(n_axes / 2 + 1)
     return (balls.count / (unit_ball * balls.radius**n_axes)).astype(balls.count.dtype)
 
 
-def _value_power(balls: Balls) -> int:
+def _value_power(balls: BallSpectra) -> int:
     return 1 if balls.convention.square_roots else 2
 
 

@@ -1,4 +1,4 @@
-"""Merge heaps of identical points, which would make every search among them quadratic."""
+"""Merge duplicated points, which would make every search among them quadratic."""
 
 from __future__ import annotations
 
@@ -25,9 +25,9 @@ class Copies(NamedTuple):
         return self.rows[self.starts]
 
 
-def has_heaps(tree: Tree) -> bool:
+def has_many_copies(tree: Tree) -> bool:
     """Whether a whole twig of 64 points lies at one position. Fewer copies cost little."""
-    # The last twig may hold a single point, which is no heap.
+    # The last twig may hold a single point, which is no duplicate.
     full = np.count_nonzero(tree.leaves[LANES - 1 :: LANES, -1, -1])
     lower, upper = np.split(tree.boxes[tree.twigs :], 2, axis=1)
     return bool((lower == upper).all(axis=1).ravel()[:full].any())

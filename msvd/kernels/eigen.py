@@ -22,14 +22,14 @@ _CONVERGED = 1e-15
 _NEGLIGIBLE = 1e-30
 
 
-class Scratch(NamedTuple):
+class EigenScratch(NamedTuple):
     """Working memory for matrices up to some size."""
 
     strips: Floats  # four of the matrices' size
     rotations: Floats  # the cosine and sine of each
 
     @classmethod
-    def allocate(cls, size: int, with_vectors: bool) -> Scratch:
+    def allocate(cls, size: int, with_vectors: bool) -> EigenScratch:
         rotations = _MAX_SWEEPS * triangle.py_func(size) if with_vectors else 0
         return cls(empty_vectors(4, size + 1), empty_vectors(rotations + size, 2))
 

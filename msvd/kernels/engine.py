@@ -15,9 +15,9 @@ from msvd.kernels.parallel import each_span, empty_vectors, spans
 from msvd.kernels.spectra import Results
 from msvd.kernels.summaries import NO_SUMMARIES, summarise
 from msvd.kernels.sums import MAX_AXES
-from msvd.kernels.tree import Floats, Frame, Integers, Tree
+from msvd.kernels.tree import Basis, Floats, Integers, Tree
 from msvd.kernels.tree_sums import node_moments
-from msvd.kernels.workers import Balls, Job, ShortlistWorker, WalkWorker, Worker
+from msvd.kernels.workers import BallSettings, Request, ShortlistWorker, WalkWorker, Worker
 
 # A span of leaves has about this many vectors of moments. They stay near the cache, and a call
 # lasts about a millisecond, against which Python's share is small. The size does not follow the
@@ -34,43 +34,53 @@ class Engine:
     """The kernels, bound to a tree of points. `copies` counts each point, or is empty."""
 
     def __init__(
-        self, points: Floats, frame: Frame, tree: Tree, copies: Integers, threads: int
+        self, points: Floats, frame: Basis, tree: Tree, copies: Integers, threads: int
     ) -> None:
         self._cloud = points, frame, tree, copies
         self._tree, self._n_axes, self._threads = tree, points.shape[1], threads
 
-    def spectra(self, centres: Tree, balls: Balls, out: Results) -> None:
+    def spectra(self, centres: Tree, balls: BallSettings, out: Results) -> None:
         """Fill `out` for every centre."""
-        start_worker, job = self._plan(centres, balls)
-        self._share_out(job, lambda capacity: partial(start_worker(job, capacity).spectra, out))
+        start_worker, request = self._plan(centres, balls)
+        self._share_out(
+            request, lambda capacity: partial(start_worker(request, capacity).spectra, out)
+        )
 
-    def moments(self, centres: Tree, balls: Balls) -> Floats:
+    def moments(self, centres: Tree, balls: BallSettings) -> Floats:
         """Return the moments (leaves, scales, moments, 8)."""
         kept = empty_vectors(len(centres.rows), balls.radii.shape[1], moment_count(self._n_axes))
-        start_worker, job = self._plan(centres, balls)
-        self._share_out(job, lambda capacity: partial(start_worker(job, capacity).moments, kept))
+        start_worker, request = self._plan(centres, balls)
+        self._share_out(
+            request, lambda capacity: partial(start_worker(request, capacity).moments, kept)
+        )
         return kept
 
     def nearest(self, centres: Tree, n_centres: int, k: int) -> tuple[Integers, Floats]:
         """Return the rows of each centre's k nearest positions, and their distances."""
         found = np.empty((n_centres, k), np.int64), np.empty((n_centres, k))
-        job = self._ranking(centres, np.array([k]))._replace(copies=np.empty(0, np.int64))
-        self._share_out(job, lambda capacity: partial(ListWorker(job, capacity).nearest, found))
+        request = self._ranking(centres, np.array([k]))._replace(copies=np.empty(0, np.int64))
+        self._share_out(
+            request, lambda capacity: partial(ListWorker(request, capacity).nearest, found)
+        )
         return found
 
     def distances(self, centres: Tree, n_centres: int, k: int) -> Floats:
         """Return the distances to each centre's k nearest points, in few axes only."""
-        found, job = np.empty((n_centres, k)), self._ranking(centres, np.arange(1, k + 1))
-        self._share_out(job, lambda capacity: partial(ShortlistWorker(job, capacity).radii, found))
+        found, request = np.empty((n_centres, k)), self._ranking(centres, np.arange(1, k + 1))
+        self._share_out(
+            request, lambda capacity: partial(ShortlistWorker(request, capacity).radii, found)
+        )
         return found
 
-    def _ranking(self, centres: Tree, counts: Integers) -> Job:
-        """The job of finding the radii that hold these many points."""
+    def _ranking(self, centres: Tree, counts: Integers) -> Request:
+        """The request of finding the radii that hold these many points."""
         span = max(4 * _MAX_SPAN // (self._n_axes + int(counts[-1]) // 8), _MIN_SPAN)
-        balls = Balls(np.zeros((1, len(counts), LANES)), counts)
-        return Job(*self._cloud, centres, balls, span, span, NO_SUMMARIES)
+        balls = BallSettings(np.zeros((1, len(counts), LANES)), counts)
+        return Request(*self._cloud, centres, balls, span, span, NO_SUMMARIES)
 
-    def _plan(self, centres: Tree, balls: Balls) -> tuple[Callable[[Job, int], Worker], Job]:
+    def _plan(
+        self, centres: Tree, balls: BallSettings
+    ) -> tuple[Callable[[Request, int], Worker], Request]:
         """Choose the kind of worker that sums these balls, and prepare what it needs."""
         few_axes, by_count = self._n_axes <= MAX_AXES, len(balls.counts) > 0
         summaries = NO_SUMMARIES
@@ -80,15 +90,19 @@ class Engine:
         step = max(_SPAN_VECTORS // (balls.radii.shape[1] * moment_count(self._n_axes)), 1)
         if few_axes and not by_count:
             step = min(step, _MAX_SPAN)
-            job = Job(*self._cloud, centres, balls, step, step, summaries)
-            return partial(WalkWorker, node_moments=self._node_moments), job
+            request = Request(*self._cloud, centres, balls, step, step, summaries)
+            return partial(WalkWorker, node_moments=self._node_moments), request
         span = max(min(step, _MAX_SPAN, len(centres.rows) // _FEWEST_SPANS), _MIN_SPAN)
-        job = Job(*self._cloud, centres, balls, span, min(step, span), summaries)
-        return (ShortlistWorker, job._replace(span=job.step)) if few_axes else (ListWorker, job)
+        request = Request(*self._cloud, centres, balls, span, min(step, span), summaries)
+        return (
+            (ShortlistWorker, request._replace(span=request.step))
+            if few_axes
+            else (ListWorker, request)
+        )
 
     @cached_property
     def _node_moments(self) -> Floats:
         return node_moments(self._tree, self._threads)
 
-    def _share_out(self, job: Job, start_worker: Callable[[int], Any]) -> None:
-        each_span(start_worker, spans(len(job.centres.rows), job.span), self._threads)
+    def _share_out(self, request: Request, start_worker: Callable[[int], Any]) -> None:
+        each_span(start_worker, spans(len(request.centres.rows), request.span), self._threads)

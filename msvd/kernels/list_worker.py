@@ -15,7 +15,7 @@ from msvd.kernels.ranking import rank_neighbors
 from msvd.kernels.search import Searches
 from msvd.kernels.spectra import Results, put_radii
 from msvd.kernels.tree import Floats, Integers
-from msvd.kernels.workers import Job, Worker
+from msvd.kernels.workers import Request, Worker
 
 
 class _Listed(NamedTuple):
@@ -49,11 +49,11 @@ class _Listed(NamedTuple):
 class ListWorker(Worker):
     """Searches for a span of leaves at once, and sums and solves them `step` at a time."""
 
-    def __init__(self, job: Job, capacity: int) -> None:
-        super().__init__(job, capacity)
-        self._searches = Searches.allocate(job.tree, capacity)
+    def __init__(self, request: Request, capacity: int) -> None:
+        super().__init__(request, capacity)
+        self._searches = Searches.allocate(request.tree, capacity)
         self._found = Neighbors.allocate(
-            self._searches.lists.rows[0].size, job.span, self._n_scales
+            self._searches.lists.rows[0].size, request.span, self._n_scales
         )
         self._members = Members.allocate(self._n_axes)
 
@@ -63,13 +63,13 @@ class ListWorker(Worker):
             put_radii(listed.found.radii, listed.rows, out.radius)
         elif self._n_axes >= MIN_AXES and not len(listed.whole_nodes):
             listed = listed.by_size()
-        for step in spans(len(listed.rows), self._job.step):
+        for step in spans(len(listed.rows), self._request.step):
             self._measure(listed.of_leaves(*step), out)
         return len(listed.rows)
 
     def nearest(self, out: tuple[Integers, Floats], start: int, stop: int) -> int:
         listed = self._search(start, stop)
-        rank_neighbors(listed.found, self._job.points, listed.rows, *out)
+        rank_neighbors(listed.found, self._request.points, listed.rows, *out)
         return len(listed.rows)
 
     def moments(self, kept: Floats, start: int, stop: int) -> int:
@@ -78,16 +78,18 @@ class ListWorker(Worker):
         return len(listed.rows)
 
     def _search(self, start: int, stop: int) -> _Listed:
-        job, centres = self._job, self._job.centres.leaves[start:stop]
-        balls = centres, job.balls.radii_of(start, stop), job.balls.counts
+        request, centres = self._request, self._request.centres.leaves[start:stop]
+        balls = centres, request.balls.radii_of(start, stop), request.balls.counts
         memory = self._notes, self._searches, self._found
-        done = list_neighbors(job.tree, job.frame, job.copies, *balls, job.summaries, *memory)
-        rows, found = job.centres.rows[start : start + done], self._found.of_leaves(slice(done))
+        done = list_neighbors(
+            request.tree, request.frame, request.copies, *balls, request.summaries, *memory
+        )
+        rows, found = request.centres.rows[start : start + done], self._found.of_leaves(slice(done))
         return _Listed(centres[:done], rows, found, self._notes.collect(done))
 
     def _measure(self, listed: _Listed, out: Results) -> None:
         """Take each leaf's first, small balls through Gram matrices, and the rest through sums."""
-        job, nodes = self._job, listed.whole_nodes
+        request, nodes = self._request, listed.whole_nodes
         small, size = small_balls(listed.found.stops, self._n_axes)
         if len(nodes):
             np.minimum.at(small, nodes[:, 0], nodes[:, 2])
@@ -98,19 +100,19 @@ class ListWorker(Worker):
             gram_spectra(
                 listed.found,
                 small,
-                job.points,
-                job.copies,
+                request.points,
+                request.copies,
                 listed.centres,
                 listed.rows,
-                job.balls.power,
-                job.balls.about_mean,
+                request.balls.power,
+                request.balls.about_mean,
                 self._members,
                 self._solver(size, out),
                 out,
             )
 
     def _sum(self, listed: _Listed, skipped: Integers, moments: Floats) -> None:
-        job, found, centres = self._job, listed.found, listed.centres
-        cloud = job.points, job.copies
-        listed_moments(found, skipped, *cloud, centres, job.balls.power, self._members, moments)
+        request, found, centres = self._request, listed.found, listed.centres
+        cloud = request.points, request.copies
+        listed_moments(found, skipped, *cloud, centres, request.balls.power, self._members, moments)
         self._add_whole_nodes(listed.whole_nodes, centres, found.radii, moments)

@@ -61,13 +61,13 @@ def kd_sort(keys: NDArray[np.float64], threads: int) -> NDArray[np.float64]:
 @kernel
 def _transpose(keys: Any, planes: Any, start: int, stop: int) -> None:
     n, n_keys = keys.shape
-    for slot in range(start * LANES, stop * LANES):
-        finite = slot < n
+    for place in range(start * LANES, stop * LANES):
+        finite = place < n
         for axis in range(n_keys):
-            finite = finite and np.isfinite(keys[slot, axis])
+            finite = finite and np.isfinite(keys[place, axis])
         for axis in range(n_keys):
-            at(planes, axis)[0, slot] = keys[slot, axis] if finite else np.nan
-        at(planes, n_keys)[0, slot] = slot if slot < n else -1
+            at(planes, axis)[0, place] = keys[place, axis] if finite else np.nan
+        at(planes, n_keys)[0, place] = place if place < n else -1
 
 
 @inlined
@@ -108,27 +108,27 @@ def _kth_key(keys: Any, leaves: int, k: int, spare: Any) -> Any:
 
 
 @inlined
-def _squared_distances(planes: Any, leaf: int, slot: int) -> Any:
-    """From a leaf's points to the one in this slot."""
+def _squared_distances(planes: Any, leaf: int, place: int) -> Any:
+    """From a leaf's points to the one in this place."""
     squared = splat(0)
     for axis in range(len(planes) - 1):
-        offset = at(planes, axis)[leaf] - at(planes, axis)[0, slot]
+        offset = at(planes, axis)[leaf] - at(planes, axis)[0, place]
         squared += offset * offset
     return squared
 
 
 @inlined
 def _cluster_at(planes: Any, start: int, stop: int, keys: Any, pivot: float, width: float) -> int:
-    """The slot of a point with this key, if it lies in a dense cluster, or −1."""
+    """The place of a point with this key, if it lies in a dense cluster, or −1."""
     leaf = 0
     while leaf < stop - start - 1 and not bits(keys[leaf] == pivot):
         leaf += 1
-    slot = (start + leaf) * LANES + lowest_bit(bits(keys[leaf] == pivot) | 1 << LANES - 1)
+    place = (start + leaf) * LANES + lowest_bit(bits(keys[leaf] == pivot) | 1 << LANES - 1)
     close, sampled, leaf = 0, 0, start
     while leaf < stop:
-        close += count(_squared_distances(planes, leaf, slot) < (_CLUSTER_RADIUS * width) ** 2)
+        close += count(_squared_distances(planes, leaf, place) < (_CLUSTER_RADIUS * width) ** 2)
         sampled, leaf = sampled + LANES, leaf + _sampling_step(start, stop)
-    return slot if close > _CLUSTER_SHARE * sampled else -1
+    return place if close > _CLUSTER_SHARE * sampled else -1
 
 
 @inlined
@@ -160,10 +160,10 @@ def _split(planes: Any, spare: Any, distances: Any, marks: Any, start: int, stop
     axis, width = _widest_axis(planes, start, stop)
     keys, wanted = at(planes, axis) + start, (middle - start) * LANES
     pivot = _kth_key(keys, leaves, wanted, spare)
-    slot = _cluster_at(planes, start, stop, keys, pivot, width) if leaves > _FEW_LEAVES else -1
-    if slot >= 0:
+    place = _cluster_at(planes, start, stop, keys, pivot, width) if leaves > _FEW_LEAVES else -1
+    if place >= 0:
         for leaf in range(leaves):
-            distances[leaf] = _squared_distances(planes, start + leaf, slot)
+            distances[leaf] = _squared_distances(planes, start + leaf, place)
         keys, pivot = distances, _kth_key(distances, leaves, wanted, spare)
     _mark_smallest(keys, leaves, wanted, pivot, marks)
     for plane in range(len(planes)):

@@ -23,8 +23,8 @@ def _precedes(points: Any, first: int, second: int) -> bool:
 @kernel
 def rank_neighbors(found: Any, points: Any, centre_rows: Any, indices: Any, distances: Any) -> None:
     """Write each list's leading entries in order of distance, then of coordinates."""
-    for slot in range(centre_rows.size):
-        leaf, lane = slot >> 3, slot & 7
+    for place in range(centre_rows.size):
+        leaf, lane = place >> 3, place & 7
         centre, start = centre_rows[leaf, lane], found.stops[leaf, 0, lane]
         if centre < 0:
             continue

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from msvd.kernels.balls import triangle
-from msvd.kernels.eigen import Scratch, solve
+from msvd.kernels.eigen import EigenScratch, solve
 from msvd.kernels.eigen3 import solve_3x3
 from msvd.kernels.jit import inlined, kernel
 from msvd.kernels.lanes import LANES, maximum, minimum, splat, where
@@ -43,7 +43,7 @@ class Solver(NamedTuple):
     values: Floats
     vectors: Floats  # (axis, component, 8)
     spare: Floats  # as large as `vectors`
-    scratch: Scratch
+    scratch: EigenScratch
 
     @classmethod
     def allocate(cls, n_axes: int, size: int, results: Results) -> Solver:
@@ -56,7 +56,7 @@ class Solver(NamedTuple):
             empty_vectors(n_axes),
             empty_vectors(n_axes, n_vectors),
             empty_vectors(n_axes, n_vectors),
-            Scratch.allocate(size, n_vectors > 0),
+            EigenScratch.allocate(size, n_vectors > 0),
         )
 
 

@@ -29,13 +29,13 @@ _NUMBERS_AT_A_TIME = 2**18
 
 
 class Summaries(NamedTuple):
-    """The summaries of some nodes, each in a slot."""
+    """The summaries of some nodes, each in a record."""
 
-    extents: Floats  # (nodes + 8,): no point is farther from the origin; infinite without a slot
-    slots: Integers  # (nodes,)
-    origins: Floats  # (slots, D)
-    counts: Floats  # (slots,)
-    sums: Floats  # (slots, terms, moments but the count); terms take y in units of the extent
+    extents: Floats  # (nodes + 8,): no point is farther from the origin; infinite without a record
+    records: Integers  # (nodes,)
+    origins: Floats  # (records, D)
+    counts: Floats  # (records,)
+    sums: Floats  # (records, terms, moments but the count); terms take y in units of the extent
 
 
 NO_SUMMARIES = Summaries(
@@ -70,13 +70,13 @@ def summarise(tree: Tree, radius: float, power: int, n_centres: int, threads: in
     nodes = np.concatenate([level.first + level.nodes for level in levels])
     out = Summaries(
         extents=np.full(len(tree.boxes) + LANES, np.inf),
-        slots=np.zeros(len(tree.boxes), np.int64),
+        records=np.zeros(len(tree.boxes), np.int64),
         origins=np.concatenate([level.origins for level in levels]),
         counts=np.zeros(len(nodes)),
         sums=np.zeros((len(nodes), *shape)),
     )
     out.extents[nodes] = np.concatenate([level.extents for level in levels])
-    out.slots[nodes] = np.arange(len(nodes))
+    out.records[nodes] = np.arange(len(nodes))
     for level in levels:
         each(partial(_sum_nodes, level, power, out), _batches(level, sum(shape)), threads)
     return out
@@ -121,8 +121,8 @@ def _pieces(level: _Level, batch: slice, numbers_a_point: int) -> Iterator[Float
 
 
 def _sum_nodes(level: _Level, power: int, out: Summaries, batch: slice) -> None:
-    first = out.slots[level.first + level.nodes[batch.start]]
-    slots = slice(first, first + batch.stop - batch.start)
+    first = out.records[level.first + level.nodes[batch.start]]
+    records = slice(first, first + batch.stop - batch.start)
     units = np.where(level.extents[batch] > 0, level.extents[batch], 1)[:, None]
     for points in _pieces(level, batch, sum(out.sums.shape[1:])):
         offsets, copies = points[:-1], points[-1:]
@@ -132,8 +132,8 @@ def _sum_nodes(level: _Level, power: int, out: Summaries, batch: slice) -> None:
             linear = np.concatenate([ones, y, np.square(y).sum(axis=0, keepdims=True)])
             terms = copies * (_products(linear) if power == 2 else linear)
         moments = _products(np.concatenate([ones, offsets]))
-        out.counts[slots] += copies[0].sum(axis=1)
-        out.sums[slots] += terms.transpose(1, 0, 2) @ moments.transpose(1, 2, 0)
+        out.counts[records] += copies[0].sum(axis=1)
+        out.sums[records] += terms.transpose(1, 0, 2) @ moments.transpose(1, 2, 0)
 
 
 def _products(factors: Floats) -> Floats:

@@ -2,7 +2,7 @@
 
 Kernels that call these take `axes`, a tuple with one entry per axis. Its length is part of its
 type, so numba compiles for each dimension and unrolls the loops over axes. Their `power` is the
-smooth kernel's, 0 for none, or None if no point is a heap of copies either.
+smooth kernel's, 0 for none, or None if no point stands for several copies either.
 """
 
 from __future__ import annotations

@@ -24,7 +24,7 @@ _SAMPLE = 1024
 TASK_NODES = 512
 
 
-class Frame(NamedTuple):
+class Basis(NamedTuple):
     """The map from coordinates to the keys that the tree is cut on. It lengthens no distance."""
 
     origin: Floats  # (D,)
@@ -43,11 +43,11 @@ class Tree(NamedTuple):
     twigs: int  # so many nodes, the first, have leaves as children
 
 
-def principal_frame(points: Floats) -> Frame:
+def principal_frame(points: Floats) -> Basis:
     """Choose keys for a cloud. Any frame gives the same results; a good one gives them sooner."""
     n_axes = points.shape[1]
     if n_axes <= MAX_KEYS:
-        return Frame(np.zeros(n_axes), np.eye(n_axes), 0.0)
+        return Basis(np.zeros(n_axes), np.eye(n_axes), 0.0)
     sample = points[:: 1 + len(points) // _SAMPLE]
     sample = sample[(np.abs(sample) < 1e150).all(axis=1)]
     origin = np.median(sample, axis=0) if len(sample) else np.zeros(n_axes)
@@ -57,10 +57,10 @@ def principal_frame(points: Floats) -> Frame:
     basis = np.random.default_rng(0).standard_normal((n_axes, MAX_KEYS))
     for _ in range(6):
         basis = np.linalg.qr(offsets.T @ (offsets @ basis)).Q
-    return Frame(origin, np.ascontiguousarray(basis) * (1 - 1e-9), 1e-15 * n_axes)
+    return Basis(origin, np.ascontiguousarray(basis) * (1 - 1e-9), 1e-15 * n_axes)
 
 
-def build_tree(points: Floats, frame: Frame, copies: Integers | None, threads: int) -> Tree:
+def build_tree(points: Floats, frame: Basis, copies: Integers | None, threads: int) -> Tree:
     """Sort contiguous float64 points into a tree. `copies` counts each point, by default once."""
     projected = points.shape[1] > MAX_KEYS
     keys = points

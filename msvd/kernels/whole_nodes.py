@@ -55,10 +55,10 @@ def overflowed(notes: Any) -> bool:
 
 
 @inlined
-def _squared_distance(summaries: Any, slot: int, centres: Any) -> Any:
+def _squared_distance(summaries: Any, record: int, centres: Any) -> Any:
     squared = splat(0)
     for axis in range(summaries.origins.shape[1]):
-        offset = centres[axis] - summaries.origins[slot, axis]
+        offset = centres[axis] - summaries.origins[record, axis]
         squared += offset * offset
     return squared
 
@@ -73,7 +73,7 @@ def first_whole_scale(summaries: Any, node: int, centres: Any, radii: Any, n_sca
     """The first scale at which a ball holds the node, or −1 if any ball's rim may cut it."""
     if not has_summary(summaries, node):
         return -1
-    distance = sqrt(_squared_distance(summaries, summaries.slots[node], centres))
+    distance = sqrt(_squared_distance(summaries, summaries.records[node], centres))
     extent = summaries.extents[node] * (1 + _MARGIN) + distance * _MARGIN
     magnitudes, first = magnitude(centres, summaries.origins.shape[1]), n_scales
     for scale in range(n_scales - 1, -1, -1):
@@ -144,21 +144,28 @@ def _add_node(
 
     If other centres lie farther off, its entry is passed on to the next scale.
     """
-    (lowest, power), slot, extent = powers, summaries.slots[entry[1]], summaries.extents[entry[1]]
+    (lowest, power), record, extent = (
+        powers,
+        summaries.records[entry[1]],
+        summaries.extents[entry[1]],
+    )
     (_, n_terms, n_sums), n_axes = summaries.sums.shape, summaries.origins.shape[1]
     nowhere, shift, factors = scratch, scratch + n_axes, scratch + 2 * n_axes
-    moments, squared = factors + (n_terms + n_axes + 2), _squared_distance(summaries, slot, centres)
+    moments, squared = (
+        factors + (n_terms + n_axes + 2),
+        _squared_distance(summaries, record, centres),
+    )
     entering = (squared <= radius * radius) & ~from_bits(entry[3])
     entry[2] += bits(squared > radius * radius) > 0
     entry[3] |= bits(entering)
     for axis in range(n_axes):
-        shift[axis] = summaries.origins[slot, axis] - centres[axis]
+        shift[axis] = summaries.origins[record, axis] - centres[axis]
     for p in range(lowest, power + 1 if bits(entering) else 0):
         _weigh_terms(factors, shift, squared, extent, radius, p, n_axes)
         used = n_terms if p == power else 1 + p * (n_axes + 1)
-        _combine(moments, summaries.sums[slot], factors, used, p < power and power == 2)
+        _combine(moments, summaries.sums[record], factors, used, p < power and power == 2)
         add_moments(carried + p * n_sums, moments, shift, nowhere, entering, n_axes)
-    return where(entering, summaries.counts[slot], 0)
+    return where(entering, summaries.counts[record], 0)
 
 
 @kernel

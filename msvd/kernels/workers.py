@@ -16,12 +16,12 @@ from msvd.kernels.parallel import empty_vectors
 from msvd.kernels.shortlist import Shortlist, counted_moments
 from msvd.kernels.spectra import Results, Solver, put_radii, solve_moments
 from msvd.kernels.summaries import Summaries
-from msvd.kernels.tree import Floats, Frame, Integers, Tree
+from msvd.kernels.tree import Basis, Floats, Integers, Tree
 from msvd.kernels.walk import Frontier, ball_moments
 from msvd.kernels.whole_nodes import Notes, add_whole_nodes, scratch_size
 
 
-class Balls(NamedTuple):
+class BallSettings(NamedTuple):
     """What to compute about each centre."""
 
     radii: Floats  # (leaves or 1, scales, 8); ignored if there are `counts`
@@ -33,15 +33,15 @@ class Balls(NamedTuple):
         return self.radii[start:stop] if len(self.radii) > 1 else self.radii
 
 
-class Job(NamedTuple):
+class Request(NamedTuple):
     """A cloud, and the balls about some centres."""
 
     points: Floats
-    frame: Frame
+    frame: Basis
     tree: Tree
     copies: Integers
     centres: Tree
-    balls: Balls
+    balls: BallSettings
     span: int  # so many leaves of centres go to a worker at a time
     step: int  # and it holds the moments of so many
     summaries: Summaries
@@ -50,10 +50,10 @@ class Job(NamedTuple):
 class Worker(ABC):
     """`capacity` limits how much of the tree a leaf of centres may reach."""
 
-    def __init__(self, job: Job, capacity: int) -> None:
-        self._job = job
-        self._n_axes, self._n_scales = job.points.shape[1], job.balls.radii.shape[1]
-        self._notes = Notes.allocate(capacity if len(job.summaries.counts) else 0)
+    def __init__(self, request: Request, capacity: int) -> None:
+        self._request = request
+        self._n_axes, self._n_scales = request.points.shape[1], request.balls.radii.shape[1]
+        self._notes = Notes.allocate(capacity if len(request.summaries.counts) else 0)
         self._last_solver: Solver | None = None
 
     @abstractmethod
@@ -68,13 +68,13 @@ class Worker(ABC):
         self, entries: Integers, centres: Floats, radii: Floats, moments: Floats
     ) -> None:
         if len(entries):
-            summaries, power = self._job.summaries, self._job.balls.power
+            summaries, power = self._request.summaries, self._request.balls.power
             scratch = empty_vectors(scratch_size(summaries, power))
             add_whole_nodes(entries, summaries, centres, radii, power, scratch, moments)
 
     def _solve(self, out: Results, rows: Integers, skipped: Integers) -> None:
         moments, solver = self._moments[: len(skipped)], self._solver(self._n_axes, out)
-        solve_moments(moments, rows, skipped, self._job.balls.about_mean, solver, out)
+        solve_moments(moments, rows, skipped, self._request.balls.about_mean, solver, out)
 
     def _solver(self, size: int, out: Results) -> Solver:
         """The one solver, grown if need be for matrices with this many rows."""
@@ -85,7 +85,7 @@ class Worker(ABC):
 
     @cached_property
     def _moments(self) -> Floats:
-        return empty_vectors(self._job.step, self._n_scales, moment_count(self._n_axes))
+        return empty_vectors(self._request.step, self._n_scales, moment_count(self._n_axes))
 
 
 class _DirectWorker(Worker):
@@ -93,7 +93,7 @@ class _DirectWorker(Worker):
 
     def spectra(self, out: Results, start: int, stop: int) -> int:
         done = self._sum(start, stop, self._moments)
-        self._solve(out, self._job.centres.rows[start:], np.zeros(done, np.int64))
+        self._solve(out, self._request.centres.rows[start:], np.zeros(done, np.int64))
         return done
 
     def moments(self, kept: Floats, start: int, stop: int) -> int:
@@ -102,8 +102,8 @@ class _DirectWorker(Worker):
     @cached_property
     def _variant(self) -> tuple[int | None, tuple[int, ...]]:
         """The `power` and the `axes` that the kernel is compiled for."""
-        power = self._job.balls.power
-        return power if power or len(self._job.copies) else None, (0,) * self._n_axes
+        power = self._request.balls.power
+        return power if power or len(self._request.copies) else None, (0,) * self._n_axes
 
     @abstractmethod
     def _sum(self, start: int, stop: int, moments: Floats) -> int:
@@ -113,14 +113,17 @@ class _DirectWorker(Worker):
 class WalkWorker(_DirectWorker):
     """Radii in few axes."""
 
-    def __init__(self, job: Job, capacity: int, node_moments: Floats) -> None:
-        super().__init__(job, capacity)
+    def __init__(self, request: Request, capacity: int, node_moments: Floats) -> None:
+        super().__init__(request, capacity)
         self._node_moments, self._front = node_moments, Frontier.allocate(capacity)
 
     def _sum(self, start: int, stop: int, moments: Floats) -> int:
-        job = self._job
-        centres, radii = job.centres.leaves[start:stop], job.balls.radii_of(start, stop)
-        cloud, memory = (job.tree, self._node_moments, job.summaries), (self._notes, self._front)
+        request = self._request
+        centres, radii = request.centres.leaves[start:stop], request.balls.radii_of(start, stop)
+        cloud, memory = (
+            (request.tree, self._node_moments, request.summaries),
+            (self._notes, self._front),
+        )
         done: int = ball_moments(*cloud, *memory, centres, radii, *self._variant, moments)
         self._add_whole_nodes(self._notes.collect(done), centres, radii, moments)
         return done
@@ -129,24 +132,24 @@ class WalkWorker(_DirectWorker):
 class ShortlistWorker(_DirectWorker):
     """Neighbour counts in few axes."""
 
-    def __init__(self, job: Job, capacity: int) -> None:
-        super().__init__(job, capacity)
-        self._shortlist = Shortlist.allocate(capacity, int(job.balls.counts[-1]))
-        self._radii = empty_vectors(job.step, self._n_scales)
+    def __init__(self, request: Request, capacity: int) -> None:
+        super().__init__(request, capacity)
+        self._shortlist = Shortlist.allocate(capacity, int(request.balls.counts[-1]))
+        self._radii = empty_vectors(request.step, self._n_scales)
 
     def spectra(self, out: Results, start: int, stop: int) -> int:
         done = super().spectra(out, start, stop)
-        put_radii(self._radii[:done], self._job.centres.rows[start:], out.radius)
+        put_radii(self._radii[:done], self._request.centres.rows[start:], out.radius)
         return done
 
     def radii(self, out: Floats, start: int, stop: int) -> int:
         """Fill these centres' rows of `out` (centres, scales), and sum nothing."""
         done = self._sum(start, stop, empty_vectors(0, 0, 0))
-        put_radii(self._radii[:done], self._job.centres.rows[start:], out)
+        put_radii(self._radii[:done], self._request.centres.rows[start:], out)
         return done
 
     def _sum(self, start: int, stop: int, moments: Floats) -> int:
-        job = self._job
-        balls = job.centres.leaves[start:stop], job.balls.counts, *self._variant
-        done: int = counted_moments(job.tree, self._shortlist, *balls, self._radii, moments)
+        request = self._request
+        balls = request.centres.leaves[start:stop], request.balls.counts, *self._variant
+        done: int = counted_moments(request.tree, self._shortlist, *balls, self._radii, moments)
         return done

@@ -97,7 +97,7 @@ def _about(description: str, example: Any = None, default: Any = None) -> Any:
     return Field(default, description=description, examples=[example] if example else None)
 
 
-class Table(BaseModel):
+class SettingsGroup(BaseModel):
     """A group of settings that refuses unknown keys."""
 
     model_config = ConfigDict(
@@ -105,7 +105,7 @@ class Table(BaseModel):
     )
 
 
-class Slurm(Table):
+class Slurm(SettingsGroup):
     """What to ask of Slurm for each worker."""
 
     cores: Count = _about("Cores of each worker.", default=8)
@@ -120,7 +120,7 @@ class Slurm(Table):
     wait: Positive = _about("Seconds to wait for the first worker.", default=3600)
 
 
-class Kubernetes(Table):
+class Kubernetes(SettingsGroup):
     """What to ask of the Dask operator for each worker."""
 
     image: str = _about("Container image with this version of msvd.", default=...)
@@ -131,7 +131,7 @@ class Kubernetes(Table):
     wait: Positive = _about("Seconds to wait for the first worker.", default=600)
 
 
-class ReadSettings(Table):
+class ReadSettings(SettingsGroup):
     """Which points to read."""
 
     input: Clouds = _about("Files, folders, globs or URLs.", "scans/*.laz")
@@ -156,7 +156,7 @@ class ReadSettings(Table):
         return ReadOptions(**self.model_dump(include=set(ReadSettings.model_fields) - {"input"}))
 
 
-class MethodSettings(Table):
+class MethodSettings(SettingsGroup):
     """What to compute at each point."""
 
     radii: Listed[Positive] | None = _about(
@@ -182,7 +182,7 @@ class MethodSettings(Table):
         return Method(**self.model_dump(include=set(MethodSettings.model_fields)))
 
 
-class ResultSettings(Table):
+class ResultSettings(SettingsGroup):
     """Where the result goes, and which rows it has."""
 
     output: Location | None = _about("The Zarr store to write.", "out.zarr")
@@ -193,7 +193,7 @@ class ResultSettings(Table):
     order: Literal["input", "spatial"] = _about("Order of the result's rows.", default="input")
 
 
-class ResourceSettings(Table):
+class ResourceSettings(SettingsGroup):
     """Where the work runs."""
 
     workers: Count | None = _about(
@@ -214,7 +214,7 @@ class ResourceSettings(Table):
         return bool(self.scheduler or self.slurm or self.kubernetes)
 
 
-class ExportSettings(Table):
+class ExportSettings(SettingsGroup):
     """What an export holds."""
 
     features: Listed[str] | None = _about("Features to export.", ["planarity", "linearity"])
@@ -227,7 +227,7 @@ class ExportSettings(Table):
         return self.model_dump(include=set(ExportSettings.model_fields))
 
 
-class JobSettings(Table):
+class JobSettings(SettingsGroup):
     """Unattended runs."""
 
     each: bool = _about(
@@ -246,7 +246,7 @@ class JobSettings(Table):
         return [*self.exports, *filter(None, [self.report])]
 
 
-GROUPS: Mapping[str, type[Table]] = {
+GROUPS: Mapping[str, type[SettingsGroup]] = {
     "Input": ReadSettings,
     "Method": MethodSettings,
     "Result": ResultSettings,
@@ -254,7 +254,7 @@ GROUPS: Mapping[str, type[Table]] = {
     "Job": JobSettings,
     "Export": ExportSettings,
 }
-TABLES: Mapping[str, type[Table]] = {"slurm": Slurm, "kubernetes": Kubernetes}
+TABLES: Mapping[str, type[SettingsGroup]] = {"slurm": Slurm, "kubernetes": Kubernetes}
 # At most one setting of each of these groups can be given.
 RIVALS = [("radii", "neighbors"), ("at", "sample"), ("scheduler", "slurm", "kubernetes")]
 # What `msvd.spectra` and other tools call our settings.
@@ -296,7 +296,7 @@ def _keys(error: ErrorDetails) -> tuple[str, ...]:
 
 
 def _explain(error: ErrorDetails) -> str:
-    from msvd_pipeline.locations import redact
+    from msvd_pipeline.storage.locations import redact
 
     keys = _keys(error)
     name = ".".join(keys)

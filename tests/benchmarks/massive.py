@@ -9,7 +9,7 @@ import zarr
 
 from msvd import synthetic
 from msvd_pipeline.config import make_settings
-from msvd_pipeline.planning import plan
+from msvd_pipeline.run.planning import plan
 from tests.benchmarks.harness import Row
 from tests.command import MSVD
 from tests.processes import (

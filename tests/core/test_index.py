@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from msvd.index import Index, spectra_from_moments
-from msvd.kernels.copies import has_heaps
+from msvd.kernels.copies import has_many_copies
 from msvd.kernels.tree import build_tree, principal_frame
 from msvd.method import Method
 from tests.core.clouds import hard_clouds
@@ -52,4 +52,4 @@ def test_no_centres_give_no_rows():
 def test_only_a_twig_full_of_copies_is_a_heap(n, copies, expected):
     points = np.random.default_rng(0).random((n, 3))
     points[:copies] = 0
-    assert has_heaps(build_tree(points, principal_frame(points), None, 1)) == expected
+    assert has_many_copies(build_tree(points, principal_frame(points), None, 1)) == expected

@@ -12,8 +12,8 @@ import yaml
 
 from msvd import open_result
 from msvd_pipeline.cluster.kubernetes import cluster_spec
-from msvd_pipeline.folder import Folder
-from msvd_pipeline.jobfile import load_job
+from msvd_pipeline.jobs.jobfile import load_job
+from msvd_pipeline.storage.folder import Folder
 from tests.command import msvd, write_cloud
 from tests.deploy.support import call, fails, in_containers, running
 from tests.reference import assert_exact

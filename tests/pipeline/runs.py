@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 import xarray as xr
 
-from msvd_pipeline import runner, store
+from msvd_pipeline import store
 from msvd_pipeline.config import make_settings
 from msvd_pipeline.events import StageStarted, TaskFinished
+from msvd_pipeline.run import driver as runner
 
 
 def terrain(n, seed=0):

@@ -10,8 +10,8 @@ from msvd.errors import InputError
 from msvd.method import Method
 from msvd_pipeline.cli import commands
 from msvd_pipeline.config import MethodSettings, Settings, make_settings
-from msvd_pipeline.jobfile import job_text, load_job
 from msvd_pipeline.jobs import templates
+from msvd_pipeline.jobs.jobfile import job_text, load_job
 from tests.support import ROOT
 
 

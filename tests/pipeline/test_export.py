@@ -14,7 +14,7 @@ import msvd
 from msvd.errors import InputError, MsvdWarning
 from msvd_pipeline.config import make_settings
 from msvd_pipeline.export import contents, export, las, ordering
-from msvd_pipeline.runner import ingest
+from msvd_pipeline.run.driver import ingest
 from tests.pipeline.clouds import survey, write_las
 from tests.support import need
 

@@ -16,8 +16,9 @@ import pytest
 import xarray as xr
 
 from msvd.errors import InputError
-from msvd_pipeline import retries, store
+from msvd_pipeline import store
 from msvd_pipeline.events import Notice, TaskFinished
+from msvd_pipeline.storage import retries
 from tests.command import MSVD, msvd
 from tests.pipeline.runs import assert_same_bits, compute, tasks_left, terrain
 from tests.reference import assert_exact

@@ -9,8 +9,8 @@ import msvd
 from msvd_pipeline import jobs
 from msvd_pipeline.config import make_settings
 from msvd_pipeline.events import StageStarted, TaskFinished
-from msvd_pipeline.folder import Folder
-from msvd_pipeline.jobfile import load_job
+from msvd_pipeline.jobs.jobfile import load_job
+from msvd_pipeline.storage.folder import Folder
 from tests.command import tree, write_cloud
 from tests.reference import assert_exact
 from tests.support import ROOT

@@ -8,9 +8,9 @@ import uuid
 import pytest
 
 from msvd.errors import InputError
-from msvd_pipeline.folder import Folder
 from msvd_pipeline.jobs import lock
 from msvd_pipeline.jobs.lock import OutputBusyError, OutputLock
+from msvd_pipeline.storage.folder import Folder
 
 HOLDER = """
 import sys

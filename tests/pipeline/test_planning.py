@@ -7,8 +7,10 @@ import zarr
 
 import msvd
 from msvd.errors import InputError
-from msvd_pipeline import folder, planning, survey
 from msvd_pipeline.config import make_settings
+from msvd_pipeline.run import planning
+from msvd_pipeline.run import preview as survey
+from msvd_pipeline.storage import folder
 from tests.pipeline.runs import compute, tasks_left, terrain
 from tests.processes import check, radii_flag, run_msvd, write_landscape
 

@@ -9,9 +9,11 @@ import pytest
 import zarr
 
 from msvd.errors import InputError
-from msvd_pipeline import folder, retries, runner, store
+from msvd_pipeline import store
 from msvd_pipeline.config import make_settings
 from msvd_pipeline.events import Notice, StageStarted
+from msvd_pipeline.run import driver as runner
+from msvd_pipeline.storage import folder, retries
 from tests.command import tree
 from tests.pipeline.runs import assert_same_bits, compute, stop_in, tasks_left, terrain
 from tests.reference import assert_exact

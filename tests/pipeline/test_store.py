@@ -11,8 +11,9 @@ import zarr
 
 import msvd
 from msvd.errors import InputError
-from msvd_pipeline import runner, store
+from msvd_pipeline import store
 from msvd_pipeline.config import make_settings
+from msvd_pipeline.run import driver as runner
 from tests.command import tree
 from tests.pipeline.runs import compute, stop_in, terrain
 from tests.reference import assert_exact

@@ -13,13 +13,14 @@ import msvd
 from msvd import synthetic
 from msvd.errors import MsvdWarning
 from msvd.index import Index
-from msvd_pipeline import runner, store
-from msvd_pipeline.buckets import count_rows
-from msvd_pipeline.stages import compute as compute_stage
-from msvd_pipeline.stages import shuffle
-from msvd_pipeline.tiling import streaming
-from msvd_pipeline.tiling.cuts import choose_cuts
-from msvd_pipeline.tiling.tiles import Tiles
+from msvd_pipeline import store
+from msvd_pipeline.run import driver as runner
+from msvd_pipeline.run.stages import compute as compute_stage
+from msvd_pipeline.run.stages import shuffle
+from msvd_pipeline.tiles import streaming
+from msvd_pipeline.tiles.buckets import count_rows
+from msvd_pipeline.tiles.catalogue import Tiles
+from msvd_pipeline.tiles.cuts import choose_cuts
 from tests.pipeline.runs import assert_same_bits, compute, tasks_left, terrain, tiled
 from tests.reference import assert_exact
 

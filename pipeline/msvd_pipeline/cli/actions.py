@@ -9,14 +9,16 @@ from pathlib import Path
 from typing import Any
 
 from msvd.errors import InputError
-from msvd_pipeline import jobs, locations, planning, readers, store
+from msvd_pipeline import jobs, readers, store
 from msvd_pipeline.cli import summaries
 from msvd_pipeline.cli.log import as_json
 from msvd_pipeline.cli.session import Session
 from msvd_pipeline.config import Settings, make_settings
-from msvd_pipeline.crs import crs_name
-from msvd_pipeline.jobfile import job_text, load_job
+from msvd_pipeline.jobs.jobfile import job_text, load_job
 from msvd_pipeline.jobs.templates import stem_of
+from msvd_pipeline.readers.crs import crs_name
+from msvd_pipeline.run import planning
+from msvd_pipeline.storage import locations
 
 Flags = dict[str, Any]
 

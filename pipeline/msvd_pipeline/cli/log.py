@@ -12,7 +12,7 @@ import time
 from typing import TYPE_CHECKING, Any
 
 from msvd_pipeline.events import Event, Notice, StageFinished, StageStarted, TaskFinished
-from msvd_pipeline.locations import redact
+from msvd_pipeline.storage.locations import redact
 
 if TYPE_CHECKING:
     from rich.progress import Progress

@@ -16,7 +16,7 @@ from msvd.errors import InputError
 from msvd_pipeline.cli.log import make_log
 from msvd_pipeline.jobs.failures import explain
 from msvd_pipeline.jobs.lock import OutputBusyError
-from msvd_pipeline.retries import RESUME
+from msvd_pipeline.storage.retries import RESUME
 
 DONE, FAILED, BAD_INPUT, BUSY = 0, 1, 2, 75
 # How long a stopped run may take to cancel its tasks, release its lock and close its cluster.

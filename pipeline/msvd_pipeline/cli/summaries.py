@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from msvd_pipeline.jobs import JobOutcome, Result
-    from msvd_pipeline.planning import Plan
+    from msvd_pipeline.run.planning import Plan
 
 Record = Mapping[str, Any]
 MOST_LISTED = 12

@@ -16,7 +16,7 @@ from distributed.versions import VersionMismatchWarning
 from msvd.errors import InputError
 from msvd_pipeline.cluster.versions import check_versions
 from msvd_pipeline.config import Settings
-from msvd_pipeline.retries import RunError
+from msvd_pipeline.storage.retries import RunError
 
 logger = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ from distributed.deploy import Cluster
 
 from msvd.errors import InputError
 from msvd_pipeline.config import Kubernetes
-from msvd_pipeline.retries import RunError
+from msvd_pipeline.storage.retries import RunError
 
 # The operator deletes a cluster that has been idle this long, so a killed run leaves no pods.
 IDLE_SECONDS = 1800

@@ -14,9 +14,9 @@ from laspy.header import Version
 from laspy.vlrs.known import WktCoordinateSystemVlr
 
 from msvd.errors import InputError, MsvdWarning
-from msvd_pipeline.crs import parse_crs, same_crs
 from msvd_pipeline.export.contents import Contents, spatial_fields
 from msvd_pipeline.export.naming import flatten, free_name
+from msvd_pipeline.readers.crs import parse_crs, same_crs
 from msvd_pipeline.readers.las_header import declared_crs, unpack_header
 
 _MAX_EXTRA_DIMENSIONS = 341  # as many 192-byte descriptions as fit in one record

@@ -7,9 +7,9 @@ import re
 import numpy as np
 
 from msvd.errors import InputError
-from msvd_pipeline.crs import parse_crs
 from msvd_pipeline.export.contents import Contents, spatial_fields
 from msvd_pipeline.export.naming import flatten, free_name
+from msvd_pipeline.readers.crs import parse_crs
 from msvd_pipeline.readers.ply import CRS_COMMENT, TYPES
 from msvd_pipeline.readers.table import beyond_floats
 

@@ -16,9 +16,9 @@ from msvd.errors import InputError
 from msvd.features.conventions import find_convention
 from msvd.method import Method
 from msvd.result import build_dataset
-from msvd_pipeline import locations
 from msvd_pipeline.export.choice import PER_POINT, parse_choice
 from msvd_pipeline.export.contents import Contents
+from msvd_pipeline.storage import locations
 
 #: The module and function that write each suffix.
 _WRITERS = {

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from msvd_pipeline import runner, store
+from msvd_pipeline import store
 from msvd_pipeline.config import Settings, make_settings
 from msvd_pipeline.events import OnEvent
 from msvd_pipeline.jobs.each import run_each
 from msvd_pipeline.jobs.job import JobOutcome, Result, open_job
 from msvd_pipeline.jobs.whole import run_whole
+from msvd_pipeline.run import driver as runner
 
 if TYPE_CHECKING:
     import xarray as xr

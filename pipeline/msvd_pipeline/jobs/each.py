@@ -8,12 +8,14 @@ from contextlib import contextmanager
 from typing import Any
 
 from msvd.errors import InputError
-from msvd_pipeline import locations, planning, readers, store
+from msvd_pipeline import readers, store
 from msvd_pipeline.config import Settings
 from msvd_pipeline.jobs import pointer, products, templates
 from msvd_pipeline.jobs.failures import explain
 from msvd_pipeline.jobs.job import Job, JobOutcome, needs_computing
 from msvd_pipeline.readers.files import FORMATS, suffixes
+from msvd_pipeline.run import planning
+from msvd_pipeline.storage import locations
 
 logger = logging.getLogger(__name__)
 

@@ -2,8 +2,8 @@
 
 from msvd.errors import InputError
 from msvd_pipeline.jobs.lock import OutputBusyError
-from msvd_pipeline.locations import redact
-from msvd_pipeline.retries import RunError
+from msvd_pipeline.storage.locations import redact
+from msvd_pipeline.storage.retries import RunError
 
 
 def explain(error: BaseException) -> str:

@@ -10,12 +10,13 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from msvd.errors import InputError
-from msvd_pipeline import locations, runner
 from msvd_pipeline.config import Settings
 from msvd_pipeline.events import Event, OnEvent, ignore
 from msvd_pipeline.jobs import products, templates
 from msvd_pipeline.jobs.lock import OutputLock
-from msvd_pipeline.retries import RunError
+from msvd_pipeline.run import driver as runner
+from msvd_pipeline.storage import locations
+from msvd_pipeline.storage.retries import RunError
 
 if TYPE_CHECKING:
     from distributed import Client

@@ -22,8 +22,8 @@ from typing import Any, Self
 import psutil
 
 from msvd.errors import InputError
-from msvd_pipeline import locations
-from msvd_pipeline.retries import RunError, retrying
+from msvd_pipeline.storage import locations
+from msvd_pipeline.storage.retries import RunError, retrying
 
 logger = logging.getLogger(__name__)
 

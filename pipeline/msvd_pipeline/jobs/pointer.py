@@ -5,9 +5,9 @@ It names outputs relative to itself, so that the folder can be moved or mounted 
 
 from collections.abc import Mapping, Set
 
-from msvd_pipeline import locations
-from msvd_pipeline.folder import Folder, split_location
 from msvd_pipeline.jobs.templates import pointer_name
+from msvd_pipeline.storage import locations
+from msvd_pipeline.storage.folder import Folder, split_location
 
 
 def point_to(template: str, output: str, date: str) -> None:

@@ -13,11 +13,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from msvd.errors import InputError
-from msvd_pipeline import locations, readers
+from msvd_pipeline import readers
 from msvd_pipeline.config import Settings
 from msvd_pipeline.events import OnEvent, StageFinished, StageStarted
-from msvd_pipeline.folder import Folder, split_location
 from msvd_pipeline.jobs.templates import can_name
+from msvd_pipeline.storage import locations
+from msvd_pipeline.storage.folder import Folder, split_location
 
 
 def without_own_exports(files: list[str], settings: Settings) -> list[str]:

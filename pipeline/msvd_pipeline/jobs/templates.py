@@ -10,9 +10,9 @@ from posixpath import basename
 from fsspec import AbstractFileSystem
 
 from msvd.errors import InputError
-from msvd_pipeline import locations
 from msvd_pipeline.config import Settings
 from msvd_pipeline.readers.files import FORMATS, suffixes
+from msvd_pipeline.storage import locations
 from msvd_pipeline.store.destination import WORK_SUFFIX
 
 STEM, DATE = "{stem}", "{date}"

@@ -1,10 +1,11 @@
 """A job that takes all its input as one cloud."""
 
-from msvd_pipeline import readers, runner
+from msvd_pipeline import readers
 from msvd_pipeline.config import Settings
 from msvd_pipeline.jobs import pointer, products, templates
 from msvd_pipeline.jobs.job import Job, JobOutcome, needs_computing
 from msvd_pipeline.jobs.lock import OutputLock
+from msvd_pipeline.run import driver as runner
 
 
 def run_whole(job: Job) -> JobOutcome:

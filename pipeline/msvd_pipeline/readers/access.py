@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from typing import Any, BinaryIO, cast
 
 from msvd.errors import InputError
-from msvd_pipeline.locations import Location, filesystem, is_url, is_web, redact
+from msvd_pipeline.storage.locations import Location, filesystem, is_url, is_web, redact
 
 _READ_AHEAD = 4 << 20
 

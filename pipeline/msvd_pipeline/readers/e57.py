@@ -13,9 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from msvd_pipeline.locations import is_url, redact
 from msvd_pipeline.readers.access import open_file
 from msvd_pipeline.readers.table import Column, Fields, Reader, ReadOptions, Table, import_extra
+from msvd_pipeline.storage.locations import is_url, redact
 
 _FORMAT = "E57"
 _CARTESIAN = ("cartesianX", "cartesianY", "cartesianZ")

@@ -10,8 +10,16 @@ import re
 from typing import Any
 
 from msvd.errors import InputError
-from msvd_pipeline.locations import absolute, base_name, filesystem, is_url, is_web, join, redact
 from msvd_pipeline.readers.access import missing
+from msvd_pipeline.storage.locations import (
+    absolute,
+    base_name,
+    filesystem,
+    is_url,
+    is_web,
+    join,
+    redact,
+)
 
 COMPRESSIONS = (".gz", ".bz2", ".xz", ".zst", ".zip")
 #: The module that reads each suffix.

@@ -5,8 +5,8 @@ from __future__ import annotations
 import hashlib
 from typing import Any
 
-from msvd_pipeline.locations import filesystem, is_url
 from msvd_pipeline.readers.access import missing, open_file
+from msvd_pipeline.storage.locations import filesystem, is_url
 
 # The first that a store gives counts. Some move the time of an object that has not changed.
 _VERSION_KEYS = (

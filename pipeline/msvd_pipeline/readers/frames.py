@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from msvd.errors import InputError
-from msvd_pipeline.crs import Unit, axis_units, crs_name, parse_crs, same_crs, with_unit
+from msvd_pipeline.readers.crs import Unit, axis_units, crs_name, parse_crs, same_crs, with_unit
 
 if TYPE_CHECKING:
     from pyproj import Transformer

@@ -11,10 +11,10 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from msvd_pipeline.locations import is_url, redact
 from msvd_pipeline.readers import arrays
 from msvd_pipeline.readers.access import open_file
 from msvd_pipeline.readers.table import Fields, Reader, ReadOptions, Table, import_extra
+from msvd_pipeline.storage.locations import is_url, redact
 
 _KIND = "HDF5 or NetCDF"
 _BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable"

@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from msvd.errors import InputError
-from msvd_pipeline.crs import crs_name, parse_crs
-from msvd_pipeline.filters import Filter, parse_filter
+from msvd_pipeline.readers.crs import crs_name, parse_crs
+from msvd_pipeline.readers.filters import Filter, parse_filter
 from msvd_pipeline.readers.frames import Declared, Frame, choose_frame
 from msvd_pipeline.readers.layout import Layout, choose_layout
 from msvd_pipeline.readers.parts import Assembler, Part

@@ -11,7 +11,6 @@ import laspy
 import numpy as np
 
 from msvd.kernels.parallel import spans
-from msvd_pipeline.locations import redact
 from msvd_pipeline.readers.access import open_file
 from msvd_pipeline.readers.las_header import declared_crs, pack_header
 from msvd_pipeline.readers.laz_chunks import USUAL_CHUNK, Chunk, chunking, decompress
@@ -25,6 +24,7 @@ from msvd_pipeline.readers.table import (
     carried_fields,
     distinct,
 )
+from msvd_pipeline.storage.locations import redact
 
 _KIND = "LAS or LAZ"
 

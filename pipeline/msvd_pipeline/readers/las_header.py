@@ -12,7 +12,7 @@ from laspy.vlrs.known import GeoKeyDirectoryVlr, WktCoordinateSystemVlr
 from laspy.vlrs.vlrlist import VLRList
 
 from msvd.errors import InputError
-from msvd_pipeline.crs import METRE, Unit, axis_units, parse_crs, unit_named, with_unit
+from msvd_pipeline.readers.crs import METRE, Unit, axis_units, parse_crs, unit_named, with_unit
 
 # GeoTIFF keys
 _MODEL, _GEOGRAPHIC, _PROJECTED, _LINEAR_UNIT = 1024, 2048, 3072, 3076

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from msvd.errors import InputError
-from msvd_pipeline.crs import Unit, unit_named
 from msvd_pipeline.readers import names
+from msvd_pipeline.readers.crs import Unit, unit_named
 from msvd_pipeline.readers.guessing import guess_axes
 from msvd_pipeline.readers.slots import Slot, column_of, select, slots_of, split_items
 from msvd_pipeline.readers.table import Column, Fields, ReadOptions, Table, distinct

@@ -12,7 +12,7 @@ import xarray as xr
 
 from msvd.errors import InputError
 from msvd.variables import input_name
-from msvd_pipeline.crs import crs_name, grid_mapping
+from msvd_pipeline.readers.crs import crs_name, grid_mapping
 from msvd_pipeline.readers.inputs import Inputs
 from msvd_pipeline.readers.opening import open_tables
 from msvd_pipeline.readers.parts import Batch

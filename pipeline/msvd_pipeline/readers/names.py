@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from msvd_pipeline.crs import Unit, unit_named
+from msvd_pipeline.readers.crs import Unit, unit_named
 
 MATRIX_NAMES = ("position", "positions", "points", "xyz", "coords", "coordinates", "vertices")
 GEOGRAPHIC = ("lon", "lat")

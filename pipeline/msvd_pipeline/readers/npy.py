@@ -8,10 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from msvd.errors import InputError
-from msvd_pipeline.locations import redact
 from msvd_pipeline.readers.access import open_file
 from msvd_pipeline.readers.records import RecordTable, check_length, read_array, record_fields
 from msvd_pipeline.readers.table import Fields, ReadOptions, Table, carried_fields
+from msvd_pipeline.storage.locations import redact
 
 _FORMAT = "NumPy"
 _MATRIX = "points"

@@ -20,7 +20,7 @@ from msvd.errors import InputError
 from msvd.kernels.parallel import spans
 from msvd_pipeline.readers import arrays
 from msvd_pipeline.readers.table import Fields, Reader, ReadOptions, Table, distinct
-from msvd_pipeline.zarr_chunks import read_rows
+from msvd_pipeline.readers.zarr_chunks import read_rows
 
 _MATRIX = "points"
 

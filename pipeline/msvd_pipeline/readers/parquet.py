@@ -13,7 +13,6 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from msvd.errors import InputError
-from msvd_pipeline.locations import redact
 from msvd_pipeline.readers.access import open_file
 from msvd_pipeline.readers.table import (
     SAMPLE_ROWS,
@@ -26,6 +25,7 @@ from msvd_pipeline.readers.table import (
     carried_fields,
     warn_left_out,
 )
+from msvd_pipeline.storage.locations import redact
 
 _FORMAT = "Parquet"
 # Without a buffer size, Arrow loads a whole row group to read its first rows.

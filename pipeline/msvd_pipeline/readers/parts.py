@@ -11,7 +11,7 @@ import pandas as pd
 
 from msvd.errors import InputError
 from msvd.kernels.parallel import spans
-from msvd_pipeline.filters import Filter
+from msvd_pipeline.readers.filters import Filter
 from msvd_pipeline.readers.frames import Conversion
 from msvd_pipeline.readers.layout import Layout
 from msvd_pipeline.readers.table import TEXT, Column, Fields, Reader, as_text, beyond_floats

@@ -10,7 +10,6 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from msvd_pipeline.locations import redact
 from msvd_pipeline.readers.access import open_file
 from msvd_pipeline.readers.records import RecordTable, check_length, record_fields
 from msvd_pipeline.readers.table import (
@@ -23,6 +22,7 @@ from msvd_pipeline.readers.table import (
     distinct,
     import_extra,
 )
+from msvd_pipeline.storage.locations import redact
 
 _FORMAT = "PCD"
 #: The shift of each channel in a packed colour.

@@ -8,10 +8,10 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from msvd.errors import InputError
-from msvd_pipeline.locations import redact
 from msvd_pipeline.readers.access import open_file
 from msvd_pipeline.readers.records import RecordTable, check_length, record_fields
 from msvd_pipeline.readers.table import ReadOptions, Table, carried_fields, distinct
+from msvd_pipeline.storage.locations import redact
 
 TYPES = {
     "char": "i1",

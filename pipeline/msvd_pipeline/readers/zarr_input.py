@@ -12,11 +12,11 @@ from typing import Any
 import zarr
 
 from msvd.errors import InputError
-from msvd_pipeline.locations import redact, zarr_store
 from msvd_pipeline.readers import arrays
 from msvd_pipeline.readers.access import damaged
 from msvd_pipeline.readers.table import Fields, Reader, ReadOptions, Table
-from msvd_pipeline.zarr_chunks import read_rows
+from msvd_pipeline.readers.zarr_chunks import read_rows
+from msvd_pipeline.storage.locations import redact, zarr_store
 
 _MATRIX = "points"
 

@@ -10,7 +10,7 @@ import xarray as xr
 
 from msvd.features import available, features
 from msvd.method import Method
-from msvd_pipeline.crs import crs_name
+from msvd_pipeline.readers.crs import crs_name
 from msvd_pipeline.report.sample import Sample
 from msvd_pipeline.report.text import in_unit, number, scale_name, share, with_unit
 

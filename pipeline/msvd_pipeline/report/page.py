@@ -8,10 +8,10 @@ import xarray as xr
 
 import msvd
 from msvd.errors import InputError
-from msvd_pipeline import locations
 from msvd_pipeline.report import charts, facts
 from msvd_pipeline.report.maps import draw_atlas
 from msvd_pipeline.report.sample import draw_sample
+from msvd_pipeline.storage import locations
 
 _MARK = b"msvd report</title>"
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import google_crc32c
 import numpy as np
 
-from msvd_pipeline.folder import Folder
+from msvd_pipeline.storage.folder import Folder
 
 _LEVEL = 5
 

@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from typing import Any
 
 from msvd.errors import InputError
-from msvd_pipeline import locations
-from msvd_pipeline.folder import Folder
-from msvd_pipeline.retries import RESUME, RunError
+from msvd_pipeline.storage import locations
+from msvd_pipeline.storage.folder import Folder
+from msvd_pipeline.storage.retries import RESUME, RunError
 from msvd_pipeline.store.metadata import OWN_GROUP, ROOT, members, read_root, record_of
 
 #: Marks a store that msvd has begun to write.

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from msvd_pipeline.folder import Folder
+from msvd_pipeline.storage.folder import Folder
 from msvd_pipeline.store.chunks import codecs
 
 if TYPE_CHECKING:

@@ -9,8 +9,8 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from msvd.errors import InputError
-from msvd_pipeline import locations
-from msvd_pipeline.folder import Folder
+from msvd_pipeline.storage import locations
+from msvd_pipeline.storage.folder import Folder
 from msvd_pipeline.store.chunks import chunk_key, chunk_problem
 from msvd_pipeline.store.destination import UNFINISHED, WORK_SUFFIX
 from msvd_pipeline.store.metadata import BOUNDS, ROOT, members, read_root, record_of

@@ -5,9 +5,9 @@ from typing import Any
 
 from zarr.storage import WrapperStore
 
-from msvd_pipeline.locations import redact
+from msvd_pipeline.readers.zarr_chunks import DamagedChunkError, MissingChunkError
+from msvd_pipeline.storage.locations import redact
 from msvd_pipeline.store.chunks import is_sound
-from msvd_pipeline.zarr_chunks import DamagedChunkError, MissingChunkError
 
 _CHUNK = re.compile(r".+/c(/\d+)*")
 

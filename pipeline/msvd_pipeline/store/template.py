@@ -9,8 +9,8 @@ import xarray as xr
 
 from msvd.method import Method
 from msvd.result import build_dataset
-from msvd_pipeline.crs import grid_mapping
 from msvd_pipeline.readers import Inputs
+from msvd_pipeline.readers.crs import grid_mapping
 
 
 def build_template(

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from msvd.errors import InputError
-from msvd_pipeline.locations import contains, creating, redact, remove_drafts
 from msvd_pipeline.readers import NoMatchError, expand, identity, read
+from msvd_pipeline.storage.locations import contains, creating, redact, remove_drafts
 from tests.command import msvd, write_cloud
 
 

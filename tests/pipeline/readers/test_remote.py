@@ -11,8 +11,8 @@ from numpy.testing import assert_allclose
 import msvd
 from msvd.errors import InputError
 from msvd_pipeline.export import export
-from msvd_pipeline.locations import filesystem
 from msvd_pipeline.readers import NoMatchError, access, expand, identity, open_inputs, read
+from msvd_pipeline.storage.locations import filesystem
 from tests.pipeline.clouds import survey
 from tests.pipeline.readers.samples import FRAME, WRITERS
 

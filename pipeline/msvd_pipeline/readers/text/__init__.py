@@ -9,7 +9,6 @@ from __future__ import annotations
 import re
 
 from msvd.errors import InputError
-from msvd_pipeline.locations import redact
 from msvd_pipeline.readers.access import damaged
 from msvd_pipeline.readers.files import suffixes
 from msvd_pipeline.readers.names import role
@@ -18,6 +17,7 @@ from msvd_pipeline.readers.text import cells
 from msvd_pipeline.readers.text.scanning import Scan, TextTable
 from msvd_pipeline.readers.text.sniffing import Preamble, sniff
 from msvd_pipeline.readers.text.stream import Stream, decode
+from msvd_pipeline.storage.locations import redact
 
 _HEAD_BYTES, _HEAD_RECORDS = 1 << 20, 500
 _XYZ_FIRST = (".xyz", ".xyzi", ".xyzn", ".xyzrgb", ".pts", ".asc")

@@ -12,11 +12,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from msvd_pipeline.locations import redact
 from msvd_pipeline.readers.table import TEXT, Column, Fields, Reader, Table, beyond_floats
 from msvd_pipeline.readers.text.blocks import Parsed, parse_block
 from msvd_pipeline.readers.text.cells import Dialect, Kind
 from msvd_pipeline.readers.text.stream import Stream, count_lines
+from msvd_pipeline.storage.locations import redact
 
 _DTYPES: dict[Kind, np.dtype] = {
     "int64": np.dtype(np.int64),

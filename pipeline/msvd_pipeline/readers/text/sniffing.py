@@ -8,7 +8,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from msvd.errors import InputError
-from msvd_pipeline.crs import unit_named
+from msvd_pipeline.readers.crs import unit_named
 from msvd_pipeline.readers.names import names_axes
 from msvd_pipeline.readers.text import cells
 from msvd_pipeline.readers.text.cells import INTEGER, MISSING, NUMBER_LIKE, WHITESPACE, Dialect

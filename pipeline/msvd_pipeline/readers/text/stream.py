@@ -16,8 +16,8 @@ import pyarrow as pa
 from bs4.dammit import EncodingDetector, UnicodeDammit
 
 from msvd.errors import InputError
-from msvd_pipeline.locations import redact
 from msvd_pipeline.readers.access import open_file
+from msvd_pipeline.storage.locations import redact
 
 BLOCK_BYTES = 8 << 20
 _KIND = "text"

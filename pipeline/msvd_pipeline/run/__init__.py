@@ -1,0 +1,1 @@
+"""One run: from inputs and settings to one published store."""

@@ -1,0 +1,1 @@
+"""Paths and URLs, folders on disks and object stores, and retries."""

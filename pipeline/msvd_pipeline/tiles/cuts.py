@@ -1,0 +1,65 @@
+"""A k-d partition into parts of equal size, chosen from a sample."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from msvd_pipeline.tiles import kernels
+
+_SPREAD_SAMPLE = 64
+
+
+class Cuts(NamedTuple):
+    """A complete binary tree in heap order, and the part that each of its leaves belongs to.
+
+    A point whose coordinate equals the cut's value goes by its slot, a number that no other point
+    has. So even a heap of duplicates splits evenly.
+    """
+
+    axes: np.ndarray
+    values: np.ndarray
+    ties: np.ndarray
+    parts: np.ndarray
+
+    def assign(self, points: np.ndarray, slots: np.ndarray) -> np.ndarray:
+        """The part of each point."""
+        nodes = np.ones(len(points), np.int64)
+        kernels.descend(points, slots, self.axes, self.values, self.ties, nodes)
+        return self.parts[nodes]
+
+
+def choose_cuts(sample: np.ndarray, slots: np.ndarray, n_parts: int) -> Cuts:
+    """Cuts that give each part the same share of the sample, which has `n_parts` points or more."""
+    leaves = 1 << (n_parts - 1).bit_length()
+    # A node that is not cut sends everything left, down to its leftmost leaf.
+    cuts = Cuts(
+        axes=np.zeros(leaves, np.int64),
+        values=np.full(leaves, np.inf),
+        ties=np.zeros(leaves, np.int64),
+        parts=np.zeros(2 * leaves, np.int64),
+    )
+
+    def divide(node: int, members: np.ndarray, first: int, count: int) -> None:
+        if count == 1:
+            cuts.parts[node << (leaves.bit_length() - node.bit_length())] = first
+            return
+        axis = _widest_axis(sample[members[:: max(1, len(members) // _SPREAD_SAMPLE)]])
+        members = members[np.lexsort((slots[members], sample[members, axis]))]
+        left = count // 2
+        split = len(members) * left // count
+        pivot = members[split]
+        cuts.axes[node] = axis
+        cuts.values[node] = sample[pivot, axis]
+        cuts.ties[node] = slots[pivot]
+        divide(2 * node, members[:split], first, left)
+        divide(2 * node + 1, members[split:], first + left, count - left)
+
+    divide(1, np.arange(len(sample)), 0, n_parts)
+    return cuts
+
+
+def _widest_axis(points: np.ndarray) -> int:
+    """Judged without the extremes, so that outliers do not slice a cloud into thin slabs."""
+    ordered = np.sort(points, axis=0) / 2
+    trim = len(points) // 16
+    return int(np.argmax(ordered[-1 - trim] - ordered[trim]))

@@ -1,1 +1,0 @@
-"""Running tasks on Dask, and the temporary data that pass between them."""
