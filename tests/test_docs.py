@@ -47,7 +47,5 @@ def test_links_lead_somewhere(page):
 
 
 def test_every_variable_is_described():
-    text = "".join(
-        (ROOT / "docs" / name).read_text("utf-8") for name in ("spectra.md", "method.md")
-    )
+    text = "".join(page.read_text("utf-8") for page in PAGES)
     assert [name for name in VARIABLES if f"`{name}`" not in text] == []

@@ -28,7 +28,7 @@ from msvd.kernels.selection import vectors_in
 from msvd.kernels.strips import at, registers
 from msvd.kernels.tree import Floats, Integers
 
-# BallSettings are seldom this much wider than the widest about the leaf before. The search tries that
+# Balls are seldom this much wider than the widest about the leaf before. The search tries that
 # first, since the bound that is certain holds twice the points.
 _GUESS = 1.12
 _FEWEST_ENTRIES = 2**18
@@ -143,7 +143,7 @@ def list_neighbors(
 ) -> int:
     """List the balls of some leaves of `centres`, and return how many leaves had room.
 
-    BallSettings hold `counts` points each, or if that is empty have `radii` (leaves or 1, scales, 8).
+    Balls hold `counts` points each, or if that is empty have `radii` (leaves or 1, scales, 8).
     """
     n_axes, n_scales = len(frame.basis), found.radii.shape[1]
     k, used, n_done, must_sweep = counts[n_scales - 1] if len(counts) else 0, 0, 0, False

@@ -73,7 +73,7 @@ def closest(points: np.ndarray, boxes: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Reach:
-    """Reach in the projection, a little wider than asked, so that rounding never loses a point.
+    """Balls in the projection, a little wider than asked, so that rounding never loses a point.
 
     Tests against boxes are fastest where consecutive centres lie close together.
     """
