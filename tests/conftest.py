@@ -2,7 +2,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.servers import s3, tls_cluster  # noqa: F401
-from tests.support import DATA
+from tests.support import CASES, DATA
 
 settings.register_profile(
     "seeded",
@@ -21,3 +21,11 @@ def data():
     if not DATA.is_dir():
         pytest.skip("set MSVD_TEST_DATA to a folder of public scans")
     return DATA
+
+
+@pytest.fixture(scope="session")
+def cases():
+    """The folder of further public files: meshes, embeddings and rare formats."""
+    if not CASES.is_dir():
+        pytest.skip("set MSVD_TEST_CASES to a folder of public files")
+    return CASES

@@ -9,6 +9,7 @@ import pytest
 ROOT = Path(__file__).resolve().parent.parent
 # Public scans are not part of the repository.
 DATA = Path(os.environ.get("MSVD_TEST_DATA", ROOT / "scans"))
+CASES = Path(os.environ.get("MSVD_TEST_CASES", DATA))
 
 
 def need(program):
