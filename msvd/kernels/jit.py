@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import logging
+import pickle
 import zlib
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numba
 from numba.core import event
+from numba.core.caching import FunctionCache
 
 # Kernels allocate nothing, so they do without reference counts. They never use `fastmath`, which
 # would hide NaN, nor `parallel`, which aborts when several threads call it.
@@ -29,15 +32,26 @@ def _digest(folder: Path) -> int:
     return zlib.crc32(b"".join(map(Path.read_bytes, sorted(files))))
 
 
+class _Cache(FunctionCache):
+    """Compiles again where a power cut or a full disk has cut a cached file short."""
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        try:
+            return super().load_overload(sig, target_context)
+        except (EOFError, pickle.UnpicklingError):
+            self.flush()
+            return None
+
+
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile a function that Python calls, and keep the machine code on disk."""
     # Numba notices changes to a kernel's own file only. Naming the cache after the files that it
     # may call into keeps it from running stale code.
     function.__qualname__ += f"_{_digest(Path(function.__code__.co_filename).parent):08x}"
-    try:
-        return numba.njit(cache=True, **_OPTIONS)(function)
-    except RuntimeError:  # no folder is writable, as in a read-only container
-        return numba.njit(**_OPTIONS)(function)
+    compiled: Any = numba.njit(**_OPTIONS)(function)
+    with suppress(RuntimeError):  # no folder is writable, as in a read-only container
+        compiled._cache = _Cache(function)
+    return compiled
 
 
 def helper(function: Callable[..., Any]) -> Any:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import glob
 import os
+import posixpath
 import re
 import secrets
 import tempfile
@@ -72,7 +73,19 @@ def contains(outer: Location, inner: Location) -> bool:
     )
     if os.path.exists(first) and os.path.exists(second) and os.path.samefile(first, second):
         return True
-    return (second + "/").startswith(first.rstrip("/") + "/")
+    first, second = (_with_slashes(place).rstrip("/") + "/" for place in (first, second))
+    return second.startswith(first)
+
+
+def _with_slashes(location: str) -> str:
+    """The one spelling of a Windows path, whose letter case and kind of slash do not count."""
+    return location if is_url(location) else os.path.normcase(location).replace(os.path.sep, "/")
+
+
+def split(location: Location) -> tuple[str, str]:
+    """The folder that holds a location, and its name there."""
+    text = absolute(location)
+    return posixpath.split(text) if is_url(text) else os.path.split(text)
 
 
 def filesystem(location: Location) -> tuple[AbstractFileSystem, str]:

@@ -2,19 +2,24 @@
 
 import errno
 import threading
-import time
 from collections.abc import Callable
 from typing import TypeVar
+
+import tenacity
 
 from msvd_pipeline.storage.locations import redact
 
 T = TypeVar("T")
 
+#: Seconds before each further try.
 PAUSES = (0.25, 0.5, 1, 2, 4, 8, 16)
 RESUME = "Finished work is kept: run the same command again to resume."
 
+# s3fs reports a server's internal error as EREMOTEIO, which only Linux has.
 _PASSING_CODES = {errno.EIO, errno.EAGAIN, errno.EBUSY, errno.ESTALE, errno.EHOSTUNREACH}
-# By name, as botocore and aiohttp are optional and their errors are not all OSErrors.
+_PASSING_CODES.add(getattr(errno, "EREMOTEIO", errno.EIO))
+_PASSING_STATUSES = {408, 429, 500, 502, 503, 504}
+# By name, as the clients of object stores are optional and their errors are not all OSErrors.
 _PASSING_CLASSES = {
     "ConnectionError",
     "TimeoutError",
@@ -22,6 +27,8 @@ _PASSING_CLASSES = {
     "IncompleteReadError",
     "ClientConnectionError",
     "ClientPayloadError",
+    "ServiceRequestError",
+    "ServiceResponseError",
 }
 _FULL_CODES = {errno.ENOSPC, errno.EDQUOT, errno.EFBIG}
 
@@ -32,6 +39,9 @@ class RunError(RuntimeError):
 
 class _Tally(threading.local):
     retries = 0
+
+    def add(self, _: tenacity.RetryCallState) -> None:
+        self.retries += 1
 
 
 _tally = _Tally()
@@ -44,28 +54,31 @@ def retries_so_far() -> int:
 
 def retrying(action: Callable[[], T], location: str) -> T:
     """The result of an action on `location`, tried for half a minute if the storage fails."""
-    pauses = iter(PAUSES)
-    while True:
-        try:
-            return action()
-        except RunError:
+    policy = tenacity.Retrying(
+        retry=tenacity.retry_if_exception(_may_pass),
+        wait=lambda state: PAUSES[min(state.attempt_number, len(PAUSES)) - 1],
+        stop=tenacity.stop_after_attempt(len(PAUSES) + 1),
+        before_sleep=_tally.add,
+    )
+    try:
+        return policy(action)
+    except tenacity.RetryError as error:
+        cause = error.last_attempt.exception()
+        raise RunError(redact(f"{location} keeps failing ({cause}). {RESUME}")) from cause
+    except OSError as error:
+        if error.errno not in _FULL_CODES:
             raise
-        except Exception as error:
-            if getattr(error, "errno", None) in _FULL_CODES:
-                raise RunError(
-                    f"no space is left for {redact(location)}: free some. {RESUME}"
-                ) from error
-            if not _may_pass(error):
-                raise
-            if (pause := next(pauses, None)) is None:
-                raise RunError(redact(f"{location} keeps failing ({error}). {RESUME}")) from error
-        _tally.retries += 1
-        time.sleep(pause)
+        raise RunError(f"no space is left for {redact(location)}: free some. {RESUME}") from error
 
 
 def _may_pass(error: BaseException | None) -> bool:
-    return error is not None and (
+    if not isinstance(error, Exception) or isinstance(error, RunError):
+        return False
+    # aiohttp, Azure and gcsfs each have their own name for the HTTP status.
+    statuses = (getattr(error, name, None) for name in ("status", "status_code", "code"))
+    return (
         getattr(error, "errno", None) in _PASSING_CODES
+        or any(isinstance(status, int) and status in _PASSING_STATUSES for status in statuses)
         or any(kind.__name__ in _PASSING_CLASSES for kind in type(error).__mro__)
         or _may_pass(error.__cause__)
     )
