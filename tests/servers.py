@@ -1,14 +1,18 @@
-"""Real servers on loopback, as fixtures: an S3 store, and a Dask cluster that speaks TLS."""
+"""Real servers on loopback, as fixtures: S3, Azure, the web, and a Dask cluster that speaks TLS."""
 
+import base64
 import json
 import os
 import random
 import socket
 import subprocess
 import sys
+import threading
 import time
 import uuid
 from contextlib import suppress
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
@@ -116,6 +120,63 @@ def s3(tmp_path_factory):
             yield server
         finally:
             server.kill()
+
+
+class _Files(SimpleHTTPRequestHandler):
+    def send_head(self):
+        if status := self.server.answer(self.path):
+            return self.send_error(status)
+        return super().send_head()
+
+    def list_directory(self, path):
+        return super().list_directory(path) if self.server.lists else self.send_error(404)
+
+    def log_message(self, *arguments):
+        pass
+
+
+@pytest.fixture
+def web(tmp_path):
+    """Serves `tmp_path` at `url`, without ranges. `answer(path)` may give a status to fail with."""
+    with ThreadingHTTPServer((LOOPBACK, 0), partial(_Files, directory=tmp_path)) as server:
+        server.url = f"http://{LOOPBACK}:{server.server_port}"
+        server.lists, server.answer = False, lambda path: None
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture(scope="session")
+def azure(tmp_path_factory):
+    """Azurite, reached through the environment. Gives the URL of a container, with its account."""
+    adlfs, (port,) = pytest.importorskip("adlfs"), free_ports(1)
+    key = base64.b64encode(b"a key for tests").decode()
+    command = [need("azurite-blob"), "--blobHost", LOOPBACK, "--blobPort", str(port), "--silent"]
+    command += ["--inMemoryPersistence", "--disableTelemetry", "--skipApiVersionCheck"]
+    process = subprocess.Popen(
+        command,
+        cwd=tmp_path_factory.mktemp("azure"),
+        env=os.environ | {"AZURITE_ACCOUNTS": f"account:{key}"},
+        stdout=subprocess.DEVNULL,
+    )
+
+    def listens():
+        assert process.poll() is None
+        with socket.socket() as probe:
+            return probe.connect_ex((LOOPBACK, port)) == 0
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv(
+            "AZURE_STORAGE_CONNECTION_STRING",
+            f"DefaultEndpointsProtocol=http;AccountName=account;AccountKey={key};"
+            f"BlobEndpoint=http://{LOOPBACK}:{port}/account;",
+        )
+        try:
+            wait_until(listens)
+            adlfs.AzureBlobFileSystem().mkdir("scans")
+            yield "abfs://scans@account.dfs.core.windows.net"
+        finally:
+            _end(process)
 
 
 class TlsCluster:

@@ -10,34 +10,77 @@ from contextlib import contextmanager
 from typing import Any, BinaryIO, cast
 
 from msvd.errors import InputError
-from msvd_pipeline.storage.locations import Location, filesystem, is_url, is_web, redact
+from msvd_pipeline.storage.locations import Location, filesystem, is_url, redact
 
 _READ_AHEAD = 4 << 20
+# What the system answers when a damaged header sends a parser to an impossible offset.
+_BAD_FILE_CODES = (None, errno.EINVAL, errno.EOVERFLOW)
 
 
 @contextmanager
 def open_file(location: str, kind: str) -> Iterator[BinaryIO]:
     """Open a file to parse it. Failures of the storage pass unchanged, so that they are retried."""
-    with _open(location) as file:
-        raw = getattr(file, "raw", None)
-        try:
-            with _parsing(location, kind):
-                yield file
-        except InputError:
-            failure = raw.failure if isinstance(raw, _RemoteFile) else None
-            if isinstance(failure, ValueError):
-                raise InputError(
-                    f"The server of {redact(location)} sends only whole files. Download it first."
-                ) from failure
-            if failure:
-                raise failure from None
+    with reaching(location):
+        file = _open(location)
+    with file, parsing(location, kind, getattr(file, "raw", None)):
+        yield file
+
+
+@contextmanager
+def parsing(location: str, kind: str, storage: object = None) -> Iterator[None]:
+    """Turn whatever a library raises on a bad file into an InputError that names the file.
+
+    If `storage` has noted a `failure` meanwhile, the file is not to blame, and that is raised.
+    """
+    try:
+        yield
+    except (MemoryError, ImportError, Warning):
+        raise
+    except BaseException as error:
+        # A panic in Rust is no Exception, and each library has a class of its own for it.
+        if not isinstance(error, Exception) and type(error).__name__ != "PanicException":
             raise
+        if failure := getattr(storage, "failure", None):
+            with reaching(location):
+                raise failure from failure.__cause__
+        if isinstance(error, InputError) or getattr(error, "errno", None) not in _BAD_FILE_CODES:
+            raise
+        cause = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
+        raise damaged(location, kind, cause) from error
+
+
+@contextmanager
+def reaching(location: Location) -> Iterator[None]:
+    """Name an input that is absent or forbidden. Other failures of the storage pass."""
+    try:
+        with _unmasked():
+            yield
+    except FileNotFoundError:
+        raise missing(location) from None
+    except Exception as error:
+        if not is_refusal(error):
+            raise
+        raise InputError(
+            f"{redact(location)} may not be read. Check its permissions and your credentials."
+        ) from None
+
+
+def is_refusal(error: BaseException) -> bool:
+    return isinstance(error, PermissionError) or _status(error) in (401, 403)
+
+
+def entry_type(location: str) -> str | None:
+    """'file', 'directory' or None. Unlike fsspec's `isfile`, this lets a server's failure out."""
+    fs, path = filesystem(location)
+    try:
+        with _unmasked():
+            return fs.info(path)["type"]
+    except (FileNotFoundError, NotADirectoryError):
+        return None
 
 
 def missing(location: Location) -> InputError:
-    """fsspec takes any failure of a web server for a missing file."""
-    other = ", or its server is down or refuses access" if is_web(location) else ""
-    return InputError(f"{redact(location)} does not exist{other}. Check the path.")
+    return InputError(f"{redact(location)} does not exist. Check the path.")
 
 
 def damaged(location: str, kind: str, cause: object) -> InputError:
@@ -47,41 +90,44 @@ def damaged(location: str, kind: str, cause: object) -> InputError:
     )
 
 
-def _open(location: str) -> BinaryIO:
-    try:
-        if not is_url(location):
-            return open(location, "rb")
-        fs, path = filesystem(location)
-        file = fs.open(path, "rb", block_size=_READ_AHEAD)
-        if (file.size or 0) <= _READ_AHEAD:
-            with file:
-                return io.BytesIO(file.read())
-        return cast(BinaryIO, io.BufferedReader(_RemoteFile(file)))
-    except FileNotFoundError:
-        raise missing(location) from None
-    except PermissionError:
-        raise InputError(f"{redact(location)} may not be read. Check its permissions.") from None
+def _status(error: BaseException) -> int | None:
+    """The HTTP status, as aiohttp and Azure's client give it."""
+    return getattr(error, "status", None) or getattr(error, "status_code", None)
 
 
 @contextmanager
-def _parsing(location: str, kind: str) -> Iterator[None]:
-    """Turn whatever a library raises on a bad file into an InputError that names the file."""
+def _unmasked() -> Iterator[None]:
+    """fsspec reports any failure of a web server as a missing file. Raise the true cause."""
     try:
         yield
-    except (InputError, MemoryError, ImportError, Warning):
+    except FileNotFoundError as error:
+        cause = error.__cause__
+        if cause and (_status(cause) not in (None, 404, 410) or _is_unreachable(cause)):
+            raise cause from cause.__cause__
         raise
-    except Exception as error:
-        if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
-            raise
-        cause = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
-        raise damaged(location, kind, cause) from error
+
+
+def _is_unreachable(error: BaseException) -> bool:
+    names = {kind.__name__ for kind in type(error).__mro__}
+    return bool(names & {"ClientConnectionError", "TimeoutError"})
+
+
+def _open(location: str) -> BinaryIO:
+    if not is_url(location):
+        return open(location, "rb")
+    fs, path = filesystem(location)
+    file = fs.open(path, "rb", block_size=_READ_AHEAD)
+    if (file.size or 0) <= _READ_AHEAD:
+        with file:
+            return io.BytesIO(file.read())
+    return cast(BinaryIO, io.BufferedReader(_RemoteFile(file, location)))
 
 
 class _RemoteFile(io.RawIOBase):
     """Remembers a failure of the storage, which parsers would report as a damaged file."""
 
-    def __init__(self, file: Any) -> None:
-        self.file = file
+    def __init__(self, file: Any, location: str) -> None:
+        self.file, self.location = file, location
         self.failure: Exception | None = None
 
     def readable(self) -> bool:
@@ -99,6 +145,11 @@ class _RemoteFile(io.RawIOBase):
     def readinto(self, buffer: Any) -> int:
         try:
             return self.file.readinto(buffer)
+        except ValueError:
+            self.failure = InputError(
+                f"The server of {redact(self.location)} sends only whole files. Download it first."
+            )
+            raise
         except Exception as error:
             self.failure = error
             raise

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import glob
 import json
 import os
@@ -10,7 +9,7 @@ import re
 from typing import Any
 
 from msvd.errors import InputError
-from msvd_pipeline.readers.access import missing
+from msvd_pipeline.readers.access import entry_type, is_refusal, missing, reaching
 from msvd_pipeline.storage.locations import (
     absolute,
     base_name,
@@ -31,7 +30,9 @@ FORMATS = {
         "pcd": ".pcd",
         "e57": ".e57",
         "text": ".xyz .xyzi .xyzn .xyzrgb .pts .asc .csv .tsv .txt .dat",
-        "parquet": ".parquet .pq",
+        "parquet": ".parquet .pq .feather .arrow",
+        "ptx": ".ptx",
+        "obj": ".obj",
         "npy": ".npy",
         "hdf": ".h5 .hdf5 .hdf .he5 .nc .nc4 .cdf",
         "zarr_input": ".zarr",
@@ -39,6 +40,7 @@ FORMATS = {
     for suffix in suffixes.split()
 }
 _ZARR_MARKERS = ("zarr.json", ".zgroup", ".zarray")
+_AZURE_CONTAINER = re.compile(r"(abfss?|az)://[^/@:]+@[^/]+")
 _NOT_DATA = re.compile(r"[._~]|(readme|licen[cs]e|copying)\b", re.IGNORECASE)
 
 
@@ -63,8 +65,17 @@ def _may_be_zarr(location: str) -> bool:
 def is_zarr(location: str) -> bool:
     if not (_may_be_zarr(location) if is_url(location) else os.path.isdir(absolute(location))):
         return False
-    fs, _ = filesystem(location)
-    return any(fs.isfile(filesystem(join(location, marker))[1]) for marker in _ZARR_MARKERS)
+    return any(_is_file(join(location, marker)) for marker in _ZARR_MARKERS)
+
+
+def _is_file(location: str) -> bool:
+    try:
+        return entry_type(location) == "file"
+    except Exception as error:
+        # A bucket that may not be listed refuses to say that an object is absent.
+        if is_refusal(error):
+            return False
+        raise
 
 
 def format_of(location: str) -> str:
@@ -89,12 +100,8 @@ def expand(inputs: Any) -> list[str]:
         raise InputError("No input is given. Name a file, a folder or a glob.")
     found: dict[str, str] = {}
     for pattern in patterns:
-        try:
+        with reaching(pattern):
             locations = _expand_one(absolute(pattern))
-        except PermissionError:
-            raise InputError(
-                f"{redact(pattern)} may not be read. Check its permissions and your credentials."
-            ) from None
         for location in locations:
             key = location if is_url(location) else os.path.realpath(location)
             if key in found:
@@ -108,9 +115,9 @@ def expand(inputs: Any) -> list[str]:
 
 def _expand_one(location: str) -> list[str]:
     fs, path = filesystem(location)
-    if is_web(location) or is_zarr(location) or fs.isfile(path):
+    if is_web(location) or is_zarr(location) or (found := entry_type(location)) == "file":
         return [location]
-    if fs.isdir(path):
+    if found == "directory":
         if suffixes(location)[0] == ".zarr":
             return [location]
         members = [
@@ -125,16 +132,14 @@ def _expand_one(location: str) -> list[str]:
             f"subfolders, give a glob such as '{redact(location)}/**/*.laz'."
         )
     if not glob.has_magic(path):
-        # The tests above answer "no" to any failure; this one lets an outage or a refusal out.
-        with contextlib.suppress(FileNotFoundError):
-            fs.info(path)
         raise missing(location)
     matches = fs.glob(path) if is_url(location) else glob.glob(_escape_folder(path), recursive=True)
     if members := _without_own(_as_locations(location, matches)):
         return members
     folder = re.split(r"[*?[]", path)[0].rpartition("/")[0] or "/"
     # Object stores have no empty folders, so there only the bucket can be expected.
-    exists = fs.exists(folder.partition("/")[0] if is_url(location) else folder)
+    expected = folder.partition("/")[0] if is_url(location) else folder
+    exists = entry_type(_as_locations(location, [expected])[0] or "/")
     error = NoMatchError if exists else InputError
     raise error(f"No file matches {redact(location)}. Check the pattern.")
 
@@ -150,6 +155,8 @@ def _escape_folder(pattern: str) -> str:
 def _as_locations(parent: str, paths: list[str]) -> list[str]:
     """Paths within the filesystem of `parent` as locations like it, sorted."""
     _, own = filesystem(parent)
+    if container := _AZURE_CONTAINER.match(parent):  # there, a path starts with the container
+        return sorted(join(container[0], *path.rstrip("/").split("/")[1:]) for path in paths)
     prefix = parent.removesuffix(own) if parent.endswith(own) else parent.split("://")[0] + "://"
     return sorted(prefix + path.rstrip("/") for path in paths)
 
@@ -163,10 +170,12 @@ def _without_own(members: list[str]) -> list[str]:
 def _is_own(location: str, siblings: set[str]) -> bool:
     """A result, finished or not, or a store that was ingested from some of its siblings."""
     fs, path = filesystem(location)
-    if (fs.isdir(path) and not is_zarr(location)) or fs.exists(f"{path}/eigenvalues"):
+    if entry_type(location) != "directory":
+        return False
+    if not is_zarr(location) or entry_type(join(location, "eigenvalues")):
         return True
     try:
         record = json.loads(json.loads(fs.cat_file(f"{path}/zarr.json"))["attributes"]["msvd_run"])
-    except (FileNotFoundError, NotADirectoryError, KeyError, ValueError):
+    except (FileNotFoundError, KeyError, TypeError, ValueError):
         return False
     return any(source["location"] in siblings for source in record["inputs"])

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,10 +17,11 @@ import xarray as xr
 import zarr
 
 from msvd.errors import InputError
-from msvd.kernels.parallel import spans
+from msvd.interface import spans
 from msvd_pipeline.readers import arrays
 from msvd_pipeline.readers.table import Fields, Reader, ReadOptions, Table, distinct
-from msvd_pipeline.readers.zarr_chunks import read_rows
+from msvd_pipeline.readers.zarr_chunks import arrays_holding
+from msvd_pipeline.readers.zarr_lazy import ChunkGuard
 
 _MATRIX = "points"
 
@@ -28,25 +29,29 @@ _MATRIX = "points"
 @dataclass(kw_only=True)
 class _ObjectTable(arrays.ArrayTable):
     variables: dict[str, xr.Variable]
+    guard: ChunkGuard
 
     def reader(self, start: int, stop: int) -> Reader:
         edges = [start, stop]
         if not isinstance(self.starts, int):
             edges = [*(self.starts[i] for i in self.pieces(start, stop)), stop]
         blocks = [
-            {name: _block(variable, *span) for name, variable in self.variables.items()}
+            {name: self._block(name, *span) for name in self.variables}
             for span in itertools.pairwise(edges)
         ]
         return functools.partial(_read, blocks, self.packing)
 
+    def require(self, names: Iterable[str]) -> None:
+        self.guard.names |= arrays_holding(names, self.variables)
 
-def _block(variable: xr.Variable, start: int, stop: int) -> Any:
-    """Some rows, without the data or the tasks of the others."""
-    rows = variable[start:stop]
-    if not rows.chunks:
-        return rows
-    graph = rows.data.dask.cull(set(dask.core.flatten(rows.data.__dask_keys__())))
-    return da.Array(dict(graph), rows.data.name, rows.chunks, meta=rows.data)
+    def _block(self, name: str, start: int, stop: int) -> Any:
+        """Some rows, without the data or the tasks of the others."""
+        rows = self.variables[name][start:stop]
+        if not rows.chunks:
+            return self.guard.checked(name, rows)
+        graph = rows.data.dask.cull(set(dask.core.flatten(rows.data.__dask_keys__())))
+        tasks = self.guard.checked(name, dict(graph))
+        return da.Array(tasks, rows.data.name, rows.chunks, meta=rows.data)
 
 
 def _read(blocks: list[dict[str, Any]], packing: dict[str, Any], rows: int) -> Iterator[Fields]:
@@ -81,7 +86,7 @@ def open_object(source: Any, options: ReadOptions) -> Table:
         "builtins.", ""
     )
     if isinstance(source, zarr.Array) and source.ndim and source.size:
-        source = _checked_blocks(source, options.accept_missing_chunks)
+        source = da.from_array(source, (source.chunks[0], *source.shape[1:]), name=False)
     if hasattr(source, "columns") and not isinstance(source, xr.Dataset | xr.DataArray):
         source = _frame_as_dataset(source, label)
     if not isinstance(source, xr.Dataset):
@@ -89,18 +94,6 @@ def open_object(source: Any, options: ReadOptions) -> Table:
         matrix = _MATRIX if source[_MATRIX].ndim == 2 else None
         options = dataclasses.replace(options, variable=matrix)
     return _dataset_table(source, label, options)
-
-
-def _checked_blocks(array: zarr.Array, accept_missing: bool) -> da.Array:
-    """Unlike `dask.array.from_zarr`, this names a missing chunk instead of reading it as fill."""
-    chunks = da.core.normalize_chunks((array.chunks[0], *array.shape[1:]), array.shape)
-
-    def read(block_info: Any) -> np.ndarray:
-        start, stop = block_info[None]["array-location"][0]
-        return read_rows(array, start, stop, str(array.store), accept_missing=accept_missing)
-
-    meta = np.empty((0,) * array.ndim, array.dtype)
-    return da.map_blocks(read, chunks=chunks, dtype=array.dtype, meta=meta)
 
 
 def _frame_as_dataset(frame: Any, label: str) -> xr.Dataset:
@@ -164,4 +157,5 @@ def _dataset_table(dataset: xr.Dataset, label: str, options: ReadOptions) -> Tab
         format="array",
         starts=sorted({0, *itertools.accumulate(chunks[0][:-1])}) if chunks else 1,
         variables=chosen,
+        guard=ChunkGuard(options.accept_missing_chunks),
     )

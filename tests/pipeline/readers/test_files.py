@@ -5,6 +5,7 @@ import pytest
 
 from msvd.errors import InputError
 from msvd_pipeline.readers import NoMatchError, expand, identity, read
+from msvd_pipeline.readers.access import open_file
 from msvd_pipeline.storage.locations import contains, creating, redact, remove_drafts
 from tests.command import msvd, write_cloud
 
@@ -116,3 +117,12 @@ def test_a_folder_does_not_count_an_ingested_copy_of_its_files(tmp_path):
     assert expand(tmp_path) == expand(tmp_path / "*") == [str(tmp_path / "a.npy")]
     (tmp_path / "a.npy").unlink()
     assert expand(tmp_path) == [str(tmp_path / "cloud.zarr")]
+
+
+def test_a_panic_of_a_library_is_a_damaged_file_and_an_interrupt_is_not(tmp_path):
+    (path,) = touch(tmp_path, "a.laz")
+    panic = type("PanicException", (BaseException,), {})
+    with pytest.raises(InputError, match="not LAS: out of bounds"), open_file(path, "LAS"):
+        raise panic("out of bounds")
+    with pytest.raises(KeyboardInterrupt), open_file(path, "LAS"):
+        raise KeyboardInterrupt

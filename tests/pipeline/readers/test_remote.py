@@ -1,20 +1,24 @@
+# ruff: noqa: F811  (fixtures are imported by name)
+import itertools
 import os
 import pickle
-import threading
-from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
+import zarr
+from numpy.testing import assert_allclose, assert_array_equal
 
 import msvd
-from msvd.errors import InputError
+from msvd.errors import InputError, MsvdWarning
 from msvd_pipeline.export import export
 from msvd_pipeline.readers import NoMatchError, access, expand, identity, open_inputs, read
+from msvd_pipeline.readers.zarr_input import object_keys
+from msvd_pipeline.storage import retries
 from msvd_pipeline.storage.locations import filesystem
 from tests.pipeline.clouds import survey
-from tests.pipeline.readers.samples import FRAME, WRITERS
+from tests.pipeline.readers.samples import FRAME, POINTS, WRITERS
+from tests.servers import azure, web  # noqa: F401
 
 NAMES = [
     "a.LAZ",
@@ -70,15 +74,88 @@ def test_an_export_goes_to_s3(s3):
         export(msvd.spectra(survey(), radii=[2]), target)
 
 
-def test_a_change_is_noticed_on_a_web_server_without_etags(tmp_path):
-    handler = partial(SimpleHTTPRequestHandler, directory=tmp_path)
-    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        url, seen = f"http://127.0.0.1:{server.server_port}/a.npy", []
-        for value in (1.0, 2.0):
-            np.save(tmp_path / "a.npy", np.full((2, 3), value))
-            os.utime(tmp_path / "a.npy", (value, value))
-            assert (read(url).position == value).all()
-            seen.append(identity(url))
-        server.shutdown()
+def test_a_change_is_noticed_on_a_web_server_without_etags(tmp_path, web):
+    seen = []
+    for value in (1.0, 2.0):
+        np.save(tmp_path / "a.npy", np.full((2, 3), value))
+        os.utime(tmp_path / "a.npy", (value, value))
+        assert (read(f"{web.url}/a.npy").position == value).all()
+        seen.append(identity(f"{web.url}/a.npy"))
     assert seen[0] != seen[1]
+
+
+def write_sharded(path):
+    zarr.create_array(path, data=POINTS, chunks=(64, 3), shards=(256, 3))
+
+
+@pytest.mark.parametrize("lists", [False, True])
+@pytest.mark.parametrize("absent", [404, 403])
+@pytest.mark.parametrize("write", [WRITERS["xarray2.zarr"], write_sharded])
+def test_zarr_is_read_from_a_web_server(tmp_path, web, lists, absent, write):
+    write(tmp_path / "a.zarr")
+    web.lists = lists
+    web.answer = lambda path: None if (tmp_path / path[1:]).exists() else absent
+    assert read(f"{web.url}/a.zarr").equals(read(tmp_path / "a.zarr"))
+    files = (path for path in (tmp_path / "a.zarr").rglob("*") if path.is_file())
+    stored = {path.relative_to(tmp_path / "a.zarr").as_posix() for path in files}
+    assert stored <= set(object_keys(f"{web.url}/a.zarr"))
+
+
+def test_a_group_that_names_no_members_is_found_by_listing_or_by_the_usual_names(tmp_path, web):
+    WRITERS["plain3.zarr"](tmp_path / "a.zarr")
+    with pytest.warns(MsvdWarning, match="only its coordinates"):
+        assert_array_equal(read(f"{web.url}/a.zarr").position, POINTS)
+    web.lists = True
+    assert read(f"{web.url}/a.zarr").equals(read(tmp_path / "a.zarr"))
+
+
+@pytest.mark.filterwarnings("ignore:.*nothing is stored")
+@pytest.mark.parametrize("name", ["a.csv", "a.las", "a.zarr"])
+def test_a_server_error_at_any_request_is_never_blamed_on_the_input(
+    tmp_path, web, monkeypatch, name
+):
+    monkeypatch.setattr(retries, "PAUSES", ())
+    table = FRAME.assign(z=0.0)[:20]
+    if name == "a.zarr":
+        table.to_xarray().to_zarr(
+            tmp_path / name, zarr_format=2, encoding={"z": {"_FillValue": None}}
+        )
+    else:
+        WRITERS.get(name, table.to_csv)(tmp_path / name)
+    expected = read(tmp_path / name)
+    for healthy in itertools.count(0, 3 if name == "a.zarr" else 1):
+        requests = itertools.count()
+        web.answer = lambda path: 503 if next(requests) >= healthy else None  # noqa: B023
+        try:
+            cloud = read(f"{web.url}/{name}")
+        except Exception as error:
+            assert (error.__cause__ if isinstance(error, retries.RunError) else error).status == 503  # noqa: PT017
+        else:
+            break
+    assert healthy and cloud.equals(expected)  # noqa: PT018
+
+
+@pytest.mark.parametrize(("status", "cause"), [(404, "does not exist"), (403, "may not be read")])
+def test_a_lasting_answer_of_a_server_is_named(web, status, cause):
+    web.answer = lambda path: status
+    with pytest.raises(InputError, match=cause):
+        read(f"{web.url}/a.las")
+
+
+def test_azure_reads_shards_and_keeps_the_account(azure, tmp_path):
+    write_sharded(tmp_path / "a.zarr")
+    WRITERS["a.LAZ"](tmp_path / "b.laz")
+    fs, path = filesystem(f"{azure}/in")
+    for file in filter(Path.is_file, tmp_path.rglob("*")):
+        fs.pipe_file(f"{path}/{file.relative_to(tmp_path)}", file.read_bytes())
+    members = [f"{azure}/in/a.zarr", f"{azure}/in/b.laz"]
+    assert expand(f"{azure}/in") == expand(f"{azure}/in/*") == members
+    for member in [*members, "az://scans/in/a.zarr"]:
+        assert_allclose(read(member).position, POINTS, rtol=0, atol=1e-6)
+    with pytest.raises(NoMatchError):
+        read(f"{azure}/in/*.pcd")
+    with pytest.raises(InputError, match="does not exist"):
+        read(f"{azure}/in/absent.laz")
+    fs.rm_file(f"{path}/a.zarr/c/1/0")
+    with pytest.raises(InputError, match=r"c/1/0 .* is missing"):
+        read(members[0])

@@ -10,8 +10,9 @@ import zarr
 from distributed import Client
 from numpy.testing import assert_array_equal
 
-from msvd.errors import InputError
+from msvd.errors import InputError, MsvdWarning
 from msvd_pipeline.readers import identity, open_inputs, read
+from tests.command import msvd
 from tests.pipeline.clouds import survey
 
 POINTS = survey(400)
@@ -63,6 +64,95 @@ def test_a_damaged_chunk_is_named_even_if_missing_ones_are_accepted(tmp_path, la
     chunk.write_bytes(chunk.read_bytes()[:length])
     with pytest.raises(InputError, match=f"{chunk} .*is damaged"):
         read(tmp_path / "a.zarr", accept_missing_chunks=True)
+
+
+@pytest.mark.filterwarnings("ignore:Consolidated metadata")
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_stale_consolidated_metadata_does_not_hide_rows_or_columns(tmp_path, layout):
+    write(tmp_path / "a.zarr", layout)
+    zarr.consolidate_metadata(tmp_path / "a.zarr")
+    group = zarr.open_group(tmp_path / "a.zarr", use_consolidated=False)
+    group["points"].append(POINTS[:100])
+    group["label"].append(np.ones(100, int))
+    group.create_array("height", data=np.arange(500))
+    cloud = read(tmp_path / "a.zarr")
+    assert_array_equal(cloud.position, [*POINTS, *POINTS[:100]])
+    assert_array_equal(cloud["height"], np.arange(500))
+
+
+FLAT = POINTS * [1, 1, 0]
+
+
+def write_flat(path, layout):
+    """Gives the second chunk of x."""
+    if layout == "separate":
+        group = zarr.create_group(path)
+        for name, values in zip("xyz", FLAT.T, strict=True):
+            group.create_array(name, data=values, chunks=(100,))
+        return path / "x/c/1"
+    zarr.create_array(
+        path, data=FLAT, chunks=(100, 1), shards=(100, 3) if layout == "shards" else None
+    )
+    return path / "c/1/0"
+
+
+@pytest.mark.parametrize("layout", ["separate", "columns", "shards"])
+def test_a_column_of_zeros_is_read_and_hides_no_lost_chunk(tmp_path, layout):
+    chunk = write_flat(tmp_path / "a.zarr", layout)
+    with pytest.warns(MsvdWarning, match="every row reads as 0"):
+        assert_array_equal(read(tmp_path / "a.zarr").position, FLAT)
+    chunk.unlink()
+    with pytest.warns(MsvdWarning), pytest.raises(InputError, match=f"{chunk} .rows 100 to 199"):
+        read(tmp_path / "a.zarr")
+
+
+def test_a_store_without_any_chunk_is_not_a_cloud_at_the_origin(tmp_path):
+    zarr.create_array(tmp_path / "a.zarr", shape=(10, 3), chunks=(5, 1), dtype="f8")
+    with pytest.raises(InputError, match="is missing"):
+        read(tmp_path / "a.zarr")
+
+
+def test_no_chunk_of_an_ingested_store_may_be_missing(tmp_path):
+    frame = pd.DataFrame(FLAT, columns=list("xyz")).assign(classification=2, flag=0, name="oak")
+    frame.assign(seen=True, time=pd.Timestamp(2024, 5, 1)).to_parquet(tmp_path / "a.parquet")
+    msvd("ingest", "a.parquet", "-o", "a.zarr", cwd=tmp_path)
+    assert read(tmp_path / "a.zarr")["name"].values.tolist() == ["oak"] * 400
+    # A copy leaves out the chunks of zeros, and is sound.
+    xr.open_zarr(tmp_path / "a.zarr").to_zarr(tmp_path / "copy.zarr", consolidated=False)
+    assert not read(tmp_path / "copy.zarr")["flag"].any()
+    (chunk,) = (tmp_path / "a.zarr/classification").glob("**/0")
+    chunk.unlink()
+    with pytest.raises(InputError, match=f"{chunk} .*is missing"):
+        read(tmp_path / "a.zarr", where="classification == 2")
+
+
+LAZY = {
+    "dask": lambda path: da.from_zarr(path / "points"),
+    "inline": lambda path: da.from_zarr(path / "points", inline_array=True),
+    "computed on": lambda path: (da.from_zarr(path / "points") * 2).rechunk(70) / 2,
+    "xarray": lambda path: xr.open_zarr(path, consolidated=False),
+    "xarray without dask": lambda path: xr.open_zarr(path, consolidated=False, chunks=None),
+    "picked rows": lambda path: LAZY["xarray without dask"](path).isel(n=np.arange(400)),
+    "frame": lambda path: dd.from_dask_array(da.from_zarr(path / "points"), list("xyz")),
+}
+
+
+@pytest.mark.parametrize("opener", LAZY)
+def test_a_missing_chunk_behind_dask_or_xarray_is_named(tmp_path, opener):
+    path = tmp_path / "a.zarr"
+    xr.Dataset({"points": (("n", "axis"), POINTS)}).chunk(n=50).to_zarr(path, consolidated=False)
+    parts = pickle.loads(pickle.dumps(open_inputs(LAZY[opener](path)).parts(150)))
+    assert_array_equal(np.concatenate([load(part) for part in parts]), POINTS)
+    (path / "points/c/2/0").unlink()
+    with pytest.raises(InputError, match=r"c/2/0 .rows 100 to 149. is missing"):
+        read(LAZY[opener](path))
+    assert len(read(LAZY[opener](path), accept_missing_chunks=True).position) == 400
+
+
+def test_a_lazy_array_needs_only_the_chunks_that_it_reads(tmp_path):
+    write_flat(tmp_path / "a.zarr", "columns").unlink()
+    with pytest.warns(MsvdWarning, match="every row reads as 0"):
+        assert_array_equal(read(da.from_zarr(tmp_path / "a.zarr")[200:]).position, FLAT[200:])
 
 
 def test_a_huge_store_opens_and_splits_from_metadata(tmp_path):
