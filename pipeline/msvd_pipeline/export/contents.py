@@ -16,7 +16,7 @@ from msvd.variables import VARIABLES
 from msvd_pipeline.export.choice import choose, select_scales
 from msvd_pipeline.export.naming import free_name
 from msvd_pipeline.export.ordering import in_row_order
-from msvd_pipeline.readers.table import Fields
+from msvd_pipeline.readers.table import STATION, Fields
 
 _BLOCK_BYTES = 48 << 20
 
@@ -48,6 +48,7 @@ class Contents:
         self.crs: str | None = self.origin.get("crs")
         self.axes = _axes(result)
         columns = _input_columns(result, self.origin.get("columns", []))
+        columns.pop(STATION, None)
         originals = self.origin.get("originals", {})
         if not columns.keys() >= originals.keys():  # the user has dropped them
             originals, self.origin = {}, {}

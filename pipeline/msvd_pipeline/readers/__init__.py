@@ -10,9 +10,10 @@ from msvd_pipeline.readers.inputs import Inputs, Source
 from msvd_pipeline.readers.loading import describe, read
 from msvd_pipeline.readers.opening import open_centres, open_inputs
 from msvd_pipeline.readers.parts import Batch, Part
-from msvd_pipeline.readers.table import Column, ReadOptions
+from msvd_pipeline.readers.table import STATION, Column, ReadOptions
 
 __all__ = [
+    "STATION",
     "Batch",
     "Column",
     "Inputs",

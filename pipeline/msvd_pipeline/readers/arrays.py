@@ -13,7 +13,7 @@ import numpy as np
 
 from msvd.errors import InputError
 from msvd_pipeline.readers import names
-from msvd_pipeline.readers.slots import split_items
+from msvd_pipeline.readers.columns import split_items
 from msvd_pipeline.readers.table import Column, Fields, ReadOptions, Table, as_text, carried_fields
 
 _CF_KEYS = ("scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned", "dtype")

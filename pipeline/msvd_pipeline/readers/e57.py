@@ -6,15 +6,24 @@ import functools
 import itertools
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from msvd_pipeline.readers.access import open_file
-from msvd_pipeline.readers.table import Column, Fields, Reader, ReadOptions, Table, import_extra
+from msvd_pipeline.readers.table import (
+    STATION,
+    XYZ,
+    Column,
+    Fields,
+    Reader,
+    ReadOptions,
+    Table,
+    import_extra,
+)
 from msvd_pipeline.storage.locations import is_url, redact
 
 _FORMAT = "E57"
@@ -25,6 +34,14 @@ _NORMALS = ("nor:normalX", "nor:normalY", "nor:normalZ")
 _NAMES = {"colorRed": "red", "colorGreen": "green", "colorBlue": "blue"} | dict(
     zip(_NORMALS, ("nx", "ny", "nz"), strict=True)
 )
+
+# No scanner reaches further, in metres.
+_MAX_RANGE = 10_000
+
+
+class _Pose(NamedTuple):
+    rotation: np.ndarray
+    translation: np.ndarray
 
 
 @dataclass(kw_only=True)
@@ -51,6 +68,7 @@ def open_table(location: str, options: ReadOptions) -> Table:
         scans = [e57.get_header(i) for i in range(e57.scan_count)]
         counts = [scan.point_count for scan in scans]
         found = [_attributes(scan) for scan in scans]
+        has_stations = any(np.isfinite(_station(scan, _pose(scan))).all() for scan in scans)
         has_crs = e57.root.isDefined("coordinateMetadata")
         crs = e57.root["coordinateMetadata"].value() if has_crs else ""
     fields = dict.fromkeys("xyz", Column(np.dtype(np.float64)))
@@ -59,6 +77,8 @@ def open_table(location: str, options: ReadOptions) -> Table:
         fields[_NAMES.get(name, name)] = Column(dtype)
     if len(scans) > 1:
         fields["scan"] = Column(np.dtype(np.int32))
+    if has_stations:
+        fields[STATION] = XYZ
     return _E57Table(
         label=redact(location),
         format=_FORMAT,
@@ -71,6 +91,47 @@ def open_table(location: str, options: ReadOptions) -> Table:
         starts=[0, *itertools.accumulate(counts[:-1])],
         location=location,
     )
+
+
+def _numbers(scan: Any, path: str, names: Iterable[str]) -> np.ndarray:
+    """Numbers in a scan's header, by name, since writers order them freely. 0 if absent."""
+    from pye57.utils import get_node
+
+    def number(name: str) -> float:
+        if not scan.node.isDefined(name):
+            return 0.0
+        node = get_node(scan.node, name)
+        return node.scaledValue() if hasattr(node, "scaledValue") else node.value()
+
+    return np.array([number(f"{path}/{name}") for name in names], np.float64)
+
+
+def _pose(scan: Any) -> _Pose:
+    from scipy.spatial.transform import Rotation
+
+    quaternion = _numbers(scan, "pose/rotation", "xyzw")
+    translation = _numbers(scan, "pose/translation", "xyz")
+    if not np.isfinite([*quaternion, *translation]).all():
+        raise ValueError("the pose of a scan is not finite")
+    # Writers leave a rotation that they do not use at zero.
+    rotation = Rotation.from_quat(quaternion).as_matrix() if quaternion.any() else np.eye(3)
+    return _Pose(rotation, translation)
+
+
+def _station(scan: Any, pose: _Pose) -> np.ndarray:
+    """The origin of the scan's own coordinates, or NaN where that is not where a scanner stood.
+
+    Merged clouds are saved without a pose, or with one that leaves them at map coordinates.
+    """
+    is_raw = bool({_SPHERICAL[0], "rowIndex"} & set(scan.point_fields))
+    low, high = (
+        _numbers(scan, "cartesianBounds", [axis + end for axis in "xyz"])
+        for end in ("Minimum", "Maximum")
+    )
+    # Writers give the bounds before or after the pose.
+    origins = np.array([np.zeros(3), pose.translation])
+    in_reach = np.abs(np.clip(origins, low, high) - origins).max(axis=1).min() < _MAX_RANGE
+    return pose.translation if in_reach and (is_raw or scan.has_pose()) else np.full(3, np.nan)
 
 
 def _attributes(scan: Any) -> dict[str, np.dtype]:
@@ -100,16 +161,19 @@ def _read(location: str, scans: range, types: dict[str, Column], rows: int) -> I
     with _open(location) as e57:
         for index in scans:
             scan = e57.get_header(index)
+            pose = _pose(scan)
+            station = _station(scan, pose)
             for raw in _raw_batches(e57, scan, rows):
-                position = _position(raw, scan)
+                position = _position(raw, pose)
                 if _NORMALS[0] in raw:
-                    normals = scan.rotation_matrix @ [raw[name] for name in _NORMALS]
+                    normals = pose.rotation @ [raw[name] for name in _NORMALS]
                     raw |= dict(zip(_NORMALS, normals, strict=True))
                 found = {_NAMES.get(name, name): values for name, values in raw.items()}
                 found |= dict(zip("xyz", position, strict=True))
                 found["scan"] = np.full(position.shape[1], index)
+                found[STATION] = np.broadcast_to(station, position.T.shape)
                 gap = np.full(position.shape[1], np.nan)
-                yield {n: found.get(n, gap).astype(each.dtype) for n, each in types.items()}
+                yield {n: found.get(n, gap).astype(each.dtype, "C") for n, each in types.items()}
 
 
 def _raw_batches(e57: Any, scan: Any, rows: int) -> Iterator[Fields]:
@@ -132,7 +196,7 @@ def _raw_batches(e57: Any, scan: Any, rows: int) -> Iterator[Fields]:
         reader.close()
 
 
-def _position(raw: Fields, scan: Any) -> np.ndarray:
+def _position(raw: Fields, pose: _Pose) -> np.ndarray:
     """Coordinates (axis, point). A point without a return keeps its row, as NaN."""
     from pye57.utils import convert_spherical_to_cartesian
 
@@ -140,8 +204,7 @@ def _position(raw: Fields, scan: Any) -> np.ndarray:
     position = np.array([raw[name] for name in (_CARTESIAN if is_cartesian else _SPHERICAL)])
     if not is_cartesian:
         position = convert_spherical_to_cartesian(position.T).T
-    if scan.has_pose():
-        position = scan.rotation_matrix @ position + scan.translation[:, None]
+    position = pose.rotation @ position + pose.translation[:, None]
     if (state := _STATES[not is_cartesian]) in raw:
         position[:, raw[state] != 0] = np.nan
     return position

@@ -34,7 +34,7 @@ Values = Mapping[str, np.ndarray]
 
 
 @dataclass(frozen=True)
-class _Column:
+class _Name:
     name: str
 
 
@@ -56,7 +56,7 @@ class Filter:
         if self.operator in ("and", "or"):
             combine = np.minimum if self.operator == "and" else np.maximum
             return combine.reduce([operand._truth(values) for operand in self.operands])
-        left, right = (values[o.name] if isinstance(o, _Column) else o for o in self.operands)
+        left, right = (values[o.name] if isinstance(o, _Name) else o for o in self.operands)
         truth = np.where(_COMPARISONS[self.operator](left, right), np.int8(1), np.int8(-1))
         return truth * ((left == left) & (right == right))
 
@@ -150,10 +150,10 @@ class _Parser:
         matches = [known for known in self.dtypes if known.lower() == name.lower()]
         if name not in matches and len(matches) != 1:
             self.fail(f"there is no column {name!r} among {', '.join(list(self.dtypes)[:40])}")
-        return _Column(name if name in matches else matches[0])
+        return _Name(name if name in matches else matches[0])
 
     def comparison(self, sign: str, left: Any, right: Any) -> Filter:
-        if not isinstance(left, _Column) and not isinstance(right, _Column):
+        if not isinstance(left, _Name) and not isinstance(right, _Name):
             self.fail(f"{left!r} is not compared with a column")
         kinds = {self.kind(left), self.kind(right)}
         if kinds == {"times", "text"}:
@@ -164,7 +164,7 @@ class _Parser:
         return Filter(sign, (left, right))
 
     def kind(self, operand: Any) -> str:
-        is_column = isinstance(operand, _Column)
+        is_column = isinstance(operand, _Name)
         dtype = self.dtypes[operand.name] if is_column else np.asarray(operand).dtype
         return {"T": "text", "U": "text", "M": "times"}.get(dtype.kind, "numbers")
 

@@ -9,10 +9,10 @@ import numpy as np
 
 from msvd.errors import InputError
 from msvd_pipeline.readers import names
+from msvd_pipeline.readers.columns import ColumnRef, all_columns, select, split_items, type_of
 from msvd_pipeline.readers.crs import Unit, unit_named
 from msvd_pipeline.readers.guessing import guess_axes
-from msvd_pipeline.readers.slots import Slot, column_of, select, slots_of, split_items
-from msvd_pipeline.readers.table import Column, Fields, ReadOptions, Table, distinct
+from msvd_pipeline.readers.table import STATION, Column, Fields, ReadOptions, Table, distinct
 
 
 @dataclass(frozen=True)
@@ -20,77 +20,76 @@ class Layout:
     """Where a table's coordinates and other columns are."""
 
     axes: tuple[str, ...]
-    coordinates: tuple[Slot, ...]
-    others: dict[str, tuple[Slot, Column]]
+    coordinates: tuple[ColumnRef, ...]
+    others: dict[str, tuple[ColumnRef, Column]]
     units: tuple[Unit | None, ...]
     geographic: bool
 
     def position(self, fields: Fields) -> np.ndarray:
         first = fields[self.coordinates[0].field]
-        if len({slot.field for slot in self.coordinates}) == 1 and first.ndim == 2:
-            elements = [slot.element or 0 for slot in self.coordinates]
+        if len({ref.field for ref in self.coordinates}) == 1 and first.ndim == 2:
+            elements = [ref.element or 0 for ref in self.coordinates]
             whole = elements == list(range(first.shape[1]))
             return np.ascontiguousarray(first if whole else first[:, elements], np.float64)
         position = np.empty((len(first), len(self.coordinates)))
-        for axis, slot in enumerate(self.coordinates):
-            position[:, axis] = slot.take(fields)
+        for axis, ref in enumerate(self.coordinates):
+            position[:, axis] = ref.take(fields)
         return position
 
 
 def choose_layout(table: Table, options: ReadOptions) -> Layout:
     matrix = _matrix(table, options)
-    slots = slots_of(table, matrix)
+    refs = all_columns(table, matrix)
     if options.columns is not None:
-        chosen = select(table, slots, options.columns)
+        chosen = select(table, refs, options.columns)
     elif table.fixed_axes and not matrix:
-        chosen = [Slot(name, name) for name in table.fixed_axes]
+        chosen = [ColumnRef(name, name) for name in table.fixed_axes]
     else:
-        chosen = guess_axes(table, slots, matrix)
-    if tuple(names.role(slot.name) for slot in chosen[1::-1]) == names.GEOGRAPHIC:
+        chosen = guess_axes(table, refs, matrix)
+    if tuple(names.role(ref.name) for ref in chosen[1::-1]) == names.GEOGRAPHIC:
         chosen[:2] = chosen[1::-1]  # reprojection takes longitude first
-    for slot in chosen:
-        _check_numeric(table, slot)
-    table.require({slot.field for slot in chosen})
+    for ref in chosen:
+        _check_numeric(table, ref)
+    table.require({ref.field for ref in chosen})
     taken = set(chosen)
-    rest = [slot for slot in slots if slot not in taken]
+    rest = [ref for ref in refs if ref not in taken]
     axes = _axis_names(chosen)
-    kept = distinct(names.storable(slot.name) for slot in rest)
+    if [names.role(ref.name) for ref in chosen] != ["x", "y", "z"]:
+        rest = [ref for ref in rest if ref.name != STATION]  # it is a place in x, y and z
+    kept = distinct(names.storable(ref.name) for ref in rest)
     return Layout(
         axes=axes,
         coordinates=tuple(chosen),
-        others={
-            name: (slot, column_of(table, slot)) for name, slot in zip(kept, rest, strict=True)
-        },
+        others={name: (ref, type_of(table, ref)) for name, ref in zip(kept, rest, strict=True)},
         units=tuple(
-            unit_named(table.units.get(slot.field, "")) or names.unit_in(slot.name)
-            for slot in chosen
+            unit_named(table.units.get(ref.field, "")) or names.unit_in(ref.name) for ref in chosen
         ),
-        geographic=tuple(names.role(slot.name) for slot in chosen[:2]) == names.GEOGRAPHIC
+        geographic=tuple(names.role(ref.name) for ref in chosen[:2]) == names.GEOGRAPHIC
         or table.units.get(chosen[0].field, "").startswith("degrees_e"),
     )
 
 
-def _check_numeric(table: Table, slot: Slot) -> None:
-    if slot.field in table.faults:
+def _check_numeric(table: Table, ref: ColumnRef) -> None:
+    if ref.field in table.faults:
         raise InputError(
-            f"{table.label}, {table.faults[slot.field]} in the coordinate {slot.name!r} is not a "
+            f"{table.label}, {table.faults[ref.field]} in the coordinate {ref.name!r} is not a "
             "plain number. Correct it, or leave it empty if it is unknown."
         )
-    column = column_of(table, slot)
+    column = type_of(table, ref)
     if column.shape or column.dtype.kind not in "biuf":
         raise InputError(
-            f"{table.label}: the column {slot.name!r} does not hold one plain number a row, so it "
+            f"{table.label}: the column {ref.name!r} does not hold one plain number a row, so it "
             "cannot be a coordinate. Correct it, or choose others with --columns."
         )
 
 
-def _axis_names(chosen: list[Slot]) -> tuple[str, ...]:
-    unnamed = all(re.fullmatch(r"column_\d+", slot.name) for slot in chosen)
-    roles = [names.role(slot.name) for slot in chosen]
+def _axis_names(chosen: list[ColumnRef]) -> tuple[str, ...]:
+    unnamed = all(re.fullmatch(r"column_\d+", ref.name) for ref in chosen)
+    roles = [names.role(ref.name) for ref in chosen]
     spatial = tuple(roles[:2]) in names.HORIZONTAL and set(roles[2:]) <= set(names.VERTICAL)
     if len(chosen) <= 3 and (unnamed or spatial):
         return ("x", "y", "z")[: len(chosen)]
-    return tuple(distinct(slot.name for slot in chosen))
+    return tuple(distinct(ref.name for ref in chosen))
 
 
 def _matrix(table: Table, options: ReadOptions) -> str | None:
@@ -100,7 +99,7 @@ def _matrix(table: Table, options: ReadOptions) -> str | None:
     matrices = [
         name
         for name, column in table.fields.items()
-        if len(column.shape) == 1 and column.dtype.kind in "biuf"
+        if len(column.shape) == 1 and column.dtype.kind in "biuf" and name != STATION
     ]
     wanted = split_items(options.columns) if options.columns is not None else []
     if options.variable in matrices:

@@ -32,7 +32,7 @@ def read(path: Any, **options: Any) -> xr.Dataset:
     are dropped; the coordinate `row` then tells which ones remain.
     """
     known = [option.name for option in dataclasses.fields(ReadOptions)]
-    known.remove("in_memory")
+    known = [name for name in known if name not in ("in_memory", "keep_withheld")]
     if unknown := sorted(set(options) - set(known)):
         raise InputError(f"read() has no option {unknown[0]!r}. It takes: {', '.join(known)}.")
     chosen = ReadOptions(**options, in_memory=True)

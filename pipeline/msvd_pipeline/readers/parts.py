@@ -14,7 +14,16 @@ from msvd.kernels.parallel import spans
 from msvd_pipeline.readers.filters import Filter
 from msvd_pipeline.readers.frames import Conversion
 from msvd_pipeline.readers.layout import Layout
-from msvd_pipeline.readers.table import TEXT, Column, Fields, Reader, as_text, beyond_floats
+from msvd_pipeline.readers.table import (
+    STATION,
+    TEXT,
+    XYZ,
+    Column,
+    Fields,
+    Reader,
+    as_text,
+    beyond_floats,
+)
 
 
 class Batch(NamedTuple):
@@ -73,7 +82,9 @@ class Assembler:
                 columns[name] = as_read[:, self.originals[name]].copy()
             elif name in self.layout.others:
                 values = self.layout.others[name][0].take(fields)
-                columns[name] = self._cast(name, values, column.dtype)
+                values = self._cast(name, values, column.dtype)
+                is_station = (name, column) == (STATION, XYZ)
+                columns[name] = self.conversion.apply(values) if is_station else values
             else:
                 blank = {"T": "", "M": "NaT", "m": "NaT"}.get(column.dtype.kind, np.nan)
                 columns[name] = np.full((len(position), *column.shape), blank, column.dtype)

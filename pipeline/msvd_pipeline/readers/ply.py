@@ -1,16 +1,18 @@
-"""The vertices of a PLY file. NumPy reads binary ones and Arrow text, so both are streamed."""
+"""The vertices of a PLY file, binary or text."""
 
 from __future__ import annotations
 
+import os
+import re
 from dataclasses import dataclass, field
 from typing import Any, BinaryIO
 
 import numpy as np
 
-from msvd.errors import InputError
+from msvd_pipeline.readers import ply_lists
 from msvd_pipeline.readers.access import open_file
 from msvd_pipeline.readers.records import RecordTable, check_length, record_fields
-from msvd_pipeline.readers.table import ReadOptions, Table, carried_fields, distinct
+from msvd_pipeline.readers.table import ReadOptions, Table, carried_fields, distinct, warn_left_out
 from msvd_pipeline.storage.locations import redact
 
 TYPES = {
@@ -33,17 +35,35 @@ _FORMAT = "PLY"
 class _Element:
     name: str
     count: int
+    #: The words after `property`, a line each.
     properties: list[list[str]] = field(default_factory=list)
 
-    def record(self, order: Any, label: str) -> np.dtype:
-        if any(words[0] == "list" for words in self.properties):
-            raise InputError(
-                f"{label}: the element {self.name!r} has a list property, which is only read "
-                "after the vertices. Export the file again without it."
-            )
-        names = distinct(" ".join(words[1:]) for words in self.properties)
-        types = [np.dtype(TYPES.get(words[0], words[0])) for words in self.properties]
-        return np.dtype([(n, t.newbyteorder(order)) for n, t in zip(names, types, strict=True)])
+    @property
+    def list_names(self) -> list[str]:
+        return [words[-1] for words in self.properties if words[0] == "list"]
+
+    def record(self, order: str) -> np.dtype:
+        """The properties that are not lists."""
+        scalars = [words for words in self.properties if words[0] != "list"]
+        names = distinct(" ".join(words[1:]) for words in scalars)
+        return np.dtype([(n, _dtype(w[0], order)) for n, w in zip(names, scalars, strict=True)])
+
+    def lists(self, order: str) -> tuple[ply_lists.ListProperty, ...]:
+        found, before = [], []
+        for words in self.properties:
+            if words[0] != "list":
+                before.append(_dtype(words[0], order).itemsize)
+                continue
+            length, item = _dtype(words[1], order), _dtype(words[2], order)
+            found.append(ply_lists.ListProperty(len(before), sum(before), length, item.itemsize))
+            before = []
+        return tuple(found)
+
+
+def _dtype(name: str, order: Any) -> np.dtype:
+    if name not in TYPES and not re.fullmatch(r"u?int(8|16|32|64)|float(16|32|64)", name):
+        raise ValueError(f"a property has the unknown type {name[:30]!r}")
+    return np.dtype(TYPES.get(name, name)).newbyteorder(order)
 
 
 def open_table(location: str, options: ReadOptions) -> Table:
@@ -51,9 +71,11 @@ def open_table(location: str, options: ReadOptions) -> Table:
     with open_file(location, _FORMAT) as file:
         lines = _header_lines(file)
         encoding, elements, index = _parse_header(lines)
+        _check_counts(file, elements[: index + 1])
         earlier, vertex = elements[:index], elements[index]
         order = _BYTE_ORDERS[encoding]
-        record = vertex.record(order, label)
+        record, lists = vertex.record(order), vertex.lists(order)
+        warn_left_out(label, vertex.list_names)
         crs = "".join(n.removeprefix(CRS_COMMENT) for n in lines if n.startswith(CRS_COMMENT))
         facts: dict[str, Any] = {
             "label": label,
@@ -66,15 +88,33 @@ def open_table(location: str, options: ReadOptions) -> Table:
             from msvd_pipeline.readers.text.embedded import embedded_table
 
             skipped = sum(element.count for element in earlier)
-            for _ in range(skipped):
-                next(file)
+            if not all(file.readline() for _ in range(skipped)):
+                raise EOFError("it ends before its vertices")
             line = len(lines) + skipped + 1
+            if lists:
+                return ply_lists.text_table(location, file, line, record, lists, ends_file, facts)
             return embedded_table(location, file.tell(), line, record, options, ends_file, **facts)
-        offset = file.tell() + sum(e.count * e.record(order, label).itemsize for e in earlier)
+        for element in earlier:
+            ply_lists.skip(file, element.count, element.record(order), element.lists(order))
+        if lists:
+            return ply_lists.binary_table(location, file, record, lists, ends_file, facts)
+        offset = file.tell()
         end = None if ends_file else offset + vertex.count * record.itemsize
         check_length(file, offset, record.itemsize, vertex.count, end)
     fields = carried_fields(label, record_fields(record))
     return RecordTable(fields=fields, location=location, offset=offset, record=record, **facts)
+
+
+def _check_counts(file: BinaryIO, elements: list[_Element]) -> None:
+    """Each entry takes a byte at least, so no loop over a count outlasts the file."""
+    start, size = file.tell(), file.seek(0, os.SEEK_END)
+    file.seek(start)
+    for element in elements:
+        if element.count > size - start:
+            raise ValueError(
+                f"its header declares {element.count} of the element {element.name!r} "
+                f"in {size - start} bytes"
+            )
 
 
 def _header_lines(file: BinaryIO) -> list[str]:
@@ -98,11 +138,17 @@ def _parse_header(lines: list[str]) -> tuple[str, list[_Element], int]:
                 encoding = name
             case ["element", name, count] if count.isdecimal():
                 elements.append(_Element(name, int(count)))
-            case ["property", *words] if elements and len(words) > 1:
+            case ["property", *words] if elements and len(words) > (
+                3 if "list" in words[:1] else 1
+            ):
                 elements[-1].properties.append(words)
             case ["format" | "element" | "property", *_]:
                 raise ValueError(f"line {number} is not understood: {line[:80]!r}")
     names = [element.name for element in elements]
-    if not encoding or "vertex" not in names or not elements[names.index("vertex")].properties:
+    if (
+        not encoding
+        or "vertex" not in names
+        or not elements[names.index("vertex")].record("=").names
+    ):
         raise ValueError("its header declares no format, or no vertices")
     return encoding, elements, names.index("vertex")

@@ -19,6 +19,8 @@ from msvd.kernels.parallel import spans
 
 TEXT = np.dtypes.StringDType()
 SAMPLE_ROWS = 1000
+#: The column that holds the place from which each point was scanned, if an input gives it.
+STATION = "scanner_position"
 
 Fields = dict[str, np.ndarray]
 #: Yields a span's fields, about the given number of rows at a time. Small, and picklable.
@@ -34,7 +36,10 @@ class ReadOptions:
     where: str | None = None
     crs: str | int | None = None
     to_crs: str | int | None = None
+    local_crs: str | int | None = None
     accept_missing_chunks: bool = False
+    #: Set where the points are copied, not measured: those that LAS marks as deleted then stay.
+    keep_withheld: bool = False
     #: Set by `read`, which loads everything anyway: text is then parsed once instead of twice.
     in_memory: bool = False
 
@@ -44,6 +49,9 @@ class Column(NamedTuple):
 
     dtype: np.dtype
     shape: tuple[int, ...] = ()
+
+
+XYZ = Column(np.dtype(np.float64), (3,))
 
 
 @dataclass(kw_only=True)

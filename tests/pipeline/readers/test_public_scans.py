@@ -98,5 +98,6 @@ def test_four_tiles_are_one_cloud_at_every_seam(data, tmp_path):
 def test_describe(data):
     facts = describe(data / "table_scene_mug_stereo_textured.pcd")
     assert (facts["points"], facts["non_finite_points"]) == (307_200, 97_920)
-    assert facts["columns"] == dict.fromkeys(["red", "green", "blue"], "uint8")
+    colours = dict.fromkeys(["red", "green", "blue"], "uint8")
+    assert facts["columns"] == colours | {"scanner_position": "float64 [3]"}
     assert describe(data / "Megaplot.laz")["crs"] == "NAD83 / UTM zone 17N (EPSG:26917)"

@@ -13,7 +13,7 @@ from msvd.errors import InputError
 from msvd_pipeline.readers.table import Column, Fields, Table
 
 
-class Slot(NamedTuple):
+class ColumnRef(NamedTuple):
     """A column as the user sees it: a whole field, or one element of a 2-D field."""
 
     name: str
@@ -25,25 +25,25 @@ class Slot(NamedTuple):
         return values if self.element is None else values[:, self.element]
 
 
-def slots_of(table: Table, matrix: str | None) -> list[Slot]:
-    slots = [Slot(name, name) for name in table.fields if name != matrix]
+def all_columns(table: Table, matrix: str | None) -> list[ColumnRef]:
+    refs = [ColumnRef(name, name) for name in table.fields if name != matrix]
     if matrix is None:
-        return slots
+        return refs
     width = table.fields[matrix].shape[0]
     labels = table.element_names.get(matrix) or [f"column_{i}" for i in range(width)]
-    return [Slot(label, matrix, i) for i, label in enumerate(labels)] + slots
+    return [ColumnRef(label, matrix, i) for i, label in enumerate(labels)] + refs
 
 
-def column_of(table: Table, slot: Slot) -> Column:
-    column = table.fields[slot.field]
-    return column if slot.element is None else Column(column.dtype)
+def type_of(table: Table, ref: ColumnRef) -> Column:
+    column = table.fields[ref.field]
+    return column if ref.element is None else Column(column.dtype)
 
 
-def ambiguous(table: Table, slots: list[Slot], cause: str) -> InputError:
-    listed = [f"{i} {slot.name}" for i, slot in enumerate(slots)]
+def ambiguous(table: Table, refs: list[ColumnRef], cause: str) -> InputError:
+    listed = [f"{i} {ref.name}" for i, ref in enumerate(refs)]
     if len(listed) > 30:
         listed[20:-5] = ["..."]
-    example = f"0-{len(slots) - 2}" if len(slots) > 7 else "0,1,2"
+    example = f"0-{len(refs) - 2}" if len(refs) > 7 else "0,1,2"
     return InputError(
         f"{table.label}: {cause}. Choose the coordinates with --columns, by name or by number "
         f"from 0, such as --columns {example}. "
@@ -51,17 +51,19 @@ def ambiguous(table: Table, slots: list[Slot], cause: str) -> InputError:
     )
 
 
-def select(table: Table, slots: list[Slot], columns: str | Sequence[str | int]) -> list[Slot]:
-    labels = [slot.name for slot in slots]
+def select(
+    table: Table, refs: list[ColumnRef], columns: str | Sequence[str | int]
+) -> list[ColumnRef]:
+    labels = [ref.name for ref in refs]
     chosen = []
     for item in split_items(columns):
-        elements = [i for i, s in enumerate(slots) if s.field == item and s.element is not None]
+        elements = [i for i, s in enumerate(refs) if s.field == item and s.element is not None]
         indices = elements or _resolve(item, labels)
         if not indices:
-            raise ambiguous(table, slots, f"there is no column or range {item!r}")
-        chosen += [slots[index] for index in indices]
+            raise ambiguous(table, refs, f"there is no column or range {item!r}")
+        chosen += [refs[index] for index in indices]
     if not chosen or len(set(chosen)) < len(chosen):
-        raise ambiguous(table, slots, "--columns must name each coordinate once")
+        raise ambiguous(table, refs, "--columns must name each coordinate once")
     return chosen
 
 
