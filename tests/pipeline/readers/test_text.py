@@ -1,7 +1,9 @@
 import bz2
+import contextlib
 import gzip
 import lzma
 import pickle
+import random
 import zipfile
 
 import numpy as np
@@ -54,6 +56,7 @@ SAME_AS_CLEAN = {
     "thousands": CLEAN.replace("1000.5", '"1,000.5"').replace("2000.5", '"2,000.5"'),
     "thousands with points": CLEAN.translate({44: ";", 46: ","}).replace("000", ".000"),
     "a ruler": "x y z\n--- --- ---\n" + SPACED,
+    "dashes for units": "x,y,z\n-,-,-\n" + ROWS,
     "title": "Survey of x and y, 2024\n\n" + CLEAN,
     "padded title": "Survey,,\nPoints,3,\n,,\n" + CLEAN,
     "title without header": "Scan 1 of the north wall\n" + SPACED,
@@ -80,6 +83,13 @@ SAME_AS_CLEAN = {
     "names like comments": "id,x,y,z\n" + prefixed(["#1,", "#2,", "#f00,"]),
     "signs and exponents": "x,y,z\n+1.0005E3,2.25,3.125\n2000.5,3.25,4.125\n3.5,−4.25,5.125\n",
     "utf-8 mark": CLEAN.encode("utf-8-sig"),
+    "fortran": SPACED.replace("1000.5", "1.0005D+03").replace("2.25", "22.5d-1"),
+    "padded quotes": CLEAN.replace(",2.25,", ',  "2.25", '),
+    "aligned quotes": "x y z\n" + SPACED.replace(" 2.25 ", ' \t "2.25"  '),
+    "some trailing separators": CLEAN.replace("4.125", "4.125,, "),
+    "joined files": "\ufeff" + CLEAN.replace("\n2000", "\n\ufeffx,y,z\n2000"),
+    "utf-16 big-endian": ("\ufeff" + CLEAN).encode("utf-16-be"),
+    "utf-32": CLEAN.encode("utf-32"),
     "utf-16": CLEAN.replace(",", "\t").encode("utf-16"),
 }
 
@@ -181,6 +191,8 @@ def test_pts_with_and_without_count_lines(load, counts):
         ("name,x,y,z\n" + prefixed(["a,", "b,", "Total,"]), "summary"),
         ("ncols 3\nnrows 3\n" + SPACED, "raster"),
         ("x,y,z\n", "no points"),
+        ('x,y,z,name\n1,2,3,a\n4,5,6,"b\n7,8,9,c\n', "line 3: a quote is never closed"),
+        ('x,y,z,name\n1,2,3,"a\nb"\n# note\n4,five,6,c\n', "line 5: 'five'"),
         ("", "no points"),
         ("\0\1\2\3", "not text"),
     ],
@@ -224,22 +236,60 @@ def test_types_are_settled_by_the_whole_file(load, monkeypatch):
 
 @given(
     names=st.lists(
-        st.text('ab ,;"\né', max_size=6).map(lambda t: f"p{t}q"), min_size=3, max_size=40
+        st.text('ab ,;"\né😀≊\u0a0a', max_size=6).map(lambda t: f"p{t}q"), min_size=3, max_size=40
     ),
     separator=st.sampled_from(",;\t"),
     line_end=st.sampled_from(["\n", "\r\n"]),
-    block=st.integers(150, 600),
+    block=st.integers(300, 800),
+    encoding=st.sampled_from(["utf-8", "utf-16"]),
 )
 def test_parts_of_any_size_give_what_pandas_wrote(
-    tmp_path, monkeypatch, names, separator, line_end, block
+    tmp_path, monkeypatch, names, separator, line_end, block, encoding
 ):
     monkeypatch.setattr(stream, "BLOCK_BYTES", block)
     points = np.random.default_rng(block).normal(5e6, 100, (len(names), 3))
     frame = pd.DataFrame(points, columns=list("xyz")).assign(name=names)
     path = tmp_path / "cloud.csv"
     decimal = "," if separator == ";" else "."
-    frame.to_csv(path, sep=separator, lineterminator=line_end, decimal=decimal)
+    frame.to_csv(path, sep=separator, lineterminator=line_end, decimal=decimal, encoding=encoding)
     parts = pickle.loads(pickle.dumps(open_inputs(path).parts(5)))
     batches = [batch for part in parts for batch in part.batches(4)]
     assert_array_equal(np.concatenate([batch.position for batch in batches]), points)
     assert np.concatenate([batch.columns["name"] for batch in batches]).tolist() == names
+
+
+def test_a_late_windows_1252_name_does_not_depend_on_the_first_block(load, monkeypatch):
+    monkeypatch.setattr(stream, "BLOCK_BYTES", 200)
+    cloud = load(("x,y,z,name\n" + "1,2,3,oak\n" * 100 + "1,2,3,Föhre €\n").encode("cp1252"))
+    assert cloud["name"].values[-1] == "Föhre €"
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("a.csv", lambda: CLEAN + "1" * 9_000_000, "over 4 MB long"),
+        ("a.csv", lambda: "1," * 100_000, "over 65,536 columns"),
+        ("a.csv", lambda: CLEAN + "1" * 300_000 + "x,2,3\n", "line 5"),
+        ("a.pts", lambda: f"{10**18}\n{SPACED}", "announces"),
+        ("a.csv.gz", lambda: gzip.compress(CLEAN.encode() * 99 + b"\n" * 30_000_000), "unpacks"),
+    ],
+)
+def test_text_beyond_the_limits_is_refused(load, name, content, cause):
+    with pytest.raises(InputError, match=cause):
+        load(content(), name)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_mutated_text_is_read_alike_in_one_pass_and_two_or_is_refused(load, tmp_path, seed):
+    rng = random.Random(seed)
+    forms = [form if isinstance(form, bytes) else form.encode() for form in SAME_AS_CLEAN.values()]
+    insertions = [b"9" * 5000, b"1e999", b"\xff\xfe", *(bytes([c]) for c in b'"\r\n\0,; \t#-.')]
+    for _ in range(100):
+        mutant = bytearray(rng.choice(forms)[-500:])
+        for _ in range(rng.randint(1, 4)):
+            at = rng.randrange(len(mutant))
+            mutant[at : at + rng.randrange(3)] = rng.choice([*insertions, rng.randbytes(1), b""])
+        with contextlib.suppress(InputError):
+            position = load(bytes(mutant)).position
+            (part,) = open_inputs(tmp_path / "cloud.csv").parts(1000)
+            assert_array_equal(next(part.batches(1000)).position, position)

@@ -6,20 +6,23 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 
 from msvd.errors import InputError
-from msvd_pipeline.readers.access import damaged
+from msvd_pipeline.readers.access import parsing
 from msvd_pipeline.readers.files import suffixes
 from msvd_pipeline.readers.names import role
 from msvd_pipeline.readers.table import ReadOptions, Table, distinct
 from msvd_pipeline.readers.text import cells
 from msvd_pipeline.readers.text.scanning import Scan, TextTable
 from msvd_pipeline.readers.text.sniffing import Preamble, sniff
-from msvd_pipeline.readers.text.stream import Stream, decode
+from msvd_pipeline.readers.text.stream import Bookmark, TextFile
 from msvd_pipeline.storage.locations import redact
 
-_HEAD_BYTES, _HEAD_RECORDS = 1 << 20, 500
+_HEAD_BYTES, _HEAD_RECORDS, _HEAD_RECORDS_WITH_COMMENTS = 1 << 20, 500, 10_000
+_MAX_COLUMNS = 65_536
+_SEPARATORS = re.compile(r"\s*+[,;|]\s*+|\s++")
 _XYZ_FIRST = (".xyz", ".xyzi", ".xyzn", ".xyzrgb", ".pts", ".asc")
 _TOTAL = re.compile(r"((grand |sub)?totals?|sum|summe|gesamt|average|mean):?", re.IGNORECASE)
 
@@ -27,12 +30,12 @@ _TOTAL = re.compile(r"((grand |sub)?totals?|sum|summe|gesamt|average|mean):?", r
 def open_table(location: str, options: ReadOptions) -> Table:
     label = redact(location)
     suffix, compression = suffixes(location)
-    stream = Stream.of(location, compression)
-    preamble, offset, line = _read_preamble(label, stream)
+    file = TextFile(location, compression)
+    preamble, start = _read_preamble(label, file)
     dialect = preamble.dialect
-    scan = Scan(stream, dialect, _first_kinds(preamble), [offset], [line], options.in_memory).run()
+    scan = Scan(file, dialect, _first_kinds(preamble), [start], options.in_memory).run()
     _check_complete(label, scan)
-    header = dialect.header or [""] * len(dialect.numeric)
+    header = preamble.header or [""] * len(dialect.numeric)
     names = distinct(name or f"column_{i}" for i, name in enumerate(header))
     # A separator at the end of each row makes a column without a name or a value.
     places = {n: i for i, n in enumerate(names) if header[i] or scan.gaps.get(i) != scan.n_rows}
@@ -41,7 +44,7 @@ def open_table(location: str, options: ReadOptions) -> Table:
         format="text",
         n_rows=scan.n_rows,
         fields={name: scan.column(i) for name, i in places.items()},
-        named=bool(dialect.header),
+        named=bool(preamble.header),
         leads_with_xyz=suffix in _XYZ_FIRST or dialect.counted,
         units=dict(zip(names, preamble.units, strict=False)),
         faults={
@@ -52,31 +55,30 @@ def open_table(location: str, options: ReadOptions) -> Table:
     )
 
 
-def _read_preamble(label: str, stream: Stream) -> tuple[Preamble, int, int]:
-    """The preamble, and the offset and line at which the rows begin."""
-    block = next(stream.blocks(), b"")
-    head = block[: block.find(b"\n", _HEAD_BYTES) + 1 or len(block)]
-    if b"\0" in head:
-        raise damaged(stream.location, "text", "it holds NUL bytes")
-    text = decode(head)
+def _read_preamble(label: str, file: TextFile) -> tuple[Preamble, Bookmark]:
+    """What stands above the rows, and where they begin."""
+    block, _ = next(file.blocks(Bookmark()), (b"", None))
+    text = block[: block.find(b"\n", _HEAD_BYTES) + 1 or None].decode()
     if text[:5].lower() == "ncols":
         raise InputError(f"{label} is a raster. List its cells first, as `gdal2xyz` does.")
     records, budget = [], _HEAD_RECORDS
-    for match in cells.RECORD.finditer(text):
+    for match in itertools.islice(cells.RECORD.finditer(text), _HEAD_RECORDS_WITH_COMMENTS):
+        if len(match[0]) > _MAX_COLUMNS and len(_SEPARATORS.findall(match[0])) >= _MAX_COLUMNS:
+            raise InputError(f"{label} has over {_MAX_COLUMNS:,} columns. Save it as .npy.")
         records.append(match[0])
         budget -= bool(match[0].strip()) and not cells.COMMENT.match(match[0])
         if not budget:
             break
-    preamble = sniff(label, records)
-    n_lines = len("".join(records[: preamble.n_records]).encode().splitlines())
-    skipped = b"".join(head.splitlines(keepends=True)[:n_lines])
-    return preamble, len(skipped), n_lines + 1
+    with parsing(file.location, "text"):
+        preamble = sniff(label, records)
+    above = "".join(records[: preamble.n_records]).encode()
+    return preamble, Bookmark(line=len(above.splitlines()) + 1, skipped=len(above))
 
 
 def _first_kinds(preamble: Preamble) -> list[cells.Kind]:
     """A guess from the sample, which the scan widens."""
     dialect = preamble.dialect
-    names = dialect.header or [""] * len(dialect.numeric)
+    names = preamble.header or [""] * len(dialect.numeric)
     columns = zip(names, zip(*preamble.sample, strict=True), dialect.numeric, strict=True)
     return [_first_kind(*column, dialect.decimal) for column in columns]
 
@@ -92,8 +94,8 @@ def _first_kind(name: str, sample: tuple[str, ...], numeric: bool, decimal: str)
 def _check_complete(label: str, scan: Scan) -> None:
     if scan.dialect.counted and scan.announced != scan.n_rows:
         raise InputError(
-            f"{label}, line {scan.lines[0]}: the file announces {scan.announced} points, but "
-            f"holds {scan.n_rows}. If it is not truncated, correct or remove the count."
+            f"{label}, line {scan.bookmarks[0].line}: the file announces {scan.announced} "
+            f"points, but holds {scan.n_rows}. If it is not truncated, correct or remove the count."
         )
     words = [cell for cell in scan.last_row if isinstance(cell, str) and cell]
     if words and _TOTAL.fullmatch(words[0]):

@@ -1,30 +1,29 @@
-"""Parsing one block: by Arrow if it is clean, and otherwise line by line."""
+"""A block's columns. Where Arrow cannot take it as it is, what is not a row is removed first."""
 
 from __future__ import annotations
 
+import contextlib
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyarrow import csv
 
 from msvd.errors import InputError
 from msvd_pipeline.readers.text import cells
-from msvd_pipeline.readers.text.cells import INTEGER, MISSING, WHITESPACE, Dialect, Kind
-from msvd_pipeline.readers.text.stream import count_lines, decode
+from msvd_pipeline.readers.text.cells import MISSING, WHITESPACE, Dialect, Kind
+from msvd_pipeline.readers.text.stream import count_lines
 
-_COMMENT_LINE = re.compile(rb"^[ \t]*(#|//|%)", re.MULTILINE)
-_LINE_END = re.compile(r"\r\n|\r|\n")
+_COMMENT_LINE = re.compile(rb"(?<![^\r\n])[ \t]*+(#|//|%)")
+_FIRST_COUNT = re.compile(rb"(\d{1,18})[ \t]*(\r\n|\r|\n)")
 
 
 @dataclass
 class Parsed:
     """A block's columns, each as wide a kind as its values need."""
 
-    columns: list[pa.ChunkedArray]
+    columns: list[pa.ChunkedArray] = field(default_factory=list)
     #: The sum of the lines that announce a number of rows.
     announced: int = 0
     #: For the columns that had to become text, the line and value that made them.
@@ -32,120 +31,99 @@ class Parsed:
 
 
 def parse_block(
-    label: str, block: bytes, first_line: int, dialect: Dialect, kinds: Sequence[Kind]
+    label: str, block: bytes, line: int, dialect: Dialect, kinds: Sequence[Kind]
 ) -> Parsed:
-    if not block.isascii():
-        block = decode(block).encode()
-    announced = 0
-    if dialect.counted and (count := re.match(rb"\s*(\d+)[ \t]*(\r\n|\r|\n)", block)):
-        announced, block = int(count[1]), block[count.end() :]
-        first_line += count_lines(count[0])
-    columns = _parse_clean(block, dialect, kinds)
-    if columns is None:
-        parsed = _parse_lines(label, block.decode(), first_line, dialect, kinds)
-    else:
-        parsed = Parsed(columns)
-    parsed.announced += announced
+    parsed = Parsed()
+    if dialect.counted and (count := _FIRST_COUNT.match(block)):
+        parsed.announced, block, line = int(count[1]), block[count.end() :], line + 1
+    if (table := _clean_table(block, dialect, kinds)) is not None:
+        parsed.columns = [_trimmed(column) for column in table.columns]
+        return parsed
+    rows = dict(_rows(block.decode(), line, dialect, parsed))
+    for i, column in enumerate(_text_table(label, rows, dialect).columns):
+        values, bad = _convert(_trimmed(column), kinds[i], dialect.decimal)
+        parsed.columns.append(values)
+        if bad is not None:
+            parsed.faults[i] = f"line {list(rows)[bad]}: {values[bad].as_py()[:40]!r}"
     return parsed
 
 
-def _parse_clean(
-    block: bytes, dialect: Dialect, kinds: Sequence[Kind]
-) -> list[pa.ChunkedArray] | None:
-    """The columns, or None if Arrow could read anything differently from `_parse_lines`."""
-    has_text, has_quotes = "string" in kinds, b'"' in block
-    if has_text and any(mark in block for mark in b"#/%") and _COMMENT_LINE.search(block):
+def _clean_table(block: bytes, dialect: Dialect, kinds: Sequence[Kind]) -> pa.Table | None:
+    """The table, unless the block may hold anything but rows of the expected kinds."""
+    if kinds[0] == "string" and any(m in block for m in b"#/%") and _COMMENT_LINE.search(block):
         return None
-    if dialect.delimiter == WHITESPACE and not has_quotes:
-        block = _single_spaced(block)
-    elif has_quotes and dialect.delimiter != WHITESPACE and b' "' in block:
-        return None
-    names = [str(i) for i in range(len(kinds))]
     try:
-        table = csv.read_csv(
-            pa.BufferReader(block),
-            csv.ReadOptions(column_names=names),
-            csv.ParseOptions(delimiter=dialect.delimiter),
-            csv.ConvertOptions(
-                column_types=dict(zip(names, kinds, strict=True)),
-                null_values=sorted(MISSING),
-                decimal_point=dialect.decimal,
-            ),
-        )
+        table = cells.parse(block, dialect.delimiter, kinds, dialect.decimal)
     except pa.ArrowInvalid:
         return None
-    gaps = [column.null_count for column in table.columns if column.type != pa.string()]
-    is_padded = dialect.delimiter == WHITESPACE and has_quotes and any(gaps)
-    may_be_blank = sum(count == 0 for count in gaps) <= dialect.counted
-    if may_be_blank or is_padded or (has_quotes and table.num_rows != count_lines(block)):
-        return None
-    return [
-        pc.utf8_trim_whitespace(column) if column.type == pa.string() else column
-        for column in table.columns
-    ]
+    n_full = sum(column.type != pa.string() and not column.null_count for column in table.columns)
+    may_have_blank_rows = n_full <= dialect.counted
+    may_have_open_quote = b'"' in block and table.num_rows != count_lines(block)
+    return None if may_have_blank_rows or may_have_open_quote else table
 
 
-def _single_spaced(block: bytes) -> bytes:
-    """Columns aligned by runs of spaces and tabs, with one space between them and none around."""
-    codes = np.frombuffer(block.replace(b"\t", b" ") if b"\t" in block else block, np.uint8)
-    space, blank = codes == 32, codes <= 32
-    drop = space & np.append(blank[1:], True)
-    if not drop.any() and not (space & np.insert(blank[:-1], 0, True)).any():
-        return codes.tobytes() if b"\t" in block else block
-    codes = codes[~drop]
-    return codes[(codes != 32) | np.insert(codes[:-1] > 32, 0, False)].tobytes()
-
-
-def _parse_lines(
-    label: str, text: str, first_line: int, dialect: Dialect, kinds: Sequence[Kind]
-) -> Parsed:
-    width, parsed = len(kinds), Parsed([])
-    rows, numbers = [], []
-    for number, line in _numbered_records(text, first_line):
-        remarked = dialect.numeric[-1] and ("#" in line or "//" in line)
-        row = cells.split(cells.without_remark(line) if remarked else line, dialect.delimiter)
-        if not any(row) or cells.is_comment(line, row, dialect) or tuple(row) == dialect.header:
-            continue
-        if dialect.counted and row[0].isdecimal() and not any(row[1:]):
-            parsed.announced += int(row[0])
-            continue
-        if len(row) < width or any(row[width:]):
-            raise InputError(
-                f"{label}, line {number}: {len(row)} values where the other rows have {width}: "
-                f"{line[:80]!r}. If the file is not truncated, correct or remove that line."
-            )
-        rows.append(row[:width])
-        numbers.append(number)
-    for i, column in enumerate(zip(*rows, strict=True) if rows else [()] * width):
-        values, bad = _convert(column, kinds[i], dialect.decimal)
-        parsed.columns.append(pa.chunked_array([values]))
-        if bad is not None:
-            parsed.faults[i] = f"line {numbers[bad]}: {column[bad][:40]!r}"
-    return parsed
-
-
-def _numbered_records(text: str, number: int) -> Iterator[tuple[int, str]]:
-    if '"' not in text:
-        yield from enumerate(_LINE_END.split(text), number)
-        return
+def _rows(text: str, number: int, dialect: Dialect, parsed: Parsed) -> Iterator[tuple[int, str]]:
+    """Each line that is a row, after its number. Counts of rows are added to `parsed`."""
+    blank = f' \t\r\n"{dialect.delimiter}'
     for record in cells.RECORD.findall(text):
-        yield number, record.rstrip("\r\n")
-        number += len(_LINE_END.findall(record))
+        row = record.rstrip("\r\n")
+        filled = row.rstrip(blank).lstrip(' \t"')
+        is_heading = row.lstrip("\ufeff") in dialect.headings
+        if dialect.counted and filled.isdecimal() and len(filled) < 30:
+            parsed.announced += int(filled)
+        elif filled and not is_heading and not cells.is_comment(row, dialect):
+            yield number, cells.without_remark(row) if dialect.numeric[-1] else row
+        number += count_lines(record.encode()) if '"' in record else 1
 
 
-def _convert(column: Sequence[str], kind: Kind, decimal: str) -> tuple[pa.Array, int | None]:
+def _text_table(label: str, rows: dict[int, str], dialect: Dialect) -> pa.Table:
+    """The rows' cells as text. Empty cells beyond the last column are dropped."""
+    width, delimiter = len(dialect.numeric), dialect.delimiter
+    lines = []
+    for number, row in rows.items():
+        found = cells.count_cells(row, delimiter)
+        kept, *surplus = row.rsplit(delimiter, max(found - width, 0))
+        is_padded = found > width and delimiter != WHITESPACE and not "".join(surplus).strip(' "')
+        if found != width and not is_padded:
+            raise InputError(
+                f"{label}, line {number}: {found} values where the other rows have {width}: "
+                f"{row[:80]!r}. If the file is not truncated, correct or remove that line."
+            )
+        lines.append(kept)
+    with contextlib.suppress(pa.ArrowInvalid):
+        table = cells.parse("\n".join(lines).encode(), delimiter, ["string"] * width)
+        if table.num_rows == len(lines):
+            return table
+    quoted = [number for number, row in rows.items() if '"' in row]
+    number = max(quoted or rows, key=lambda number: rows[number].count('"') % 2)
+    raise InputError(
+        f"{label}, line {number}: a quote is never closed, or is misplaced. Correct it."
+    )
+
+
+def _trimmed(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    return pc.utf8_trim_whitespace(column) if column.type == pa.string() else column
+
+
+def _convert(text: pa.ChunkedArray, kind: Kind, decimal: str) -> tuple[pa.ChunkedArray, int | None]:
     """The column in the narrowest kind from `kind` up, and the first cell that is no number."""
     if kind == "string":
-        return pa.array(column, pa.string()), None
-    values = [None if cell in MISSING else cell for cell in column]
-    if kind == "int64" and all(cell is None or INTEGER.fullmatch(cell) for cell in values):
-        integers = [cell and int(cell) for cell in values]
-        bad = next((i for i, n in enumerate(integers) if n and abs(n) >= 2**63), None)
-        if bad is None:
-            return pa.array(integers, pa.int64()), None
-    else:
-        bad = next((i for i, c in enumerate(values) if c and not cells.is_number(c, decimal)), None)
-    if bad is not None:
-        return pa.array(column, pa.string()), bad
-    numbers = [cell and cells.to_number(cell, decimal) for cell in values]
-    return pa.array(numbers, pa.float64()), None
+        return text, None
+    values = pc.if_else(pc.is_in(text, pa.array(MISSING)), None, text)
+    if (bad := _first_unlike(values, cells.NUMBERS[decimal])) is not None:
+        return text, bad
+    if kind == "int64" and _first_unlike(values, cells.INTEGER) is None:
+        try:
+            return pc.ascii_ltrim(values, "+").cast(pa.int64()), None
+        except pa.ArrowInvalid:  # floats would round them
+            return text, int(pc.binary_length(text).to_numpy().argmax())
+    spellings = {**dict.fromkeys(cells.GROUPING[decimal], ""), decimal: ".", "−": "-"}
+    for written, plain in (spellings | {"d": "e", "D": "e"}).items():
+        values = pc.replace_substring(values, written, plain)
+    return values.cast(pa.float64()), None
+
+
+def _first_unlike(values: pa.ChunkedArray, pattern: re.Pattern[str]) -> int | None:
+    matches = pc.match_substring_regex(values, f"^(?:{pattern.pattern})$")
+    first = pc.index(matches, False).as_py()
+    return None if first < 0 else first

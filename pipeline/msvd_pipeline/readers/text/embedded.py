@@ -13,7 +13,7 @@ from msvd_pipeline.readers.records import miscount, record_fields
 from msvd_pipeline.readers.table import Column, ReadOptions, carried_fields
 from msvd_pipeline.readers.text.cells import WHITESPACE, Dialect, Kind
 from msvd_pipeline.readers.text.scanning import Scan, TextTable
-from msvd_pipeline.readers.text.stream import Stream
+from msvd_pipeline.readers.text.stream import Bookmark, TextFile
 
 # From here on, float32 steps by a thousandth or more.
 _SURVEY_COORDINATE = 2**13
@@ -40,8 +40,10 @@ def embedded_table(
     indices = {name: np.ravel(place).tolist() for name, place in places.items()}
     axes = [i for name in fields if role(name) for i in indices[name]]
     dialect = Dialect(WHITESPACE, ".", (True,) * len(kinds))
-    scan = Scan(Stream(location), dialect, kinds, [offset], [line], options.in_memory, axes)
-    scan.run(None if ends_file else n_rows)
+    scan = Scan(
+        TextFile(location), dialect, kinds, [Bookmark(offset, line)], options.in_memory, axes
+    )
+    scan.run(None if ends_file else line + n_rows)
     if scan.faults:
         fault = next(iter(scan.faults.values()))
         raise InputError(f"{label}, {fault} is not a number. Correct it, or export the file again.")

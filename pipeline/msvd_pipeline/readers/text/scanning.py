@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import bisect
 import functools
-from collections.abc import Iterable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,28 +14,32 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from msvd_pipeline.readers.access import parsing
 from msvd_pipeline.readers.table import TEXT, Column, Fields, Reader, Table, beyond_floats
 from msvd_pipeline.readers.text.blocks import Parsed, parse_block
 from msvd_pipeline.readers.text.cells import Dialect, Kind
-from msvd_pipeline.readers.text.stream import Stream, count_lines
+from msvd_pipeline.readers.text.stream import Bookmark, TextFile
 from msvd_pipeline.storage.locations import redact
 
+#: From the narrowest kind to the widest.
 _DTYPES: dict[Kind, np.dtype] = {
     "int64": np.dtype(np.int64),
     "float64": np.dtype(np.float64),
     "string": TEXT,
 }
+_MAX_THREADS = 8
+
+Places = dict[str, int | list[int]]
 
 
 @dataclass
 class Scan:
-    """What is known of the rows that start at `offsets[0]`. The lists have an entry a block."""
+    """What is known of the rows from `bookmarks[0]` on. The lists have an entry a block."""
 
-    stream: Stream
+    file: TextFile
     dialect: Dialect
     kinds: list[Kind]
-    offsets: list[int]
-    lines: list[int]
+    bookmarks: list[Bookmark]
     #: Whether to keep the parsed blocks, because the caller will load them all anyway.
     hold: bool
     #: Columns of floats whose range is wanted. That of integers is always noted.
@@ -50,30 +56,28 @@ class Scan:
     def n_rows(self) -> int:
         return self.starts[-1]
 
-    def run(self, max_lines: int | None = None) -> Scan:
-        label = redact(self.stream.location)
-        blocks = self.stream.blocks(self.offsets[0])
-        for block in blocks if max_lines is None else _first_lines(blocks, max_lines):
-            self._add(parse_block(label, block, self.lines[-1], self.dialect, self.kinds))
-            self.offsets.append(self.offsets[-1] + len(block))
-            self.lines.append(self.lines[-1] + count_lines(block))
+    def run(self, stop_line: int | None = None) -> Scan:
+        threads = min(pa.cpu_count(), _MAX_THREADS)
+        span = (self.bookmarks[0], stop_line)
+        for parsed, bookmark in _parse_span(self.file, self.dialect, self.kinds, *span, threads):
+            self._add(parsed)
+            self.bookmarks.append(bookmark)
         for i, kind in enumerate(self.kinds):
             if kind == "int64" and self.gaps.get(i):
                 is_large = beyond_floats(np.array(self.ranges.get(i, ())))
                 self.kinds[i] = "string" if is_large else "float64"
-        if self.held and any(
-            _is_text(self.held[0][i]) != (k == "string") for i, k in enumerate(self.kinds)
-        ):
+        texts = [i for i, kind in enumerate(self.kinds) if kind == "string"]
+        if any(_kind(columns[i]) != "string" for columns in self.held for i in texts):
             self.held = []  # numbers that turned out to be text must keep their spelling
         return self
 
     def _add(self, parsed: Parsed) -> None:
         for i, column in enumerate(parsed.columns):
-            is_integer = pa.types.is_integer(column.type)
-            self.kinds[i] = "string" if _is_text(column) else "int64" if is_integer else "float64"
+            kind = _kind(column)
+            self.kinds[i] = max(self.kinds[i], kind, key=list(_DTYPES).index)
             self.gaps[i] = self.gaps.get(i, 0) + column.null_count
-            is_watched = i in self.watched and not _is_text(column)
-            if (is_integer or is_watched) and column.null_count < len(column):
+            is_watched = kind == "int64" or (kind == "float64" and i in self.watched)
+            if is_watched and column.null_count < len(column):
                 ends = [*pc.min_max(column).as_py().values(), *self.ranges.get(i, ())]
                 self.ranges[i] = (np.fmin.reduce(ends), np.fmax.reduce(ends))
         self.faults = parsed.faults | self.faults
@@ -88,58 +92,71 @@ class Scan:
         return Column(_DTYPES[self.kinds[index]])
 
 
-def _is_text(column: pa.ChunkedArray) -> bool:
-    return pa.types.is_string(column.type)
+def _kind(column: pa.ChunkedArray) -> Kind:
+    if pa.types.is_string(column.type):
+        return "string"
+    return "int64" if pa.types.is_integer(column.type) else "float64"
 
 
-def _first_lines(blocks: Iterable[bytes], n_lines: int) -> Iterator[bytes]:
-    for block in blocks if n_lines else ():
-        ends = np.flatnonzero(np.frombuffer(block, np.uint8) == (10 if b"\n" in block else 13))
-        if len(ends) >= n_lines:
-            yield block[: ends[n_lines - 1] + 1]
-            return
-        n_lines -= len(ends)
-        yield block
+def _parse_span(
+    file: TextFile,
+    dialect: Dialect,
+    kinds: Sequence[Kind],
+    start: Bookmark,
+    stop_line: int | None,
+    threads: int = 1,
+) -> Iterator[tuple[Parsed, Bookmark]]:
+    """Each block in turn, and the bookmark of the next. Threads parse ahead."""
+    pending: deque[tuple[Future[Parsed], Bookmark]] = deque()
+
+    def oldest() -> tuple[Parsed, Bookmark]:
+        future, bookmark = pending.popleft()
+        with parsing(file.location, "text"):
+            return future.result(), bookmark
+
+    with ThreadPoolExecutor(threads) as pool:
+        for block, following in file.blocks(start, stop_line):
+            arguments = (redact(file.location), block, start.line, dialect, tuple(kinds))
+            pending.append((pool.submit(parse_block, *arguments), start := following))
+            if len(pending) > threads:
+                yield oldest()
+        while pending:
+            yield oldest()
 
 
 @dataclass(kw_only=True)
 class TextTable(Table):
     scan: Scan
     #: The column of each field, or its columns if it has several values a row.
-    places: dict[str, int | list[int]]
+    places: Places
 
     def __post_init__(self) -> None:
-        self.starts = self.scan.starts[:-1] if self.scan.stream.seekable else [0]
+        self.starts = [0] if self.scan.file.compression else self.scan.starts[:-1]
 
     def reader(self, start: int, stop: int) -> Reader:
         scan = self.scan
         first, last = (bisect.bisect_left(scan.starts, row) for row in (start, stop))
+        blocks: Callable[[], Iterable[Any]]
         if scan.held:
-            blocks = functools.partial(iter, scan.held[first:last])
+            blocks = functools.partial(
+                list, [(Parsed(each), None) for each in scan.held[first:last]]
+            )
         else:
-            span = (scan.offsets[first], scan.offsets[last], scan.lines[first])
-            blocks = functools.partial(_parse_span, scan.stream, scan.dialect, scan.kinds, *span)
+            span = (scan.bookmarks[first], scan.bookmarks[last].line)
+            blocks = functools.partial(_parse_span, scan.file, scan.dialect, scan.kinds, *span)
         return functools.partial(_read, blocks, self.places, self.fields)
 
 
-def _parse_span(
-    stream: Stream, dialect: Dialect, kinds: Sequence[Kind], start: int, stop: int, line: int
-) -> Iterator[list[pa.ChunkedArray]]:
-    for block in stream.blocks(start, stop):
-        yield parse_block(redact(stream.location), block, line, dialect, kinds).columns
-        line += count_lines(block)
-
-
 def _read(
-    blocks: Any, places: dict[str, int | list[int]], types: dict[str, Column], rows: int
+    blocks: Callable[[], Iterable[Any]], places: Places, types: dict[str, Column], rows: int
 ) -> Iterator[Fields]:
-    for columns in blocks():
+    for parsed, _ in blocks():
         fields = {}
         for name, place in places.items():
             if isinstance(place, int):
-                values = columns[place].to_numpy()
+                values = parsed.columns[place].to_numpy()
             else:
-                values = np.column_stack([columns[i].to_numpy() for i in place])
+                values = np.column_stack([parsed.columns[i].to_numpy() for i in place])
             fields[name] = values.astype(types[name].dtype, copy=False)
-        if len(columns[0]):
+        if len(parsed.columns[0]):
             yield fields

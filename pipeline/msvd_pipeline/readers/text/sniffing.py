@@ -15,8 +15,9 @@ from msvd_pipeline.readers.text.cells import INTEGER, MISSING, NUMBER_LIKE, WHIT
 
 _SAMPLE_LINES = 50
 _DELIMITERS = ("\t", ";", "|", ",")
-_GLUED = re.compile(r"[-+\d.,eE]*\d([ \t;|]+[-+.]?\d[-+\d.,eE]*)+")
+_GLUED = re.compile(r"[-+\d.,eE]++(?<=\d)([ \t;|]++[-+.]?\d[-+\d.,eE]*+)++")
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+_DEGREES = ("deg", "degree", "degrees", "°", "degrees_east", "degrees_north")
 
 Row = list[str]
 
@@ -27,6 +28,7 @@ class Preamble:
 
     dialect: Dialect
     n_records: int
+    header: Row
     units: Row
     sample: list[Row]
 
@@ -49,18 +51,19 @@ def sniff(label: str, records: list[str]) -> Preamble:
     if header and len(header) != len(numeric):
         header = _fit(label, header, lines, start, dialect, _is_index(columns[0]))
     units: Row = []
+    headings = lines[start - 1 : start] if header else []
     counted = False
     while start < len(rows):
         if header and not units and _is_units(rows[start], dialect):
             units = rows[start]
-        elif not _is_ruler(rows[start]) and not cells.is_comment(
-            lines[start], rows[start], dialect
-        ):
+            headings.append(lines[start])
+        elif not _is_ruler(rows[start]) and not cells.is_comment(lines[start], dialect):
             counted = _is_count(rows[start], dialect)
             break
         start += 1
-    dialect = dataclasses.replace(dialect, header=tuple(header), counted=counted)
-    return Preamble(dialect, start, units, body)
+    worded = frozenset(line for line in headings if any(map(str.isalpha, line)))
+    dialect = dataclasses.replace(dialect, headings=worded, counted=counted)
+    return Preamble(dialect, start, header, units, body)
 
 
 def _delimiter(lines: list[str]) -> str:
@@ -198,7 +201,7 @@ def _is_full(row: Row, dialect: Dialect) -> bool:
 
 def _is_ruler(row: Row) -> bool:
     """An empty row, or the line under a header."""
-    return all(re.fullmatch(r"([-=_ ]{2,})?", cell) for cell in row)
+    return all(re.fullmatch(r"[-=_ ]*", cell) for cell in row)
 
 
 def _is_count(row: Row, dialect: Dialect) -> bool:
@@ -207,7 +210,7 @@ def _is_count(row: Row, dialect: Dialect) -> bool:
 
 def _is_data(line: str, row: Row, dialect: Dialect) -> bool:
     """Generous, because a bad row that is taken for data is reported, and one skipped is lost."""
-    if not any(row) or cells.is_comment(line, row, dialect):
+    if not any(row) or cells.is_comment(line, dialect):
         return False
     values = [bool(cell) and (cell in MISSING or bool(NUMBER_LIKE.fullmatch(cell))) for cell in row]
     if len(row) != len(dialect.numeric):
@@ -245,7 +248,9 @@ def _is_units(row: Row, dialect: Dialect) -> bool:
     if len(row) != len(dialect.numeric) or names_axes(row):
         return False
     units = [cell for cell, numeric in zip(row, dialect.numeric, strict=True) if numeric]
-    known = sum(bool(unit_named(cell)) or cell[:1] in ("(", "[") or cell == "deg" for cell in units)
+    known = sum(
+        bool(unit_named(cell)) or cell[:1] in ("(", "[") or cell in _DEGREES for cell in units
+    )
     return (
         known >= 2
         and not any(map(NUMBER_LIKE.fullmatch, units))
