@@ -32,6 +32,12 @@ VARIABLES = {
     "total_variance": Variable(BALL, None, "sum of all eigenvalues", "{length}^2"),
     "eigenvectors": Variable((*BALL, "component", "axis"), None, "unit eigenvectors"),
     "normal": Variable((*BALL, "axis"), None, "unit normal"),
+    "plane_distance": Variable(
+        BALL, None, "distance from the ball's plane, along normal", "{length}"
+    ),
+    "leave_one_out_distance": Variable(
+        BALL, None, "distance from the plane of the ball's other points", "{length}"
+    ),
     "position": Variable(("point", "axis"), "float64", "coordinates of the centre", "{length}"),
     "row": Variable(("point",), "int64", "row of the input"),
     "scale": Variable(("scale",), None, "radius or neighbour count", "{scale}"),
