@@ -1,9 +1,4 @@
-"""Seeded noisy manifolds with known answers.
-
->>> cloud = sample(sphere(2), 1000, ambient=10, noise=0.01)
->>> cloud.points.shape, cloud.dimension, cloud.tangents().shape
-((1000, 10), 2, (1000, 10, 2))
-"""
+"""Seeded noisy manifolds with known answers: choose a shape, and `sample` it."""
 
 from __future__ import annotations
 
@@ -27,9 +22,25 @@ _BLOCK_VALUES = 3 * 2**19
 
 @dataclass(frozen=True)
 class Manifold:
-    """A shape: ``draw(rng, n)`` gives rows of parameters, which ``embed`` maps to points.
+    """A shape to draw points from.
 
-    ``embed`` must accept complex numbers, because tangents are its complex-step derivatives.
+    Parameters
+    ----------
+    dimension
+        Its intrinsic dimension.
+    draw
+        `draw(rng, n)` gives random parameters, of shape (n, P).
+    embed
+        Maps parameters (n, P) to points (n, D). It must accept complex numbers, because tangents
+        are its complex-step derivatives.
+
+    Examples
+    --------
+    >>> parabola = msvd.synthetic.Manifold(
+    ...     1, lambda rng, n: rng.uniform(-1, 1, (n, 1)), lambda t: np.hstack([t, t**2])
+    ... )
+    >>> msvd.synthetic.sample(parabola, 100).points.shape
+    (100, 2)
     """
 
     dimension: int
@@ -47,7 +58,21 @@ class Manifold:
 
 @dataclass(frozen=True)
 class Sample:
-    """Noisy ``points`` of a manifold, and the truth about them."""
+    """Noisy points of a manifold, and the truth about them.
+
+    Attributes
+    ----------
+    points
+        The points, of shape (n, D).
+    noise
+        The standard deviation of the noise on each axis.
+    manifold
+        The shape that they were drawn from.
+    parameters
+        Where each point lies on it, of shape (n, P).
+    frame
+        The shape's own axes within the ambient space, of shape (D, `manifold.n_axes`).
+    """
 
     points: np.ndarray
     noise: float
@@ -57,10 +82,11 @@ class Sample:
 
     @property
     def dimension(self) -> int:
+        """The intrinsic dimension."""
         return self.manifold.dimension
 
     def clean(self) -> np.ndarray:
-        """Return the points before noise was added."""
+        """Return the points before noise was added: (point, axis)."""
         return self.manifold.embed(self.parameters) @ self.frame.T
 
     def tangents(self) -> np.ndarray:
@@ -73,9 +99,31 @@ class Sample:
 def sample(
     manifold: Manifold, n: int, *, ambient: int | None = None, noise: float = 0.0, seed: int = 0
 ) -> Sample:
-    """Draw ``n`` points and add Gaussian noise of standard deviation ``noise`` to every axis.
+    """Draw points from a shape, and add Gaussian noise.
 
-    With ``ambient``, the shape is first turned at random in a space of that many axes.
+    Parameters
+    ----------
+    manifold
+        The shape, such as `sphere(2)`.
+    n
+        The number of points.
+    ambient
+        Turn the shape at random in a space of this many axes, D. By default it keeps its own.
+    noise
+        The standard deviation of the noise on every axis.
+    seed
+        The same seed gives the same points.
+
+    Returns
+    -------
+    Sample
+        `points` of shape (n, D), with their true dimension, clean positions and tangents.
+
+    Examples
+    --------
+    >>> cloud = msvd.synthetic.sample(msvd.synthetic.sphere(2), 1000, ambient=10, noise=0.01)
+    >>> cloud.points.shape, cloud.dimension, cloud.tangents().shape
+    ((1000, 10), 2, (1000, 10, 2))
     """
     frame, sizes = _layout(manifold, n, ambient, noise, seed)
     blocks = [_block(manifold, frame, noise, seed, i, size) for i, size in enumerate(sizes)]
@@ -86,7 +134,23 @@ def sample(
 def lazy_points(
     manifold: Manifold, n: int, *, ambient: int | None = None, noise: float = 0.0, seed: int = 0
 ) -> dask.array.Array:
-    """Return the points of :func:`sample` as a Dask array, for clouds too large for memory."""
+    """Draw the points of `sample` lazily, for clouds too large for memory.
+
+    Parameters
+    ----------
+    manifold, n, ambient, noise, seed
+        As for `sample`.
+
+    Returns
+    -------
+    dask.array.Array
+        The points, of shape (n, D). `msvd.run` takes it as its input.
+
+    Examples
+    --------
+    >>> msvd.synthetic.lazy_points(msvd.synthetic.torus(), 10**9).shape
+    (1000000000, 3)
+    """
     import dask.array
 
     frame, sizes = _layout(manifold, n, ambient, noise, seed)
@@ -99,7 +163,7 @@ def lazy_points(
 
 
 def sphere(dimension: int = 2) -> Manifold:
-    """The unit sphere in ``dimension + 1`` axes."""
+    """The unit sphere in `dimension + 1` axes."""
     return Manifold(dimension, lambda rng, n: rng.normal(size=(n, dimension + 1)), _to_unit_length)
 
 
@@ -117,14 +181,14 @@ def cube(dimension: int = 3) -> Manifold:
 
 
 def gaussian(dimension: int = 3, thinnest: float = 1.0) -> Manifold:
-    """A normal distribution whose standard deviations fall evenly from 1 to ``thinnest``."""
+    """A normal distribution whose standard deviations fall evenly from 1 to `thinnest`."""
     return Manifold(
         dimension, lambda rng, n: rng.normal(0, np.linspace(1, thinnest, dimension), (n, dimension))
     )
 
 
 def flat_torus(dimension: int = 2) -> Manifold:
-    """A product of unit circles, in ``2 * dimension`` axes."""
+    """A product of unit circles, in `2 * dimension` axes."""
     angles = _uniform([-np.pi] * dimension, np.pi)
     return Manifold(dimension, angles, lambda a: np.hstack([np.cos(a), np.sin(a)]))
 
