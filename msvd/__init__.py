@@ -25,7 +25,7 @@ _HOMES = {
     "MultiscaleSVD": "msvd.estimator",
     "open_result": "msvd_pipeline.store",
     "read": "msvd_pipeline.readers",
-    "run": "msvd_pipeline.jobs",
+    "run": "msvd_pipeline.api",
 }
 
 

@@ -4,7 +4,7 @@ from msvd.api import spectra as spectra
 from msvd.errors import InputError as InputError
 from msvd.errors import MsvdWarning as MsvdWarning
 from msvd.estimator import MultiscaleSVD as MultiscaleSVD
-from msvd_pipeline.jobs import run as run
+from msvd_pipeline.api import run as run
 from msvd_pipeline.readers import read as read
 from msvd_pipeline.store import open_result as open_result
 

@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from msvd.cloud import Arrays, Floats
 from msvd.dimension import estimate_whole
 from msvd.errors import InputError, MsvdWarning
+from msvd.footprint import check_fits
 from msvd.index import Index
 from msvd.measure import measure
 from msvd.method import Method
@@ -84,6 +85,7 @@ def spectra(
             f"at has {centres.shape[1]} axes and the cloud has {coordinates.shape[1]}. "
             "Give centres in the cloud's own coordinates."
         )
+    check_fits(len(centres), coordinates.shape[1], method)
     cloud = Index(coordinates, threads)
     method.check_cloud(cloud.n_points, cloud.n_axes)
     probes = cache(partial(probe_points, coordinates))

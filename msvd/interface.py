@@ -4,8 +4,9 @@ The rest of this package can change without a look at the pipeline.
 """
 
 from msvd.cloud import Arrays, Nearest
-from msvd.dimension import estimate_whole, tangent_size
+from msvd.dimension import estimate_whole
 from msvd.dimension.points import MOST_AXES_UNPOOLED, POOL
+from msvd.footprint import result_bytes
 from msvd.index import Index, spectra_from_moments
 from msvd.kernels.copies import find_copies
 from msvd.kernels.jit import inlined, kernel
@@ -43,7 +44,7 @@ __all__ = [  # noqa: RUF022
     # Sizing
     "allocate_results",
     "search_bytes",
-    "tangent_size",
+    "result_bytes",
     "memory_limit",
     "show_bytes",
     "LADDER_COUNTS",

@@ -27,6 +27,11 @@ def memory_limit() -> int:
     return min(limits)
 
 
+def free_memory() -> int:
+    """How much more this process may take."""
+    return max(memory_limit() - psutil.Process().memory_info().rss, 0)
+
+
 def show_bytes(size: float) -> str:
     """A size as the setting `memory` takes it."""
     return f"{size / 1e9:,.1f}GB" if size >= 1e9 else f"{-(-size // 1e6):.0f}MB"

@@ -10,13 +10,14 @@ class Variable:
     """An output variable.
 
     A `dtype` of None follows the method's. In `units`, `{length}` stands for the unit of the
-    coordinates, and `{scale}` for that of the scales.
+    coordinates, and `{scale}` for that of the scales. A row with no ball gets `unknown`.
     """
 
     dims: tuple[str, ...]
     dtype: str | None
     long_name: str
     units: str = "1"
+    unknown: float = float("nan")
 
 
 POINT = ("point",)
@@ -26,9 +27,9 @@ VARIABLES = {
     "eigenvalues": Variable(
         (*BALL, "component"), None, "eigenvalues of the local covariance, descending", "{length}^2"
     ),
-    "n_neighbors": Variable(BALL, "int32", "points in the ball"),
+    "n_neighbors": Variable(BALL, "int32", "points in the ball", unknown=0),
     "radius": Variable(BALL, "float64", "distance to the k-th neighbour", "{length}"),
-    "weight": Variable(BALL, None, "sum of the kernel's weights"),
+    "weight": Variable(BALL, None, "sum of the kernel's weights", unknown=0),
     "total_variance": Variable(BALL, None, "sum of all eigenvalues", "{length}^2"),
     "eigenvectors": Variable((*BALL, "component", "axis"), None, "unit eigenvectors"),
     "normal": Variable((*BALL, "axis"), None, "unit normal"),
@@ -39,10 +40,12 @@ VARIABLES = {
         BALL, None, "distance from the plane of the ball's other points", "{length}"
     ),
     "position": Variable(("point", "axis"), "float64", "coordinates of the centre", "{length}"),
-    "row": Variable(("point",), "int64", "row of the input"),
+    "row": Variable(("point",), "int64", "row of the input", unknown=0),
     "scale": Variable(("scale",), None, "radius or neighbour count", "{scale}"),
     "dimension": Variable(POINT, None, "intrinsic dimension"),
-    "confidence": Variable(POINT, None, "strength of the gap after that dimension, 0 to 1"),
+    "confidence": Variable(
+        POINT, None, "strength of the gap after that dimension, 0 to 1", unknown=0
+    ),
     "noise": Variable(POINT, None, "standard deviation of the noise on each axis", "{length}"),
     "curvature": Variable(POINT, None, "1 / radius of a sphere that bends as much", "{length}^-1"),
     "gamma": Variable(POINT, None, "noise / (curvature · radius²) at the best scale"),
@@ -57,7 +60,7 @@ VARIABLES = {
     "residual": Variable(POINT, None, "distance from the local manifold", "{length}"),
     "outlier_score": Variable(POINT, None, "how unlikely that distance is; larger is stranger"),
     "denoised": Variable((*POINT, "axis"), "float64", "the point on the manifold", "{length}"),
-    "segment": Variable(POINT, "int64", "label of the connected smooth part, or -1"),
+    "segment": Variable(POINT, "int64", "label of the connected smooth part, or -1", unknown=-1),
     "singularity": Variable(POINT, None, "high at crossings and creases"),
     "cloud_dimension": Variable((), "float64", "intrinsic dimension of the whole cloud"),
     "cloud_confidence": Variable((), "float64", "confidence in that dimension, 0 to 1"),

@@ -1,7 +1,7 @@
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.servers import s3, tls_cluster  # noqa: F401
+from tests.servers import azure, s3, tls_cluster, web  # noqa: F401
 from tests.support import CASES, DATA
 
 settings.register_profile(

@@ -12,5 +12,12 @@
 #SBATCH --open-mode=append
 set -eu
 
-# With exec, Slurm's SIGTERM reaches msvd itself. A tenth of the memory is left for file buffers.
-exec msvd run --workers "$SLURM_CPUS_PER_TASK" --memory "$((SLURM_MEM_PER_NODE * 9 / 10))MiB" "$@"
+cores=${SLURM_CPUS_PER_TASK:-1}
+# --mem-per-cpu on the command line overrides --mem above. With --mem=0 the job has the whole node.
+mebibytes=$((${SLURM_MEM_PER_CPU:-0} * cores))
+[ "$mebibytes" -gt 0 ] || mebibytes=${SLURM_MEM_PER_NODE:-0}
+# A tenth of the memory is left for file buffers.
+[ "$mebibytes" -eq 0 ] || set -- --memory "$((mebibytes * 9 / 10))MiB" "$@"
+
+# With exec, Slurm's SIGTERM reaches msvd itself.
+exec msvd run --workers "$cores" "$@"

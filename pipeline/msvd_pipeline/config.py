@@ -146,6 +146,10 @@ class ReadSettings(SettingsGroup):
         "Coordinate system of the input, if wrong or missing there.", "EPSG:25832"
     )
     to_crs: Crs | None = _about("Reproject to this coordinate system.", "EPSG:25832")
+    local_crs: Crs | None = _about(
+        "Local system for an input whose own gives no true lengths. Default: chosen for it.",
+        "EPSG:32632",
+    )
     accept_missing_chunks: bool = _about(
         "Read chunks that a Zarr input lacks as its fill value.", default=False
     )
@@ -187,6 +191,9 @@ class ResultSettings(SettingsGroup):
 
     output: Location | None = _about("The Zarr store to write.", "out.zarr")
     overwrite: bool = _about("Replace a result of other input or settings.", default=False)
+    repair: bool = _about(
+        "Read an up-to-date result whole, and compute its damaged chunks again.", default=False
+    )
     at: Clouds = _about("Compute at these core points, not at every point.", "core.laz")
     sample: Count | None = _about("Compute at a random sample of this many points.", 10000)
     seed: Annotated[int, Field(ge=0, lt=2**63)] = _about("Seed of the sample.", default=0)

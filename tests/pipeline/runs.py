@@ -6,8 +6,9 @@ import xarray as xr
 
 from msvd_pipeline import store
 from msvd_pipeline.config import make_settings
-from msvd_pipeline.events import StageStarted, TaskFinished
-from msvd_pipeline.run import driver as runner
+from msvd_pipeline.events import StageStarted, TaskFinished, ignore
+from msvd_pipeline.run import driver, resuming
+from msvd_pipeline.run.recipe import CLOUD
 
 
 def terrain(n, seed=0):
@@ -19,7 +20,16 @@ def terrain(n, seed=0):
 
 
 def compute(source, output, client=None, on_event=None, **options):
-    return runner.compute(make_settings(input=source, output=output, **options), client, on_event)
+    settings = make_settings(input=source, output=output, **options)
+    return driver.update(settings, client=client, on_event=on_event or ignore)
+
+
+def ingest(source, output, **options):
+    return driver.update(make_settings(input=source, output=output, **options), CLOUD)
+
+
+def inspect(source, output, **options):
+    return resuming.inspect(make_settings(input=source, output=output, **options))
 
 
 def tiled(points, folder, **options):
@@ -42,14 +52,17 @@ class Stop(Exception):
 
 
 def stop_in(stage, source, output, **options):
-    """Run until the first task of a stage has finished."""
+    """Run until the first task of a stage has finished, and return the events so far."""
+    events = []
 
     def listener(event):
+        events.append(event)
         if isinstance(event, TaskFinished) and event.stage == stage:
             raise Stop
 
     with pytest.raises(Stop):
         compute(source, output, on_event=listener, **options)
+    return events
 
 
 def tasks_left(events):

@@ -12,10 +12,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import msvd
 from msvd.errors import InputError, MsvdWarning
-from msvd_pipeline.config import make_settings
-from msvd_pipeline.export import contents, export, las, ordering
-from msvd_pipeline.run.driver import ingest
+from msvd_pipeline.export import contents, export, las
+from msvd_pipeline.tiles import shuffle
 from tests.pipeline.clouds import survey, write_las
+from tests.pipeline.runs import ingest
 from tests.support import need
 
 POINTS = survey()
@@ -106,7 +106,7 @@ def test_pdal_reads_every_feature(result, tmp_path, suffix):
 
 def test_a_spatial_result_is_exported_in_input_order(scan, result, tmp_path, monkeypatch):
     monkeypatch.setattr(contents, "_BLOCK_BYTES", 8000)
-    monkeypatch.setattr(ordering, "_FAN_OUT", 3)
+    monkeypatch.setattr(shuffle, "FAN_OUT", 3)
     spatial = compute(scan, tmp_path, order="spatial", tile_points=64)
     assert not np.array_equal(msvd.open_result(spatial).row, ROWS)
     export(spatial, tmp_path / "a.laz", **CHOICE)
@@ -161,7 +161,7 @@ def test_an_ingested_scan_comes_back_as_it_was(tmp_path):
     scan = write_las(
         tmp_path / "scan.las", POINTS, "EPSG:26910+6360", point_format=6, intensity=ROWS
     )
-    ingest(make_settings(input=[str(scan)], output=str(tmp_path / "cloud.zarr")))
+    ingest(scan, tmp_path / "cloud.zarr")
     scan_points = laspy.read(scan)
     scan.unlink()
     export(compute(tmp_path / "cloud.zarr", tmp_path), tmp_path / "a.laz", **CHOICE)

@@ -8,8 +8,7 @@ import zarr
 import msvd
 from msvd.errors import InputError
 from msvd_pipeline.config import make_settings
-from msvd_pipeline.run import planning
-from msvd_pipeline.run import preview as survey
+from msvd_pipeline.run import planning, preview
 from msvd_pipeline.storage import folder
 from tests.pipeline.runs import compute, tasks_left, terrain
 from tests.processes import check, radii_flag, run_msvd, write_landscape
@@ -41,9 +40,9 @@ def test_a_plan_foretells_the_run(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("in_patches", [False, True])
 def test_a_sample_tells_the_counts_whatever_the_row_order(in_patches, monkeypatch):
-    monkeypatch.setattr(survey, "_MOST_POINTS", 16_000)
-    monkeypatch.setattr(survey, "_BLOCKS", 4)
-    monkeypatch.setattr(survey, "_CENTRES", 500)
+    monkeypatch.setattr(preview, "_MOST_POINTS", 16_000)
+    monkeypatch.setattr(preview, "_BLOCKS", 4)
+    monkeypatch.setattr(preview, "_CENTRES", 500)
     points = terrain(100_000)
     if in_patches:
         points = points[np.lexsort((points[:, 0] // 1, points[:, 1] // 1))]

@@ -2,6 +2,7 @@
 
 import errno
 import shutil
+from collections import Counter
 
 import dask.array as da
 import numpy as np
@@ -10,12 +11,10 @@ import zarr
 
 from msvd.errors import InputError
 from msvd_pipeline import store
-from msvd_pipeline.config import make_settings
-from msvd_pipeline.events import Notice, StageStarted
-from msvd_pipeline.run import driver as runner
+from msvd_pipeline.events import Notice, StageStarted, TaskFinished
 from msvd_pipeline.storage import folder, retries
 from tests.command import tree
-from tests.pipeline.runs import assert_same_bits, compute, stop_in, tasks_left, terrain
+from tests.pipeline.runs import assert_same_bits, compute, inspect, stop_in, tasks_left, terrain
 from tests.reference import assert_exact
 
 OPTIONS = {"neighbors": [4, 12], "dtype": "float64", "tile_points": 100}
@@ -37,7 +36,7 @@ def notices(events):
 
 
 def status(source, output, **options):
-    return runner.status(make_settings(input=source, output=output, **options))
+    return inspect(source, output, **options).status
 
 
 @pytest.mark.parametrize(
@@ -53,7 +52,7 @@ def test_a_resumed_run_gives_the_same_bits_with_other_workers(source, output, st
     whole, options, events = output.with_name("whole.zarr"), OPTIONS | extra, []
     compute(source, whole, **options)
     stop_in(stage, source, output, **options)
-    assert status(source, output, **options) == "resumable"
+    assert inspect(source, output, **options).resumable
     compute(source, output, None, events.append, workers=3, **options)
     assert tasks_left(events)["read"] == 0
     assert_same_bits(output, whole)
@@ -88,30 +87,54 @@ def test_a_resumed_run_never_mixes_inputs_or_settings(source, output, stage):
     assert_exact(store.open_result(output), terrain(500, 1), kernel="biweight")
 
 
-@pytest.mark.parametrize("damage", ["flip", "truncate", "delete"])
-def test_damaged_working_data_are_not_used(source, output, tmp_path, damage):
-    stop_in("summarise", source, output, **OPTIONS)
-    [file] = tmp_path.glob("*.msvd-work/*/compute/2")
+def spoil(file, damage):
     data = file.read_bytes()
-    file.write_bytes(data[:9] + bytes([data[9] ^ 1]) + data[10:] if damage == "flip" else data[:9])
+    middle = len(data) // 2
+    flipped = data[:middle] + bytes([data[middle] ^ 1]) + data[middle + 1 :]
+    file.write_bytes(flipped if damage == "flip" else data[:9])
     if damage == "delete":
         file.unlink()
+
+
+def tasks_done(events):
+    return Counter(event.stage for event in events if isinstance(event, TaskFinished))
+
+
+@pytest.mark.parametrize("damage", ["flip", "truncate", "delete"])
+@pytest.mark.parametrize(
+    ("stop", "file", "again"),
+    [
+        ("cut", "read/0", {"read": 1}),
+        ("summarise", "compute/2", {"compute": 1}),
+        ("write", "store/eigenvalues/c/0/0/0", {"write": 1}),
+    ],
+)
+def test_damaged_working_data_cost_the_task_that_wrote_them(
+    source, output, tmp_path, damage, stop, file, again
+):
+    compute(source, whole := tmp_path / "whole.zarr", **OPTIONS)
+    before = stop_in(stop, source, output, workers=1, **OPTIONS)
+    spoil(next(tmp_path.glob(f"*.msvd-work/*/{file}")), damage)
     events = []
     compute(source, output, None, events.append, **OPTIONS)
-    assert "Starting over" in notices(events)
+    done = tasks_done(before + events)
+    once = {"read": 1, "cut": 1, "sort": 1, "tile": 5, "compute": 5, "summarise": 1, "write": 1}
+    assert {stage: done[stage] - n for stage, n in once.items() if done[stage] != n} == again
+    assert_same_bits(output, whole)
+
+
+def test_a_damaged_tile_is_made_again_from_data_that_were_deleted(source, output, tmp_path):
+    stop_in("choose-radii", source, output, tile_points=100)
+    spoil(next(tmp_path.glob("*.msvd-work/*/tile/2.bin")), "truncate")
+    events = []
+    compute(source, output, None, events.append, tile_points=100)
+    assert [tasks_done(events)[stage] for stage in ("read", "sort", "tile")] == [0, 1, 1]
     assert_exact(store.open_result(output), terrain(500))
 
 
-def test_a_half_written_output_that_was_deleted_is_written_in_full(source, output):
+def test_a_half_written_store_that_was_deleted_is_written_in_full(source, output, tmp_path):
     stop_in("write", source, output, **OPTIONS)
-    shutil.rmtree(output)
-    compute(source, output, **OPTIONS)
-    assert store.verify(output) == []
-
-
-def test_chunks_lost_in_a_power_cut_are_written_again(source, output):
-    stop_in("write", source, output, workers=1, **OPTIONS)
-    (output / "eigenvalues/c/0/0/0").write_bytes(b"")
+    shutil.rmtree(next(tmp_path.glob("*.msvd-work/*/store")))
     compute(source, output, **OPTIONS)
     assert store.verify(output) == []
 

@@ -12,10 +12,8 @@ import zarr
 import msvd
 from msvd.errors import InputError
 from msvd_pipeline import store
-from msvd_pipeline.config import make_settings
-from msvd_pipeline.run import driver as runner
 from tests.command import tree
-from tests.pipeline.runs import compute, stop_in, terrain
+from tests.pipeline.runs import compute, ingest, inspect, stop_in, terrain
 from tests.reference import assert_exact
 
 
@@ -69,7 +67,7 @@ def test_an_unfinished_result_does_not_open(source, tmp_path, stage):
         xr.open_zarr(tmp_path / "out.zarr")
     with pytest.raises(InputError, match="unfinished"):
         msvd.open_result(tmp_path / "out.zarr")
-    runner.discard(make_settings(input=source, output=tmp_path / "out.zarr"))
+    inspect(source, tmp_path / "out.zarr").clean_up()
     assert list(tmp_path.iterdir()) == [source]
 
 
@@ -126,7 +124,7 @@ def test_overwrite_spares_whatever_is_not_a_result(source, tmp_path):
     (tmp_path / "thesis/chapter.txt").write_text("mine")
     (tmp_path / "file").write_text("mine")
     zarr.create_array(tmp_path / "array.zarr", data=terrain(5))
-    runner.ingest(make_settings(input=source, output=tmp_path / "cloud.zarr"))
+    ingest(source, tmp_path / "cloud.zarr")
     for name in ("thesis", "file", "array.zarr", "cloud.zarr"):
         assert_refused(tmp_path, "never overwritten", source, tmp_path / name, overwrite=True)
     assert_refused(tmp_path, "cannot be written", source, tmp_path / "file/out.zarr")
@@ -159,22 +157,25 @@ def test_the_output_never_overlaps_an_input(source, output, tmp_path):
     assert_refused(tmp_path, "inside", source, output, work_dir=output / "w", overwrite=True)
 
 
-def test_the_old_result_lasts_until_the_new_values_are_computed(source, output):
-    (output / "notes.txt").write_text("mine")
-    stop_in("summarise", source, output, neighbors=[5], overwrite=True)
-    assert_exact(msvd.open_result(output), terrain(300), radii=[1, 2])
+def test_the_old_result_lasts_until_the_new_one_is_complete(source, output):
+    (output / "notes").mkdir()
+    (output / "notes/a.txt").write_text("mine")
+    output.chmod(0o750)
     compute(source, output, neighbors=[5], overwrite=True)
     stop_in("write", source, output, radii=[3], overwrite=True)
-    compute(source, output, radii=[4])
+    assert_exact(msvd.open_result(output), terrain(300), neighbors=[5])
+    compute(source, output, radii=[4], overwrite=True)
     assert_exact(msvd.open_result(output), terrain(300), radii=[4])
     assert not (output / "radius").exists()
-    assert (output / "notes.txt").read_text() == "mine"
+    assert (output / "notes/a.txt").read_text() == "mine"
+    assert output.stat().st_mode & 0o777 == 0o750
+    assert sorted(output.parent.iterdir()) == [source, output]
 
 
 def test_an_ingested_scan_gives_the_result_of_the_scan(data, tmp_path):
     scan, cloud = data / "autzen-bmx-2010.las", tmp_path / "cloud.zarr"
-    assert runner.ingest(make_settings(input=scan, output=cloud)).computed
-    assert not runner.ingest(make_settings(input=scan, output=cloud)).computed
+    assert ingest(scan, cloud).computed
+    assert not ingest(scan, cloud).computed
     direct, indirect = (
         msvd.open_result(compute(source, tmp_path / name, radii=[2]).output)
         for source, name in [(scan, "a.zarr"), (cloud, "b.zarr")]
@@ -185,7 +186,7 @@ def test_an_ingested_scan_gives_the_result_of_the_scan(data, tmp_path):
 
 
 def test_rows_that_ingest_filters_out_stay_out(source, tmp_path):
-    runner.ingest(make_settings(input=source, output=tmp_path / "cloud.zarr", where="z > 0"))
+    ingest(source, tmp_path / "cloud.zarr", where="z > 0")
     kept = np.where(terrain(300)[:, 2:] > 0, terrain(300), np.nan)
     np.testing.assert_array_equal(msvd.read(tmp_path / "cloud.zarr").position, kept)
 

@@ -10,17 +10,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import msvd
-from msvd import synthetic
+from msvd import interface, synthetic
 from msvd.errors import MsvdWarning
 from msvd.index import Index
 from msvd_pipeline import store
-from msvd_pipeline.run import driver as runner
-from msvd_pipeline.run.stages import compute as compute_stage
-from msvd_pipeline.run.stages import shuffle
-from msvd_pipeline.tiles import streaming
-from msvd_pipeline.tiles.buckets import count_rows
+from msvd_pipeline.run import resuming
+from msvd_pipeline.tiles import shuffle, streaming
 from msvd_pipeline.tiles.catalogue import Tiles
 from msvd_pipeline.tiles.cuts import choose_cuts
+from msvd_pipeline.tiles.workfiles import count_rows
 from tests.pipeline.runs import assert_same_bits, compute, tasks_left, terrain, tiled
 from tests.reference import assert_exact
 
@@ -44,7 +42,7 @@ CLOUDS = {
     "ties at a UTM offset": (grid(20, 0.01) + np.array([5e5, 5e6, 0]), [0.01, 0.015, 0.05]),
     "tiny unit": (terrain(300) * 1e-12, [1e-12, 2e-12]),
     "far outliers": (with_rows(terrain(300), [[1e7, 0, 0], [5, 5, -300], [-1e5, 1e5, 3]]), [1, 2]),
-    "heap of duplicates": (with_rows(terrain(200), np.tile([5.0, 5, -1], (300, 1))), [0.5, 2]),
+    "many duplicates": (with_rows(terrain(200), np.tile([5.0, 5, -1], (300, 1))), [0.5, 2]),
     "all the same": (np.full((200, 3), 7.0), [1]),
     "uneven density": (with_rows(terrain(150), terrain(300, 1) / 50), [0.05, 1.5]),
     "line": (np.arange(300)[:, None] * np.array([0.1, 0.2, 0.2]), [0.3, 3]),
@@ -58,13 +56,13 @@ CLOUDS = {
 @pytest.fixture
 def capacity(monkeypatch):
     """Sets how many points a task may hold, far below what any memory budget gives."""
-    choose = runner.choose_layout
+    choose = resuming.choose_sizes
 
     def limit(points):
         def chosen(*arguments):
             return dataclasses.replace(choose(*arguments), capacity=points, batch_rows=70)
 
-        monkeypatch.setattr(runner, "choose_layout", chosen)
+        monkeypatch.setattr(resuming, "choose_sizes", chosen)
 
     return limit
 
@@ -147,17 +145,17 @@ def test_one_point_is_a_cloud(tmp_path):
     assert ds.eigenvalues.values.tolist() == [[[0, 0, 0]]]
 
 
-def test_a_heap_is_not_read_again_for_each_batch(capacity, tmp_path, monkeypatch):
+def test_copies_are_not_read_again_for_each_batch(capacity, tmp_path, monkeypatch):
     capacity(200)
-    sizes, measure = [], compute_stage.measure
-    monkeypatch.setattr(compute_stage, "measure", lambda *a: sizes.append(len(a[1])) or measure(*a))
+    sizes, measure = [], interface.measure
+    monkeypatch.setattr(interface, "measure", lambda *a: sizes.append(len(a[1])) or measure(*a))
     points = with_rows(terrain(30), np.full((2000, 3), 5.0))
     assert_exact(tiled(points, tmp_path, neighbors=[8], tile_points=500), points)
     assert sum(sizes) < 70
 
 
 @pytest.mark.parametrize("ambient", [3, 20])
-def test_a_heap_is_not_read_again_for_each_of_its_tiles(ambient, loads, tmp_path):
+def test_copies_are_not_read_again_for_each_of_their_tiles(ambient, loads, tmp_path):
     points = with_rows(manifold(40, ambient), np.full((4000, ambient), 5.0))
     options = {"neighbors": [8], "kernel": "biweight"}
     ds = tiled(points, tmp_path, tile_points=100, workers=1, **options)
@@ -185,10 +183,10 @@ def test_every_point_can_be_a_neighbour(capacity, tmp_path):
     assert_exact(tiled(points, tmp_path, neighbors=[40], tile_points=10), points)
 
 
-def test_tiles_are_balanced_even_in_a_heap():
+def test_tiles_are_balanced_even_among_copies():
     points = with_rows(terrain(5000) ** 3, np.ones((15000, 3)))
-    slots = np.arange(len(points))
-    counts = np.bincount(choose_cuts(points[::4], slots[::4], 11).assign(points, slots))
+    serials = np.arange(len(points))
+    counts = np.bincount(choose_cuts(points[::4], serials[::4], 11).assign(points, serials))
     assert len(counts) == 11
     assert counts.max() < 1.2 * counts.mean()
 
@@ -306,10 +304,10 @@ def test_columns_and_left_out_rows_travel_with_their_points(order, tmp_path):
 
 
 def test_a_shuffle_in_several_passes_gives_the_same(tmp_path, monkeypatch):
-    choose = runner.choose_layout
+    choose = resuming.choose_sizes
     small = {"part_rows": 40, "chunk_rows": 16, "block_rows": 32}
     monkeypatch.setattr(
-        runner, "choose_layout", lambda *a: dataclasses.replace(choose(*a), **small)
+        resuming, "choose_sizes", lambda *a: dataclasses.replace(choose(*a), **small)
     )
     points, events = terrain(600), []
     compute(points, tmp_path / "one.zarr", radii=[1], tile_points=30)

@@ -69,7 +69,7 @@ def info(session: Session, flags: Flags, paths: Sequence[str], verify: bool, jso
         problems = store.verify(path) if verify else []
         if problems:
             session.log.result(as_json({"problems": problems}, 2) if json else "\n".join(problems))
-            raise InputError(f"{path} is damaged. Delete it and run its job again.")
+            raise InputError(f"{path} is damaged. Run its job again with --repair.")
         if store.is_msvd_store(path):
             facts = store.describe(path) | {"crs": _stored_crs(path)}
             text = summaries.of_record(path, facts)
@@ -133,7 +133,7 @@ def _stored_crs(path: str) -> str | None:
 def _name_for(files: Sequence[str]) -> str:
     if len(files) == 1:
         return stem_of(files[0])
-    return locations.base_name(files[0].rpartition("/")[0])
+    return locations.base_name(locations.split(files[0])[0])
 
 
 def _is_job_file(path: str) -> bool:

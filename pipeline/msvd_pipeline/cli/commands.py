@@ -51,6 +51,7 @@ def plan(arguments: tuple[str, ...], as_json: bool, **_: Any) -> None:
         *ReadSettings.model_fields,
         "output",
         "overwrite",
+        "repair",
         *ResourceSettings.model_fields,
         "log_format",
     ]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import logging
 import os
 import signal
@@ -12,6 +13,8 @@ import warnings
 from types import TracebackType
 from typing import Any, NoReturn, Self
 
+import psutil
+
 from msvd.errors import InputError
 from msvd_pipeline.cli.log import make_log
 from msvd_pipeline.jobs.failures import explain
@@ -20,8 +23,7 @@ from msvd_pipeline.storage.retries import RESUME
 
 DONE, FAILED, BAD_INPUT, BUSY = 0, 1, 2, 75
 # How long a stopped run may take to cancel its tasks, release its lock and close its cluster.
-GRACE_SECONDS = 8
-STOPPED = f"Stopped. {RESUME}"
+GRACE_SECONDS = 6
 
 
 class Session:
@@ -47,9 +49,9 @@ class Session:
         if error is None:
             self._exit(DONE)
         if self._stopping:
-            self._exit(FAILED, STOPPED)
-        if isinstance(error, BrokenPipeError):  # As in `msvd info x | head`.
-            os._exit(FAILED)
+            self._exit(FAILED, f"Stopped. {RESUME}")
+        if isinstance(error, BrokenPipeError):  # As in `msvd info x | head`; click ends quietly.
+            return
         if os.environ.get("MSVD_DEBUG"):
             self.log.write("debug", "".join(traceback.format_exception(error)))
         statuses = {InputError: BAD_INPUT, OutputBusyError: BUSY}
@@ -60,19 +62,20 @@ class Session:
         self.log.write("warning", str(message))
 
     def _stop(self, *_: object) -> None:
-        if self._stopping:
-            self._exit(FAILED, STOPPED)
-        self._stopping = True
-        threading.Timer(GRACE_SECONDS, self._exit, (FAILED, STOPPED)).start()
+        # Each further interruption cuts short the step of cleaning up that hangs.
+        pause = 0.5 if self._stopping else GRACE_SECONDS
+        timer = threading.Timer(pause, psutil.Process().terminate)
+        timer.daemon = self._stopping = True
+        timer.start()
         raise KeyboardInterrupt
 
     def _exit(self, status: int, message: str = "") -> NoReturn:
-        try:
-            self.log.close()
-            if status != DONE:
-                self.log.write("error", message, event="failed", status=status)
-            sys.stdout.flush()
-        finally:
-            # An ordinary exit would wait for running tasks, which are safe to cut, and then
-            # spend a twentieth of a small run on unloading libraries.
-            os._exit(status)
+        self.log.close()
+        if status != DONE:
+            self.log.write("error", message, event="failed", status=status)
+        # Whatever is cut off from here on is nothing that the user needs to hear of.
+        logging.disable()
+        sys.unraisablehook = lambda _: None
+        # Looking for garbage at the exit would add a twentieth to a small run.
+        gc.freeze()
+        sys.exit(status)

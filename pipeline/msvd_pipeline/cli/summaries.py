@@ -8,14 +8,14 @@ from itertools import zip_longest
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from msvd_pipeline.jobs import JobOutcome, Result
+    from msvd_pipeline.jobs import JobOutcome, Outcome
     from msvd_pipeline.run.planning import Plan
 
 Record = Mapping[str, Any]
 MOST_LISTED = 12
 
 
-def of_run(result: Result) -> str:
+def of_run(result: Outcome) -> str:
     record = result.record
     if result.computed:
         resumed = ", resumed" if record["resumed"] else ""

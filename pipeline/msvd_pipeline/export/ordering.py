@@ -1,54 +1,41 @@
-"""Sorting blocks by their field `row` in bounded memory."""
+"""Sorting blocks by their field `row` in bounded memory, through the shuffle of a run."""
 
 from __future__ import annotations
 
-import pickle
-import tempfile
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
-from typing import IO
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from msvd_pipeline.readers.table import Fields
+from msvd_pipeline.storage.folder import Folder
+from msvd_pipeline.tiles import shuffle, workfiles
+from msvd_pipeline.tiles.records import Records, take
 
-_FAN_OUT = 64
+
+@dataclass(frozen=True)
+class _InTurn:
+    """Runs the tasks of a shuffle one after another."""
+
+    folder: Folder
+
+    def map(self, name: str, function: shuffle.TaskFunction, items: Iterable[Any]) -> list[Any]:
+        return [function(self.folder / name, number, item) for number, item in enumerate(items)]
 
 
 def in_row_order(
-    blocks: Iterable[Fields], rows: int, span: range, scratch: str
-) -> Iterator[Fields]:
-    """Deal the rows in `span` into files by range, until a range holds at most `rows` of them."""
-    width = max(-(-len(span) // _FAN_OUT), min(rows, len(span)))
-    ranges = [span[start : start + width] for start in range(0, len(span), width)]
-    with ExitStack() as stack:
-        # Nameless files: nothing else can write to them, and no kill leaves them behind.
-        files = [stack.enter_context(tempfile.TemporaryFile(dir=scratch)) for _ in ranges]
-        counts = np.zeros(len(ranges), int)
-        for block in blocks:
-            bucket = (block["row"] - span.start) // width
-            for index in np.unique(bucket):
-                members = np.flatnonzero(bucket == index)
-                pickle.dump(_take(block, members), files[index], pickle.HIGHEST_PROTOCOL)
-                counts[index] += len(members)
-        for file, count, part in zip(files, counts, ranges, strict=True):
-            if count > rows and len(part) > rows:
-                yield from in_row_order(_load(file), rows, part, scratch)
-            elif count:
-                pieces = list(_load(file))
-                whole = {
-                    name: np.concatenate([p.pop(name) for p in pieces]) for name in list(pieces[0])
-                }
-                yield _take(whole, np.argsort(whole["row"], kind="stable"))
-            file.close()
+    blocks: Iterable[Records], rows: int, span: Sequence[int], scratch: str
+) -> Iterator[Records]:
+    """Blocks of at most `rows` of the rows in `span`, sorted through files in `scratch`."""
+    stages, n_keys = _InTurn(Folder(scratch)), -(-len(span) // rows)
+    key_rows, *finer = (stride * rows for stride in shuffle.strides(n_keys, n_keys))
 
+    def scatter(out: Folder, number: int, block: Records) -> workfiles.KeyedFile:
+        return workfiles.scatter(out, str(number), block, block["row"] // key_rows)
 
-def _take(block: Fields, indices: np.ndarray) -> Fields:
-    return {name: values[indices] for name, values in block.items()}
-
-
-def _load(file: IO[bytes]) -> Iterator[Fields]:
-    end = file.tell()
-    file.seek(0)
-    while file.tell() < end:
-        yield pickle.load(file)
+    coarse = workfiles.by_key(stages.folder / "sort", stages.map("sort", scatter, blocks))
+    folder, groups = shuffle.refine(stages, "sort", coarse, "row", finer, rows)
+    # A sample leaves most rows out, so several keys may fill one block.
+    for batch in workfiles.pack(groups.values(), rows, workfiles.count_rows):
+        block = workfiles.read_all(folder, [section for group in batch for section in group])
+        yield take(block, np.argsort(block["row"], kind="stable"))

@@ -12,9 +12,9 @@ from msvd_pipeline import readers, store
 from msvd_pipeline.config import Settings
 from msvd_pipeline.jobs import pointer, products, templates
 from msvd_pipeline.jobs.failures import explain
-from msvd_pipeline.jobs.job import Job, JobOutcome, needs_computing
+from msvd_pipeline.jobs.job import Job, JobOutcome
 from msvd_pipeline.readers.files import FORMATS, suffixes
-from msvd_pipeline.run import planning
+from msvd_pipeline.run import planning, resuming
 from msvd_pipeline.storage import locations
 
 logger = logging.getLogger(__name__)
@@ -68,7 +68,7 @@ def _prepared(
                 chosen = planning.plan(common.replace(input=file)).scales
                 common = common.replace(radii=chosen or None)
             settings = _settings_of(file, common, dates.get(stem) or job.today, job.today)
-            needed = needs_computing(settings)
+            needed = resuming.may_need_work(settings)
         if file not in outcome.failures:
             yield file, settings, needed
 
@@ -114,6 +114,6 @@ def _failing_alone(job: Job, file: str, outcome: JobOutcome) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        job.lock.check()
+        job.lock.check(afresh=True)
         logger.error("%s failed: %s", locations.base_name(file), explain(error))
         outcome.failures[file] = error

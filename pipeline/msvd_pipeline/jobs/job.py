@@ -5,16 +5,18 @@ from __future__ import annotations
 import datetime
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from msvd.errors import InputError
 from msvd_pipeline.config import Settings
 from msvd_pipeline.events import Event, OnEvent, ignore
 from msvd_pipeline.jobs import products, templates
 from msvd_pipeline.jobs.lock import OutputLock
-from msvd_pipeline.run import driver as runner
+from msvd_pipeline.run import driver
+from msvd_pipeline.run.driver import Outcome
+from msvd_pipeline.run.recipe import RESULT, Kind
 from msvd_pipeline.storage import locations
 from msvd_pipeline.storage.retries import RunError
 
@@ -24,21 +26,11 @@ if TYPE_CHECKING:
 _NAMED_FAILURES = 10
 
 
-@dataclass(frozen=True)
-class Result:
-    """One output, its run record, and whether this run computed it or wrote files from it."""
-
-    output: str
-    computed: bool
-    record: dict[str, Any]
-    written: list[str]
-
-
 @dataclass
 class JobOutcome:
     """With `each`, results and failures are keyed by input file; otherwise the one key is ""."""
 
-    results: dict[str, Result] = field(default_factory=dict)
+    results: dict[str, Outcome] = field(default_factory=dict)
     failures: dict[str, Exception] = field(default_factory=dict)
 
     def raise_for_failures(self) -> None:
@@ -83,14 +75,19 @@ class Job:
         self.lock.check()
         self.listener(event)
 
-    def update(self, settings: Settings, client: Client | None) -> Result:
+    def update(self, settings: Settings, client: Client | None, kind: Kind = RESULT) -> Outcome:
         """Bring one output, and the files made from it, up to date."""
         output = str(settings.output)
         # The lock of a template does not keep out a run that names one of its outputs.
-        with nullcontext() if output == self.template else OutputLock(output):
-            done = runner.compute(settings, client, self.on_event)
+        with nullcontext(self.lock) if output == self.template else OutputLock(output) as own:
+
+            def check_locks() -> None:
+                for lock in {self.lock, own}:
+                    lock.check(afresh=True)
+
+            done = driver.update(settings, kind, client, self.on_event, check_locks)
             written = products.write_products(settings, done.record, self.on_event)
-        return Result(output, done.computed, done.record, written)
+        return replace(done, output=output, written=written)
 
 
 @contextmanager
@@ -101,9 +98,3 @@ def open_job(settings: Settings, client: Client | None, on_event: OnEvent | None
     settings.method()
     with OutputLock(templates.job_name(settings.output)) as lock, ExitStack() as resources:
         yield Job(settings, lock, on_event or ignore, client, resources)
-
-
-def needs_computing(settings: Settings) -> bool:
-    """False if the runner will only confirm the output, or refuse to replace it."""
-    status = runner.status(settings)
-    return status != "current" and (status != "changed" or settings.overwrite)

@@ -69,10 +69,15 @@ class OutputLock:
         self._heart.start()
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
         self._released.set()
         self._heart.join()
-        self._clear()
+        try:
+            # The run that took over has deleted this one's data, which explains any failure.
+            if isinstance(error, Exception):
+                self.check(afresh=True)
+        finally:
+            self._clear()
 
     def _clear(self) -> None:
         self._withdraw()
@@ -81,8 +86,14 @@ class OutputLock:
                 for folder in [Path(self._folder), *self._new_parents]:
                     folder.rmdir()
 
-    def check(self) -> None:
-        """Stop a run that stalled for so long that another took it for dead."""
+    def check(self, afresh: bool = False) -> None:
+        """Stop a run that stalled for so long that another took it for dead.
+
+        It goes by the last heartbeat, unless asked to look `afresh`.
+        """
+        if afresh and not self._lost:
+            with suppress(Exception):  # Storage that is down tells nothing.
+                self._lost = self._is_taken_over()
         if self._lost:
             raise OutputBusyError(f"Another run has taken over {self._output}.")
 
@@ -144,7 +155,7 @@ class OutputLock:
     def _keep_alive(self) -> None:
         while not self._lost and not self._released.wait(HEARTBEAT_SECONDS):
             try:
-                self._lost = self._is_taken_over()
+                self._lost |= self._is_taken_over()
                 if not self._lost:
                     self._beats += 1
                     self._fs.pipe_file(self._path(self._number), self._claim())

@@ -3,6 +3,7 @@
 It names outputs relative to itself, so that the folder can be moved or mounted elsewhere.
 """
 
+import os
 from collections.abc import Mapping, Set
 
 from msvd_pipeline.jobs.templates import pointer_name
@@ -33,4 +34,4 @@ def _place(template: str) -> tuple[Folder, str]:
 
 
 def _relative(output: str, folder: Folder) -> str:
-    return locations.absolute(output).removeprefix(f"{folder.url}/")
+    return locations.absolute(output)[len(folder.url) :].replace(os.sep, "/").lstrip("/")

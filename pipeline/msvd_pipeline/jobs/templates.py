@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import glob
+import os
 import re
 from fnmatch import fnmatchcase
 from posixpath import basename
@@ -86,8 +87,10 @@ def _listing(fs: AbstractFileSystem, path: str) -> list[str]:
 def _pattern(template: str) -> re.Pattern[str]:
     pattern = re.escape(locations.filesystem(template)[1])
     for name, shape in [("stem", "[^/]+"), ("date", r"\d{4}-\d\d-\d\d")]:
-        slot = re.escape(f"{{{name}}}")
-        pattern = pattern.replace(slot, f"(?P<{name}>{shape})", 1).replace(slot, f"(?P={name})")
+        placeholder = re.escape(f"{{{name}}}")
+        pattern = pattern.replace(placeholder, f"(?P<{name}>{shape})", 1).replace(
+            placeholder, f"(?P={name})"
+        )
     return re.compile(pattern)
 
 
@@ -107,5 +110,5 @@ def pointer_name(template: str) -> str:
 def _split(template: str) -> tuple[str, str]:
     """The folder that no placeholder changes, with its slash, and the rest."""
     template = template.rstrip("/")
-    cut = re.split(r"\{(?:stem|date)\}", template)[0].rfind("/") + 1
-    return template[:cut], template[cut:]
+    cut = re.split(r"\{(?:stem|date)\}", template)[0].replace(os.sep, "/").rfind("/") + 1
+    return template[:cut], template[cut:].replace(os.sep, "/")

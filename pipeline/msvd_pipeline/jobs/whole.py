@@ -3,9 +3,9 @@
 from msvd_pipeline import readers
 from msvd_pipeline.config import Settings
 from msvd_pipeline.jobs import pointer, products, templates
-from msvd_pipeline.jobs.job import Job, JobOutcome, needs_computing
+from msvd_pipeline.jobs.job import Job, JobOutcome
 from msvd_pipeline.jobs.lock import OutputLock
-from msvd_pipeline.run import driver as runner
+from msvd_pipeline.run import resuming
 
 
 def run_whole(job: Job) -> JobOutcome:
@@ -18,7 +18,7 @@ def run_whole(job: Job) -> JobOutcome:
     date = _date_to_use(settings, job.today) if dated else job.today
     settings = templates.fill_settings(settings, "", date)
     products.check_products(settings)
-    idle = settings.names_cluster and not needs_computing(settings)
+    idle = settings.names_cluster and not resuming.may_need_work(settings)
     result = job.update(settings, None if idle else job.client)
     if dated:
         pointer.point_to(job.template, result.output, date)
@@ -32,8 +32,9 @@ def _date_to_use(settings: Settings, today: str) -> str:
     if latest == today:
         return today
     earlier = templates.fill_settings(settings, "", latest)
-    if runner.status(earlier) in ("current", "resumable"):
+    found = resuming.inspect(earlier.replace(repair=False))
+    if found.status == "current" or (found.status == "absent" and found.resumable):
         return latest
     with OutputLock(str(earlier.output)):
-        runner.discard(earlier)
+        found.clean_up()
     return today

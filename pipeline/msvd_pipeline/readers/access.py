@@ -53,7 +53,7 @@ def parsing(location: str, kind: str, storage: object = None) -> Iterator[None]:
 def reaching(location: Location) -> Iterator[None]:
     """Name an input that is absent or forbidden. Other failures of the storage pass."""
     try:
-        with _unmasked():
+        with unmasked():
             yield
     except FileNotFoundError:
         raise missing(location) from None
@@ -73,7 +73,7 @@ def entry_type(location: str) -> str | None:
     """'file', 'directory' or None. Unlike fsspec's `isfile`, this lets a server's failure out."""
     fs, path = filesystem(location)
     try:
-        with _unmasked():
+        with unmasked():
             return fs.info(path)["type"]
     except (FileNotFoundError, NotADirectoryError):
         return None
@@ -96,7 +96,7 @@ def _status(error: BaseException) -> int | None:
 
 
 @contextmanager
-def _unmasked() -> Iterator[None]:
+def unmasked() -> Iterator[None]:
     """fsspec reports any failure of a web server as a missing file. Raise the true cause."""
     try:
         yield

@@ -1,40 +1,137 @@
-"""Noticing when an input has changed."""
+"""Noticing when an input has changed.
+
+A fingerprint has these keys. `version` and `bytes` come from metadata and a few reads, and differ
+after nearly every change. An edit can keep them, though, as `cp -p` does, so a local input also
+has `content`, a checksum of all its bytes. That is read again only once `stamp` has moved, which
+it does at every write and at much that is no change, such as a new owner.
+"""
 
 from __future__ import annotations
 
 import hashlib
-from typing import Any
+import os
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
 
-from msvd_pipeline.readers.access import missing, open_file
-from msvd_pipeline.storage.locations import filesystem, is_url
+import google_crc32c
+
+from msvd_pipeline.readers.access import is_refusal, open_file, reaching, unmasked
+from msvd_pipeline.readers.files import is_zarr
+from msvd_pipeline.storage.locations import filesystem, is_url, is_web, join
+
+Fingerprint = dict[str, Any]
 
 # The first that a store gives counts. Some move the time of an object that has not changed.
-_VERSION_KEYS = (
-    *("ETag", "etag", "generation", "Content-MD5"),
-    *("mtime", "LastModified", "last_modified", "Last-Modified"),
-)
+_TAGS = ("ETag", "etag", "generation", "Content-MD5")
+_TIMES = ("mtime", "LastModified", "last_modified", "Last-Modified")
 _N_PIECES, _PIECE_BYTES = 16, 1 << 16
+STRETCH_BYTES = 1 << 28
+_READ_BYTES = 1 << 19
+_REQUESTS_AT_ONCE = 16
 
 
-def identity(source: Any) -> dict[str, Any]:
-    """A cheap JSON fingerprint that changes when a file or a Zarr store does."""
-    fs, path = filesystem(source)
-    try:
-        entry = fs.info(path)
-    except FileNotFoundError:
-        raise missing(source) from None
-    entries = fs.find(path, detail=True) if entry["type"] == "directory" else {path: entry}
+class Stretch(NamedTuple):
+    """Consecutive bytes of a local file."""
+
+    path: str
+    start: int
+    size: int
+
+
+def identity(source: Any) -> Fingerprint:
+    """The fingerprint of a file or a Zarr store, but for its `content`."""
+    path, entries = _entries(source)
     digest, size = hashlib.sha256(), 0
-    if entry["type"] == "file" and not is_url(source):
-        # Copying tools keep times, so the content counts too, and alone if it is all read.
-        digest.update(_pieces(path, entry["size"]))
-        if entry["size"] <= _N_PIECES * _PIECE_BYTES:
-            del entry["mtime"]
-    for name, info in sorted(entries.items()):
-        version = next((str(info[key]) for key in _VERSION_KEYS if info.get(key)), None)
+    if path in entries and not is_url(source):
+        digest.update(_pieces(path, entries[path]["size"]))
+        if entries[path]["size"] <= _N_PIECES * _PIECE_BYTES:  # all was read, so time is no matter
+            del entries[path]["mtime"]
+    for name, info in entries.items():
+        version = _first(info, _TAGS + _TIMES)
         digest.update(repr((name.removeprefix(path), info.get("size"), version)).encode())
         size += info.get("size") or 0
-    return {"bytes": size, "version": digest.hexdigest()[:32]}
+    return {"bytes": size, "version": digest.hexdigest()[:32], "stamp": _stamp(source, entries)}
+
+
+def differ(old: Fingerprint | str, new: Fingerprint | str) -> bool:
+    """Whether two fingerprints show a change. That of an array is the hash of its values."""
+    if isinstance(old, str) or isinstance(new, str):
+        return old != new
+    return any(old[key] != new[key] for key in (old.keys() & new.keys()) - {"stamp"})
+
+
+def stretches(source: Any) -> list[Stretch]:
+    """What `content` is made of: all bytes of a local input, and none of a remote one."""
+    return [
+        Stretch(name, start, min(STRETCH_BYTES, info["size"] - start))
+        for name, info in ({} if is_url(source) else _entries(source)[1]).items()
+        for start in range(0, info["size"], STRETCH_BYTES)
+    ]
+
+
+def checksum(stretch: Stretch) -> int:
+    total = 0
+    with open_file(stretch.path, "a file") as file:
+        file.seek(stretch.start)
+        for left in range(stretch.size, 0, -_READ_BYTES):
+            total = google_crc32c.extend(total, file.read(min(left, _READ_BYTES)))
+    return total
+
+
+def summary(values: Iterable[Any]) -> str:
+    return hashlib.sha256(repr(list(values)).encode()).hexdigest()[:32]
+
+
+def _entries(source: Any) -> tuple[str, dict[str, dict[str, Any]]]:
+    """The path of a file or store, and what its filesystem tells of each file, sorted by name."""
+    fs, path = filesystem(source)
+    if is_web(source) and is_zarr(source):
+        return path, _served_entries(source)
+    with reaching(source):
+        entry = fs.info(path)
+    if entry["type"] != "directory":
+        return path, {path: entry}
+    found = sorted(fs.find(path, detail=True).items())
+    return path, {name: info for name, info in found if name.startswith(f"{path}/")}
+
+
+def _served_entries(store: str) -> dict[str, dict[str, Any]]:
+    """A web server lists nothing reliably, so it is asked about each key that may exist."""
+    from msvd_pipeline.readers.zarr_input import object_keys
+
+    keys = list(object_keys(store))
+    with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
+        found = pool.map(_served_entry, (join(store, key) for key in keys))
+        return {key: entry for key, entry in zip(keys, found, strict=True) if entry}
+
+
+def _served_entry(url: str) -> dict[str, Any] | None:
+    fs, path = filesystem(url)
+    try:
+        with unmasked():
+            entry = fs.info(path)
+    except Exception as error:
+        if isinstance(error, FileNotFoundError) or is_refusal(error):
+            return None
+        raise
+    # Where the server tells no version, only the content does.
+    return (
+        entry if _first(entry, _TAGS + _TIMES) else entry | {"ETag": summary([fs.cat_file(path)])}
+    )
+
+
+def _first(info: dict[str, Any], keys: tuple[str, ...]) -> str | None:
+    return next((str(info[key]) for key in keys if info.get(key)), None)
+
+
+def _stamp(source: Any, entries: dict[str, dict[str, Any]]) -> str | None:
+    """None on Windows and the web, which have no time that every write is sure to move."""
+    if is_web(source) or (os.name == "nt" and not is_url(source)):
+        return None
+    if is_url(source):
+        return summary(_first(info, _TIMES) for info in entries.values())
+    return summary((status.st_ino, status.st_ctime_ns) for status in map(os.stat, entries))
 
 
 def _pieces(path: str, size: int) -> bytes:

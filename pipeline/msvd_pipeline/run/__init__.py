@@ -1,1 +1,1 @@
-"""One run: from inputs and settings to one published store."""
+"""One run: from inputs and settings to one published store. Begin reading at `driver`."""

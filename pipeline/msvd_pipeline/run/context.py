@@ -1,74 +1,119 @@
-"""Stages of tasks that leave receipts, so that a later run passes over what is finished."""
+"""What every stage is given: the run, which never changes, and the work done so far."""
 
-import json
-import time
-from collections.abc import Sequence
-from contextlib import suppress
-from functools import partial
-from typing import Any
+from __future__ import annotations
 
-from msvd_pipeline.events import OnEvent, StageFinished, StageStarted, TaskFinished
-from msvd_pipeline.run.workers import Task, Workers
-from msvd_pipeline.run.workspace import OPEN_SIGN, Manifest
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from msvd.interface import Method
+from msvd_pipeline.config import Settings
+from msvd_pipeline.events import OnEvent
+from msvd_pipeline.run.recipe import Recipe
+from msvd_pipeline.run.sizing.sizes import Sizes
+from msvd_pipeline.run.sizing.workload import Workload
+from msvd_pipeline.run.tasks import Tasks
+from msvd_pipeline.run.workspace import Attempt
 from msvd_pipeline.storage.folder import Folder
-from msvd_pipeline.storage.retries import RESUME, RunError, retries_so_far
+from msvd_pipeline.store.checking import Expected
+from msvd_pipeline.store.destination import Destination
+from msvd_pipeline.tiles.stored import StoredCloud
+from msvd_pipeline.tiles.workfiles import Grouped, KeyedFile
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 
+class Damage(NamedTuple):
+    """The keys of a result's chunks that are to be made again, and what its chunks should be."""
+
+    keys: list[str]
+    expected: Expected
+
+
+@dataclass(frozen=True)
 class Run:
-    """Tasks write their own files, give the same bytes each time, and return only metadata."""
+    settings: Settings
+    #: The inputs' fingerprints and the settings that decide the values.
+    recipe: Recipe
+    #: The opened inputs, and the method.
+    load: Workload
+    sizes: Sizes
+    tasks: Tasks
+    attempt: Attempt
+    destination: Destination
+    on_event: OnEvent
+    check_lock: Callable[[], None]
+    #: Seconds since the epoch.
+    started: float
+    resumed: bool
+    damaged: Damage | None = None
 
-    def __init__(self, manifest: Manifest, workers: Workers, on_event: OnEvent) -> None:
-        self.folder = manifest.folder
-        self.layout = manifest.layout
-        self.seconds: dict[str, float] = {}
-        self.retries = 0
-        self._workers = workers
-        self._on_event = on_event
-
-    def stage(self, name: str, tasks: Sequence[Task], attempt: str = "") -> list[Any]:
-        """Each task's result, as JSON gives it back. Receipts count within one `attempt` only."""
-        started, retries = time.perf_counter(), 0
-        results = self.finished(name + attempt)
-        self._on_event(StageStarted(name, len(tasks), len(results)))
-
-        def record(index: int, outcome: tuple[str, int]) -> None:
-            nonlocal retries
-            results[index] = json.loads(outcome[0])
-            retries += outcome[1]
-            self._on_event(TaskFinished(name, len(tasks), len(results)))
-
-        waiting = {
-            index: partial(_perform, task, self.folder, f"done/{name}{attempt}/{index}")
-            for index, task in enumerate(tasks)
-            if index not in results
-        }
-        lost = self._workers.run(name, waiting, record)
-        self.retries += retries + lost
-        self.seconds[name] = round(time.perf_counter() - started, 3)
-        self._on_event(StageFinished(name, self.seconds[name], retries + lost))
-        return [results[index] for index in range(len(tasks))]
-
-    def finished(self, stage: str) -> dict[int, Any]:
-        """The results of the stage's tasks that have a receipt."""
-        folder = self.folder / f"done/{stage}"
-        names = [name for name in folder.names() if name.isdecimal()]
-        found = folder.read_ranges([(name, 0, None) for name in names]) if names else []
-        results = {}
-        for name, text in zip(names, found, strict=True):
-            # A power cut can leave a receipt empty. Its task then runs again.
-            with suppress(ValueError):
-                results[int(name)] = json.loads(text)
-        return results
-
-    def forget(self, stage: str, index: int) -> None:
-        """Have a finished task run again."""
-        self.folder.remove(f"done/{stage}/{index}")
+    def folder(self, stage: str) -> Folder:
+        """Where the tasks of a stage write."""
+        return self.tasks.folder / stage
 
 
-def _perform(task: Task, folder: Folder, receipt: str) -> tuple[str, int]:
-    before = retries_so_far()
-    if not folder.read_json(OPEN_SIGN):
-        raise RunError(f"a worker cannot see {folder}: every worker must share it. {RESUME}")
-    result = json.dumps(task())
-    folder.write(receipt, [result.encode()])
-    return result, retries_so_far() - before
+class Slab(NamedTuple):
+    """Consecutive rows, keyed by output block. The valid ones are finite and pass the filter."""
+
+    file: KeyedFile
+    n_valid: int
+    n_non_finite: int
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Points that have been read, to be cut into tiles of `tile_points`."""
+
+    #: Ends the names of the stages that sort them.
+    suffix: str
+    folder: Folder
+    slabs: list[Slab]
+    tile_points: int
+
+    @property
+    def n_rows(self) -> int:
+        return sum(sum(slab.file.rows) for slab in self.slabs)
+
+    @property
+    def n_valid(self) -> int:
+        return sum(slab.n_valid for slab in self.slabs)
+
+    @property
+    def n_non_finite(self) -> int:
+        return sum(slab.n_non_finite for slab in self.slabs)
+
+
+class TileSet(NamedTuple):
+    """A folder of tiles, and the number of points in each."""
+
+    folder: Folder
+    counts: list[int]
+
+
+@dataclass
+class Work:
+    """What the stages so far have left for later ones. Each field names the stage that sets it."""
+
+    cloud: Rows = field(init=False)  # read_cloud
+    #: The rows of the output: the cloud's own, core points or a sample.
+    centres: Rows = field(init=False)  # read_centres, draw_sample
+    stored: StoredCloud = field(init=False)  # build_tiles, measure_pools
+    cloud_tiles: TileSet = field(init=False)  # build_tiles
+    centre_tiles: TileSet = field(init=False)  # build_tiles
+    #: With its scales settled.
+    method: Method = field(init=False)  # choose_radii
+    values: Grouped = field(init=False)  # compute
+    #: The values of the whole cloud, by variable.
+    whole: dict[str, np.ndarray] = field(default_factory=dict)  # estimate_cloud
+    #: Records by output block. Together they hold every field of the output.
+    blocks: list[Grouped] = field(default_factory=list)  # reorder, gather_rows
+    template: xr.Dataset = field(init=False)  # label_result, label_cloud
+    #: The box about each chunk's positions, and each chunk's checksum by its key.
+    bounds: np.ndarray = field(init=False)  # write
+    checksums: dict[str, int] = field(init=False)  # write
+    #: The run record, to which any stage may add.
+    record: dict[str, Any] = field(default_factory=dict)

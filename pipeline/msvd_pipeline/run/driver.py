@@ -1,200 +1,120 @@
-"""One cloud to one output: find out whether there is anything to do, then start or resume it."""
+"""Each kind of run as a list of stages, and the steps that bring an output up to date.
+
+To add a stage, write a function `(run, work)` in `stages/`, give `Work` a field for what it leaves,
+and put it in a list here.
+"""
 
 from __future__ import annotations
 
-import json
-import platform
-import time
 import warnings
-from dataclasses import dataclass
-from datetime import UTC, datetime
-from importlib.metadata import version
-from typing import TYPE_CHECKING, Any, Literal
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
 
-from msvd.errors import InputError, MsvdWarning
+from msvd.errors import MsvdWarning
 from msvd_pipeline.config import Settings
 from msvd_pipeline.events import Notice, OnEvent, ignore
-from msvd_pipeline.run import recipe as recipes
-from msvd_pipeline.run.context import Run
-from msvd_pipeline.run.sizing.budget import Budget, find_budget
-from msvd_pipeline.run.sizing.disk import check_disk
-from msvd_pipeline.run.sizing.layout import choose_layout, refit
-from msvd_pipeline.run.sizing.workload import Workload
-from msvd_pipeline.run.stages.sequence import Computation, produce
-from msvd_pipeline.run.stages.write import write
-from msvd_pipeline.run.visibility import check_visible
-from msvd_pipeline.run.workers import Cluster, Threads, Workers
-from msvd_pipeline.run.workspace import Manifest, Workspace
-from msvd_pipeline.storage.retries import retries_so_far
-from msvd_pipeline.store.destination import Destination
-from msvd_pipeline.store.metadata import RECORD, build_metadata
-from msvd_pipeline.tiles.buckets import DamagedWork
+from msvd_pipeline.run import resuming
+from msvd_pipeline.run.context import Run, Work
+from msvd_pipeline.run.executors import open_executor
+from msvd_pipeline.run.recipe import CLOUD, RESULT, Kind
+from msvd_pipeline.run.stages import compute, publish, read, sample, sort, summarise, write
+from msvd_pipeline.tiles.workfiles import DamagedWork
 
 if TYPE_CHECKING:
     from distributed import Client
 
-Status = Literal["absent", "current", "resumable", "changed"]
+Stage = Callable[[Run, Work], None]
 
-_LIBRARIES = ("msvd", "numpy", "numba", "dask", "zarr", "xarray")
+_TILING: list[Stage] = [
+    read.read_cloud,
+    read.read_centres,
+    sample.draw_sample,
+    sort.build_tiles,
+    compute.choose_radii,
+]
+SPECTRA: list[Stage] = [
+    *_TILING,
+    compute.foretell_wide_balls,
+    compute.measure_pools,
+    compute.compute,
+    summarise.estimate_cloud,
+    summarise.summarise,
+    compute.reorder,
+    sort.gather_rows,
+    write.label_result,
+    write.write,
+    publish.publish,
+]
+#: Computes only the rows of a result's damaged chunks.
+REPAIR: list[Stage] = [
+    *_TILING,
+    compute.compute,
+    summarise.estimate_cloud,
+    compute.reorder,
+    sort.gather_rows,
+    write.label_result,
+    write.write,
+    publish.replace_damaged,
+]
+INGEST: list[Stage] = [
+    read.read_for_storing,
+    write.label_cloud,
+    write.write,
+    publish.publish,
+]
+
+# Each round goes back one stage, to what the damaged files were made from.
+_MOST_ROUNDS = 16
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """`computed` is False where the output was up to date; `record` is then the stored one."""
+    """One output: whether this run `computed` it, its run record, and files `written` from it."""
 
     output: str
     computed: bool
     record: dict[str, Any]
+    written: list[str] = field(default_factory=list)
 
 
-def compute(
-    settings: Settings, client: Client | None = None, on_event: OnEvent | None = None
+def update(
+    settings: Settings,
+    kind: Kind = RESULT,
+    client: Client | None = None,
+    on_event: OnEvent = ignore,
+    check_lock: Callable[[], None] = lambda: None,
 ) -> Outcome:
-    """Bring the result at `settings.output` up to date. No client means threads on this machine."""
-    return _Update("result", settings, client, on_event or ignore).carry_out()
+    """Bring `settings.output` up to date, on the `client`'s workers or else on local threads.
+
+    `check_lock` raises an error if the output is no longer this run's.
+    """
+    with open_executor(client) as executor:
+        found = resuming.inspect(settings, kind, executor)
+        output = str(found.destination.folder)
+        if found.status == "current":
+            found.clean_up()
+            return Outcome(output, False, found.record)
+        run = resuming.begin(found, executor, on_event, check_lock)
+        stages = INGEST if kind is CLOUD else REPAIR if run.damaged else SPECTRA
+        with resuming.keeping_useful_work(run):
+            work = _carry_out(stages, run)
+    for message in work.record.get("warnings", []):
+        warnings.warn(message, MsvdWarning, stacklevel=3)
+    return Outcome(output, True, work.record)
 
 
-def ingest(
-    settings: Settings, client: Client | None = None, on_event: OnEvent | None = None
-) -> Outcome:
-    """Store the input's coordinates and columns as one Zarr group, in the order they are read."""
-    return _Update("cloud", settings, client, on_event or ignore).carry_out()
-
-
-def status(settings: Settings) -> Status:
-    """How the output stands to these inputs and settings. Nothing is written."""
-    return _Update("result", settings, None, ignore).status()
-
-
-def discard(settings: Settings) -> None:
-    """Delete what an unfinished run has left of this output. A finished result stays."""
-    assert settings.output is not None
-    destination = Destination(settings.output)
-    destination.abandon()
-    Workspace(destination.folder.url, settings.work_dir).remove()
-
-
-class _Update:
-    """Brings one output up to date. `kind` is "result" or "cloud"."""
-
-    def __init__(
-        self, kind: str, settings: Settings, client: Client | None, on_event: OnEvent
-    ) -> None:
-        assert settings.output is not None
-        self.started, self.retries_before = time.time(), retries_so_far()
-        self.destination = Destination(settings.output)
-        settings = recipes.pin_inputs(settings)
-        self.settings, self.client, self.on_event = settings, client, on_event
-        self.cluster = None if client is None else Cluster(client, on_event)
-        self.workspace = Workspace(self.destination.folder.url, settings.work_dir)
-        self.paths = recipes.paths(settings.input) + recipes.paths(settings.at)
-        self.destination.check_apart_from(self.paths, self.workspace.folder)
-        self.stored = self.destination.finished(kind)
-        self.recipe = recipes.make_recipe(kind, settings, self.cluster or Threads(1))
-        self.changes = recipes.changes(self.stored, self.recipe) if self.stored else ""
-
-    def status(self) -> Status:
-        if self.stored is not None:
-            return "changed" if self.changes else "current"
-        earlier = self.workspace.unfinished()
-        return "resumable" if earlier and earlier.recipe == self.recipe else "absent"
-
-    def carry_out(self) -> Outcome:
-        output = str(self.destination.folder)
-        if self.stored is not None and not self.changes:
-            self.destination.tidy()
-            self.workspace.remove()
-            return Outcome(output, False, self.stored)
-        if self.changes and not self.settings.overwrite:
-            raise InputError(
-                f"{output} was made from other input or settings: {self.changes}. "
-                "Give --overwrite to replace it, or choose another output."
-            )
-        budget = find_budget(self.settings, self.client)
-        computation = Computation.open(self.settings, measured=self.recipe["kind"] == "result")
+def _carry_out(stages: list[Stage], run: Run) -> Work:
+    """Finished tasks are passed over, so to start again is to redo only what was damaged."""
+    for rounds_left in reversed(range(_MOST_ROUNDS)):
+        work = Work()
         try:
-            record = self._attempt(
-                computation, budget, self._resumable(computation.workload, budget)
-            )
-        except DamagedWork as error:
-            self.on_event(Notice(f"Starting over, as {error}."))
-            record = self._attempt(computation, budget, None)
-        self.workspace.remove()
-        for message in record.get("warnings", []):
-            warnings.warn(message, MsvdWarning, stacklevel=3)
-        return Outcome(output, True, record)
-
-    def _resumable(self, load: Workload, budget: Budget) -> Manifest | None:
-        if (earlier := self.workspace.unfinished()) is None:
-            return None
-        asked = self.settings.tile_points
-        if earlier.recipe != self.recipe:
-            reason = recipes.changes(earlier.recipe, self.recipe) or "it was another command's"
-        elif (layout := refit(earlier.layout, load, budget)) is None:
-            reason = "its tasks need more memory than there is now"
-        elif asked and asked < earlier.layout.tile_points:
-            reason = "its tiles are larger than tile_points"
-        else:
-            self.on_event(Notice("Resuming an unfinished run."))
-            return earlier._replace(layout=layout)
-        self.on_event(Notice(f"Discarding an unfinished run: {reason}."))
-        return None
-
-    def _attempt(
-        self, computation: Computation, budget: Budget, earlier: Manifest | None
-    ) -> dict[str, Any]:
-        manifest = earlier or self._begin(computation.workload, budget)
-        threads = budget.threads_for(manifest.layout.task_bytes(computation.workload))
-        workers: Workers = self.cluster or Threads(max(threads, 1))
-        run = Run(manifest, workers, self.on_event)
-        try:
-            if self.cluster:
-                check_visible(self.cluster, self.paths, self.workspace.home, run.folder)
-            product = produce(run, computation, self.recipe)
-        except InputError:
-            if earlier is None:
-                self.workspace.remove()
-            raise
-        attempt = self.destination.clear(run.folder, list(map(str, product.template.variables)))
-        bounds = write(
-            run, self.destination, attempt, product.sources, product.arrays, product.n_rows
-        )
-        record = self._record(computation, run, resumed=earlier is not None) | product.facts
-        product.template.attrs[RECORD] = json.dumps(record)
-        chunk_rows = run.layout.chunk_rows
-        files = build_metadata(product.template, product.n_rows, chunk_rows, bounds)
-        self.destination.publish(files, attempt)
-        return record
-
-    def _begin(self, load: Workload, budget: Budget) -> Manifest:
-        layout = choose_layout(load, budget, self.settings)
-        self.workspace.remove()
-        if self.settings.where is None:  # a filter may leave any share of the rows
-            check_disk(self.workspace.folder, self.destination.folder, load, layout)
-        try:
-            return self.workspace.begin(self.recipe, layout)
-        except OSError as error:
-            raise InputError(
-                f"{self.workspace.folder} cannot be written: {error.strerror or error}. "
-                "Check the place and your permissions, or give --work-dir."
-            ) from None
-
-    def _record(self, computation: Computation, run: Run, resumed: bool) -> dict[str, Any]:
-        record = dict(self.recipe)
-        for key, inputs in (("inputs", computation.cloud), ("at", computation.centres)):
-            pairs = zip(record[key], inputs.sources, strict=False)
-            record[key] = [entry | {"rows": source.n_rows} for entry, source in pairs]
-        now = time.time()
-        return record | {
-            "stages": run.seconds,
-            "retries": run.retries + retries_so_far() - self.retries_before,
-            "resumed": resumed,
-            "started": _timestamp(self.started),
-            "finished": _timestamp(now),
-            "seconds": round(now - self.started, 3),
-            "versions": {"python": platform.python_version()} | {n: version(n) for n in _LIBRARIES},
-        }
-
-
-def _timestamp(seconds: float) -> str:
-    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="seconds")
+            for stage in stages:
+                stage(run, work)
+            break
+        except DamagedWork as damage:
+            if not rounds_left:
+                raise
+            run.on_event(Notice(f"Some {damage}; making them again."))
+            run.tasks.forget_damaged(damage.folder)
+    return work

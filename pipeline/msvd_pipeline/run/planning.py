@@ -6,15 +6,16 @@ import math
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, NamedTuple
 
-from msvd.dimension.points import POOL
 from msvd.errors import InputError
+from msvd.interface import POOL
 from msvd_pipeline.config import Settings
 from msvd_pipeline.readers.zarr_chunks import MissingChunkError
-from msvd_pipeline.run.preview import Survey, survey
+from msvd_pipeline.run.preview import Preview, preview
 from msvd_pipeline.run.sizing.budget import PROCESS_BYTES, find_budget
-from msvd_pipeline.run.sizing.layout import Layout, choose_layout
-from msvd_pipeline.run.stages.sequence import Computation
-from msvd_pipeline.run.stages.shuffle import strides
+from msvd_pipeline.run.sizing.sizes import Sizes, choose_sizes
+from msvd_pipeline.run.sizing.wide_balls import describe_wide_balls, rim_seconds
+from msvd_pipeline.run.sizing.workload import Workload, open_for_measuring
+from msvd_pipeline.tiles.shuffle import strides
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -37,7 +38,7 @@ class Plan:
     scales: tuple[float, ...]
     #: For each scale, or empty where the sample does not tell.
     expected_neighbors: tuple[float, ...]
-    #: Whether the whole cloud was surveyed. Only then are chosen radii those that a run chooses.
+    #: Whether the whole cloud was read. Only then are chosen radii those that a run chooses.
     exact: bool
     tiles: int
     tile_points: int
@@ -62,51 +63,54 @@ class _Traffic(NamedTuple):
 
 
 def plan(settings: Settings, client: Client | None = None) -> Plan:
-    """Raises InputError where `compute` would refuse the settings for lack of memory."""
+    """Raises InputError where a run would refuse the settings for lack of memory."""
     if settings.input is None:
         raise InputError("Give an input to plan for.")
-    budget = find_budget(settings, client)
-    computation = Computation.open(settings, measured=True)
-    assert computation.method is not None
-    load = computation.workload
-    layout = choose_layout(load, budget, settings)
+    load = open_for_measuring(settings)
+    method, budget = load.method, find_budget(settings, load, client)
+    sizes = choose_sizes(load, budget, settings)
     notes: tuple[str, ...] = ()
     try:
-        found = survey(computation, layout.capacity)
+        found = preview(load, settings.where, sizes.capacity)
     except MissingChunkError as error:
-        found = Survey(
-            computation.method.scales, computation.method.neighbors or (), load.n_axes, 1, False
-        )
+        found = Preview(method.scales, method.neighbors or (), load.n_axes, 1, False)
         notes = (f"Planned from metadata alone, and a run would stop here: {error}",)
     n_points = max(1, round(found.valid_share * load.n_rows))
-    tiles = -(-n_points // layout.tile_points)
+    tiles = -(-n_points // sizes.tile_points)
     count = found.neighbors[-1] if found.neighbors else load.largest_count
-    halo = _halo(found.dimension, count, layout.tile_points, tiles)
+    halo = _halo(found.dimension, count, sizes.tile_points, tiles)
     moved = load.n_rows * load.row_bytes + load.output_bytes
     measured = max(load.n_centres, min(load.n_centres * POOL, load.n_rows) * load.pooled)
     seconds = measured * load.centre_seconds + moved * _BYTE_SECONDS
-    centre_tiles = -(-load.n_centres // layout.tile_centres(load))
-    seconds += centre_tiles * layout.tile_points * halo * load.n_axes * _HALO_SECONDS
-    threads = max(1, min(budget.threads_for(layout.task_bytes(load)), tiles))
+    centre_tiles = -(-load.n_centres // sizes.tile_centres(load))
+    seconds += centre_tiles * sizes.tile_points * halo * load.n_axes * _HALO_SECONDS
+    if method.radii and found.neighbors:
+        each = rim_seconds(found.neighbors, n_points, found.dimension, load.n_axes, method.kernel)
+        # A halo that is read in pieces has each ball summed once for every piece.
+        pieces = sizes.tile_points * (1 + halo) / sizes.capacity
+        wide = load.n_centres * each * (1 if pieces <= 1 else math.sqrt(2 * pieces))
+        seconds += wide
+        notes += tuple(filter(None, [describe_wide_balls(method.radii[-1], count, wide)]))
+    threads = max(1, min(budget.threads_for(sizes.task_bytes(load)), tiles))
     # A task holds its tile and halo, which is often far less than it may.
-    held = min(layout.capacity, int(2 * layout.tile_points * (1 + halo)))
-    task = replace(layout, capacity=held).task_bytes(load)
+    held = min(sizes.capacity, int(2 * sizes.tile_points * (1 + halo)))
+    task = replace(sizes, capacity=held).task_bytes(load)
     return Plan(
         n_rows=load.n_rows,
         n_axes=load.n_axes,
-        units=computation.cloud.units,
-        scale_kind="neighbors" if computation.method.neighbors else "radii",
+        units=load.cloud.units,
+        scale_kind="neighbors" if method.neighbors else "radii",
         scales=found.scales,
         expected_neighbors=found.neighbors,
         exact=found.whole,
         tiles=tiles,
-        tile_points=layout.tile_points,
+        tile_points=sizes.tile_points,
         workers=threads,
         halo_overhead=round(halo, 3),
         peak_memory=PROCESS_BYTES + threads * task if budget.local else task,
-        work_bytes=layout.work_bytes(load),
+        work_bytes=sizes.work_bytes(load),
         output_bytes=load.output_bytes,
-        **_traffic(computation, layout, tiles)._asdict(),
+        **_traffic(load, settings.order, sizes, tiles)._asdict(),
         seconds=round(_START_SECONDS + seconds / threads, 1),
         notes=notes,
     )
@@ -121,19 +125,18 @@ def _halo(dimension: float, count: float, size: float, cubes: float) -> float:
     return min((1 + inner_faces * radius_to_side) ** m, cubes) - 1
 
 
-def _traffic(computation: Computation, layout: Layout, tiles: int) -> _Traffic:
+def _traffic(load: Workload, order: str, sizes: Sizes, tiles: int) -> _Traffic:
     """The tasks, the files written, and all reads and writes of them."""
-    load = computation.workload
-    parts = len(computation.cloud.parts(layout.part_rows))
-    blocks = -(-load.n_centres // layout.block_rows)
+    parts = len(load.cloud.parts(sizes.part_rows))
+    blocks = -(-load.n_centres // sizes.block_rows)
     sorting = _fans(parts, tiles)
-    reordering = [2] if computation.settings.order == "spatial" else _fans(tiles, blocks)
+    reordering = [2] if order == "spatial" else _fans(tiles, blocks)
     shuffling = parts * len(sorting) + blocks * (len(reordering) - 1)
-    tasks = parts + shuffling + (2 + layout.shares_pools(load)) * tiles + blocks + 2
-    arrays = len(computation.centres.columns) + 4 + 10 * computation.settings.estimate
-    chunks = -(-load.n_centres // layout.chunk_rows) * arrays
-    objects = tasks + 3 * parts + shuffling + 4 * tiles + chunks
-    rim = min(tiles - 1, 8) + 4 * math.isqrt(layout.tile_points // layout.cell_points)
+    tasks = parts + shuffling + (2 + sizes.shares_pools(load)) * tiles + blocks + 2
+    arrays = len(load.centres.columns) + 4 + 10 * load.method.estimate
+    chunks = -(-load.n_centres // sizes.chunk_rows) * arrays
+    objects = tasks + 2 * parts + shuffling + 4 * tiles + chunks
+    rim = min(tiles - 1, 8) + 4 * math.isqrt(sizes.tile_points // sizes.cell_points)
     reads = 2 * tasks + 4 * parts + parts * sum(sorting) + tiles * (sum(reordering) + rim + 4)
     return _Traffic(tasks, objects, objects + reads)
 

@@ -5,11 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from msvd.index import Index
-from msvd.method import Method
-from msvd.scales import LADDER_COUNTS, LADDER_STEPS, choose_radii, probe_points
+from msvd.interface import LADDER_COUNTS, LADDER_STEPS, Index, Method, choose_radii, probe_points
 from msvd_pipeline.readers import Batch, Inputs
-from msvd_pipeline.run.stages.sequence import Computation
+from msvd_pipeline.run.sizing.workload import Workload
 
 _MOST_POINTS = 2_000_000
 _MOST_VALUES = 8_000_000
@@ -20,7 +18,7 @@ _LEAST_PAIRS = 100
 
 
 @dataclass(frozen=True)
-class Survey:
+class Preview:
     """`whole` tells whether the sample was the whole cloud. `dimension` is how counts grow."""
 
     scales: tuple[float, ...]
@@ -30,9 +28,9 @@ class Survey:
     whole: bool
 
 
-def survey(computation: Computation, capacity: int) -> Survey:
+def preview(load: Workload, where: str | None, capacity: int) -> Preview:
     """Reads no more than `capacity` points."""
-    inputs, method = computation.cloud, computation.method or Method()
+    inputs, method = load.cloud, load.method
     most = min(capacity, _MOST_POINTS, _MOST_VALUES // len(inputs.axes))
     whole = inputs.n_rows <= most
     batches = list(_read_blocks(inputs, most, whole))
@@ -40,7 +38,7 @@ def survey(computation: Computation, capacity: int) -> Survey:
     share = sum(map(len, blocks)) / sum(len(batch.position) for batch in batches)
     n_points = round(share * inputs.n_rows)
     if whole:
-        computation.check_size(n_points)
+        load.check_usable(n_points, where)
     radii, counts = _growth(blocks, n_points)
     dimension = float(np.clip(_slope(radii, counts), 1, len(inputs.axes)))
     scales = method.scales
@@ -57,7 +55,7 @@ def survey(computation: Computation, capacity: int) -> Survey:
             ladder = _follow(np.geomspace(*LADDER_COUNTS, LADDER_STEPS) - 1, counts, radii)
             scales = tuple(sorted({float(f"{radius:.2g}") for radius in ladder if radius > 0}))
         neighbors = np.minimum(1 + _follow(np.array(scales), radii, counts), n_points).round()
-    return Survey(
+    return Preview(
         scales, tuple(neighbors[np.isfinite(neighbors)].tolist()), dimension, share, whole
     )
 

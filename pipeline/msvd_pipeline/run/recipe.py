@@ -1,22 +1,62 @@
-"""Everything that decides a result's values: the inputs as they are now, and the settings."""
+"""Everything that decides a store's values: the inputs as they are now, and the settings."""
 
 import hashlib
 import json
-from dataclasses import asdict
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict, dataclass
 from functools import partial
+from itertools import islice
 from typing import Any
 
 from msvd_pipeline import readers
 from msvd_pipeline.config import ReadSettings, Settings
-from msvd_pipeline.run.workers import Workers
+from msvd_pipeline.readers import fingerprint
+from msvd_pipeline.readers.files import FORMATS, suffixes
+from msvd_pipeline.run.executors import Executor, gather
+from msvd_pipeline.run.sizing.workload import Workload, open_for_measuring, open_for_storing
 from msvd_pipeline.storage.locations import redact
 from msvd_pipeline.storage.retries import retrying
-from msvd_pipeline.tiles.buckets import raw
+from msvd_pipeline.tiles.workfiles import pack, raw
 
+#: Has the keys `kind`, `inputs`, `at`, `settings` and `revisions`. A run record is one too.
 Recipe = dict[str, Any]
+#: An input's `location` and `identity`.
+Entry = dict[str, Any]
+
+#: How often msvd has changed what it gives for the same input and settings, by the reader or the
+#: setting that is concerned. Raise a number, and stores made under the old one are computed again.
+REVISIONS = {
+    **dict.fromkeys(["las", "e57", "hdf", "parquet", "ply", "zarr_input", "crs", "to_crs"], 1),
+    **dict.fromkeys(["estimate", "normals", "vectors"], 1),
+}
 
 _HASHED_VALUES = 1 << 20
 _NAMED_CHANGES = 6
+_IDENTIFYING_THREADS = 8
+
+
+@dataclass(frozen=True)
+class Kind:
+    """A kind of store: its name in the record, the settings that decide it, and its inputs."""
+
+    name: str
+    deciding: Callable[[Settings], dict[str, Any]]
+    open: Callable[[Settings], Workload]
+
+
+def _of_reading(settings: Settings) -> dict[str, Any]:
+    return settings.model_dump(include=set(ReadSettings.model_fields) - {"input"})
+
+
+def _of_measuring(settings: Settings) -> dict[str, Any]:
+    rows = {"order": settings.order, "sample": settings.sample}
+    rows["seed"] = settings.seed if settings.sample else None
+    return _of_reading(settings) | asdict(settings.method()) | rows
+
+
+RESULT = Kind("result", _of_measuring, open_for_measuring)
+CLOUD = Kind("cloud", _of_reading, open_for_storing)
 
 
 def pin_inputs(settings: Settings) -> Settings:
@@ -34,40 +74,70 @@ def paths(source: Any) -> list[str]:
     return source if isinstance(source, list) else []
 
 
-def make_recipe(kind: str, settings: Settings, workers: Workers) -> Recipe:
-    """`kind` is "result", or "cloud" for points that are stored without being measured."""
-    options, inputs, at = settings.read_options(), identify(settings.input), []
-    chosen = settings.model_dump(include=set(ReadSettings.model_fields) - {"input"})
+def make_recipe(kind: Kind, settings: Settings, executor: Executor) -> Recipe:
+    """The recipe as far as it is cheap to know. `add_contents` gives the rest."""
+    options, inputs, at = settings.read_options(), identify(settings.input), identify(settings.at)
     if not inputs:
-        inputs = _digest(readers.open_inputs(settings.input, options), workers)
-    if kind == "result":
-        chosen |= asdict(settings.method()) | {"order": settings.order, "sample": settings.sample}
-        chosen["seed"] = settings.seed if settings.sample else None
-        at = identify(settings.at)
-        if settings.at is not None and not at:
-            cloud = readers.open_inputs(settings.input, options)
-            at = _digest(readers.open_centres(settings.at, cloud, options), workers)
-    return json.loads(json.dumps({"kind": kind, "inputs": inputs, "at": at, "settings": chosen}))
+        inputs = _digest(readers.open_inputs(settings.input, options), executor)
+    if settings.at is not None and not at:
+        cloud = readers.open_inputs(settings.input, options)
+        at = _digest(readers.open_centres(settings.at, cloud, options), executor)
+    chosen = kind.deciding(settings)
+    files = paths(settings.input) + paths(settings.at)
+    used = {FORMATS.get(suffixes(file)[0], "zarr_input") for file in files}
+    revisions = {name: n for name, n in REVISIONS.items() if name in used or chosen.get(name)}
+    recipe = {"kind": kind.name, "inputs": inputs, "at": at, "settings": chosen}
+    return json.loads(json.dumps(recipe | {"revisions": revisions}))
 
 
-def identify(source: Any) -> list[dict[str, Any]]:
+def identify(source: Any) -> list[Entry]:
     """Each file or store with its fingerprint; nothing for an array."""
-    return [
-        {"location": redact(path), "identity": retrying(partial(readers.identity, path), path)}
-        for path in paths(source)
-    ]
+
+    def entry(path: str) -> Entry:
+        identity = retrying(partial(fingerprint.identity, path), path)
+        return {"location": redact(path), "identity": identity}
+
+    first, *others = paths(source) or [""]
+    with ThreadPoolExecutor(_IDENTIFYING_THREADS) as pool:
+        return [entry(first), *pool.map(entry, others)] if first else []
+
+
+def add_contents(recipe: Recipe, executor: Executor, known: Recipe | None = None) -> None:
+    """Give the fingerprints of local inputs the checksum of all their bytes.
+
+    With a `known` recipe, give it only to those that could still be taken for unchanged, and take
+    it from there where nothing has touched the input.
+    """
+    before = {e["location"]: e["identity"] for e in _entries(known)} if known else {}
+    wanted = []
+    for entry in _entries(recipe):
+        identity, old = entry["identity"], before.get(entry["location"], "")
+        if isinstance(identity, str) or "content" in identity:
+            continue
+        if known and (fingerprint.differ(old, identity) or "content" not in old):
+            continue
+        if known and identity["stamp"] and identity["stamp"] == old["stamp"]:
+            identity["content"] = old["content"]
+        elif stretches := fingerprint.stretches(entry["location"]):
+            wanted.append((identity, stretches))
+    every = (stretch for _, stretches in wanted for stretch in stretches)
+    batches = list(pack(every, fingerprint.STRETCH_BYTES, lambda stretch: stretch.size))
+    found = (crc for batch in gather(executor, "identify", _checksums, batches) for crc in batch)
+    for identity, stretches in wanted:
+        identity["content"] = fingerprint.summary(islice(found, len(stretches)))
 
 
 def changes(old: Recipe, new: Recipe) -> str:
-    """What differs, in words, or "" if nothing does. `old` may be a whole run record."""
-    before, after = dict(old["settings"]), new["settings"]
+    """What differs in the inputs and settings, in words, or "" if nothing does."""
+    # A setting that is newer than the old recipe had its default there.
+    before, after = _of_measuring(Settings()) | old["settings"], new["settings"]
     # Naming the radii that were chosen changes nothing.
     if not before.get("neighbors") and after.get("radii") == old.get("scales", "unknown"):
         before["radii"] = after["radii"]
     found = [
-        f"{name} was {_show(before.get(name))} and is now {_show(value)}"
+        f"{name} was {_show(before[name])} and is now {_show(value)}"
         for name, value in after.items()
-        if before.get(name) != value
+        if before[name] != value
     ]
     found += file_changes(old["inputs"], new["inputs"]) + file_changes(old["at"], new["at"])
     if len(found) > _NAMED_CHANGES:
@@ -75,15 +145,30 @@ def changes(old: Recipe, new: Recipe) -> str:
     return "; ".join(found)
 
 
-def file_changes(old: list[dict[str, Any]], new: list[dict[str, Any]]) -> list[str]:
+def is_outdated(old: Recipe, new: Recipe) -> bool:
+    """Whether another release made `old`, and would give other values than this one."""
+    return bool(old.get("revisions", {}) != new["revisions"])
+
+
+def file_changes(old: list[Entry], new: list[Entry]) -> list[str]:
     before, after = ({e["location"]: e["identity"] for e in entries} for entries in (old, new))
     found = [f"{name} is no longer an input" for name in before if name not in after]
     for name, identity in after.items():
-        if before.get(name) != identity:
-            found.append(f"{name} has changed" if name in before else f"{name} is new")
+        if name not in before:
+            found.append(f"{name} is new")
+        elif fingerprint.differ(before[name], identity):
+            found.append(f"{name} has changed")
     if not found and list(before) != list(after):
         return ["the inputs are in another order"]
     return found
+
+
+def _entries(recipe: Recipe) -> list[Entry]:
+    return [*recipe["inputs"], *recipe["at"]]
+
+
+def _checksums(stretches: Sequence[fingerprint.Stretch]) -> list[int]:
+    return [retrying(partial(fingerprint.checksum, each), each.path) for each in stretches]
 
 
 def _show(value: Any) -> str:
@@ -92,18 +177,15 @@ def _show(value: Any) -> str:
     return "not set" if value is None else json.dumps(value)
 
 
-def _digest(inputs: readers.Inputs, workers: Workers) -> list[dict[str, Any]]:
+def _digest(inputs: readers.Inputs, executor: Executor) -> list[Entry]:
     """An array's values. Nothing else tells whether the store behind a lazy one has changed."""
     rows = max(1, _HASHED_VALUES // len(inputs.axes))
-    parts = inputs.parts(4 * rows)
-    digests: dict[int, str] = {}
-    tasks = {i: partial(_digest_part, part, rows) for i, part in enumerate(parts)}
-    workers.run("identify", tasks, digests.__setitem__)
-    text = json.dumps([inputs.axes, inputs.crs, inputs.units, sorted(digests.items())])
+    digests = gather(executor, "identify", partial(_digest_part, rows), inputs.parts(4 * rows))
+    text = json.dumps([inputs.axes, inputs.crs, inputs.units, list(enumerate(digests))])
     return [{"location": "the array", "identity": hashlib.sha256(text.encode()).hexdigest()}]
 
 
-def _digest_part(part: readers.Part, rows: int) -> str:
+def _digest_part(rows: int, part: readers.Part) -> str:
     digest = hashlib.sha256()
     for batch in part.batches(rows):
         for name, values in [("", batch.position), *batch.columns.items()]:

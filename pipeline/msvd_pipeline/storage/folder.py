@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import uuid
+import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ from typing import Any
 
 from fsspec import AbstractFileSystem
 
-from msvd.errors import InputError
+from msvd.errors import InputError, MsvdWarning
 from msvd_pipeline.storage import locations
 from msvd_pipeline.storage.retries import retrying
 
@@ -22,14 +23,15 @@ from msvd_pipeline.storage.retries import retrying
 class Folder:
     """Holds a URL and no connection, so that it travels to workers without credentials.
 
-    On a disk, files are written in the subfolder `scratch` and then moved to their place.
+    On a disk, a file is drafted beside its place or, if there is one, in the folder `scratch`.
+    That folder is never created here, so deleting it stops every writer, however late.
     """
 
     url: str
-    scratch: str = ""
+    scratch: Path | None = None
 
     def __truediv__(self, name: str) -> "Folder":
-        return Folder(locations.join(self.url, name))
+        return Folder(locations.join(self.url, name), self.scratch)
 
     def __str__(self) -> str:
         return locations.redact(self.url)
@@ -51,8 +53,12 @@ class Folder:
 
         return self._do(listing, "")
 
+    def files(self) -> list[str]:
+        """The names of all files below the folder, such as "a/b"."""
+        return self._do(lambda fs, path: [f[len(path) + 1 :] for f in _below(fs, path)], "")
+
     def names_before_writing(self) -> list[str]:
-        """The same, but a place where no folder can be made is bad input."""
+        """The same as `names`, but a place where no folder can be made is bad input."""
         path = self.local_path
         try:
             if not (path and path.is_symlink() and not path.exists()):
@@ -88,7 +94,7 @@ class Folder:
     def write(self, name: str, pieces: Sequence[Any]) -> None:
         """Write buffers as one file, which appears whole or not at all."""
         if (folder := self.local_path) is not None:
-            retrying(lambda: _replace(folder / name, folder / self.scratch, pieces), self.url)
+            retrying(lambda: _replace(folder / name, self.scratch, pieces), self.url)
             return
         data = b"".join(pieces)
         self._do(lambda fs, path: fs.pipe_file(path, data), name)
@@ -96,19 +102,40 @@ class Folder:
     def write_json(self, name: str, value: Any) -> None:
         self.write(name, [json.dumps(value).encode()])
 
+    def copy_from(self, source: "Folder", name: str) -> None:
+        """Copy a file from another folder of the same disk or store."""
+        if self.local_path is not None:
+            self.write(name, [source.read(name)])
+        else:
+            origin = locations.filesystem(source.url)[1]
+            self._do(lambda fs, path: fs.cp_file(f"{origin}/{name}", path), name)
+
     def remove(self, name: str = "") -> None:
         """Delete a file or a tree in this folder, or else the folder itself, if it is there."""
 
         def delete(fs: AbstractFileSystem, path: str) -> None:
             with suppress(FileNotFoundError):
                 if self.local_path is None:
-                    _remove_objects(fs, fs.find(path))
+                    _remove_objects(fs, path)
                 elif os.path.isdir(path) and not os.path.islink(path):
                     shutil.rmtree(path)
                 else:
                     os.remove(path)
 
         self._do(delete, name)
+
+    def remove_file(self, name: str) -> None:
+        """Delete one file, if it is there. A store that forbids deleting refuses even if not."""
+        with suppress(FileNotFoundError):
+            self._do(lambda fs, path: fs.rm_file(path), name)
+
+    def tidy(self, name: str = "") -> None:
+        """Remove what is no longer needed, and only warn if it cannot be."""
+        try:
+            self.remove(name)
+        except OSError as error:
+            message = f"Temporary data in {self} cannot be deleted ({error.strerror or error})."
+            warnings.warn(locations.redact(message), MsvdWarning, stacklevel=2)
 
     def _do(self, action: Callable[[AbstractFileSystem, str], Any], name: str) -> Any:
         fs, path = locations.filesystem(self.url)
@@ -117,26 +144,33 @@ class Folder:
 
 def split_location(location: str) -> tuple[Folder, str]:
     """The folder of a file, and its name there."""
-    folder, _, name = locations.absolute(location).rpartition("/")
-    return Folder(folder or "/"), name
+    folder, name = locations.split(location)
+    return Folder(folder), name
 
 
-def _replace(path: Path, scratch: Path, pieces: Sequence[Any]) -> None:
-    scratch.mkdir(parents=True, exist_ok=True)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = scratch / f"{uuid.uuid4().hex}.partial"
+def _replace(path: Path, scratch: Path | None, pieces: Sequence[Any]) -> None:
+    if scratch is None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    draft = (scratch or path.parent) / f"{uuid.uuid4().hex}.partial"
     try:
-        with temporary.open("wb") as file:
+        with draft.open("wb") as file:
             file.writelines(pieces)
-        temporary.replace(path)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft.replace(path)
     finally:
-        temporary.unlink(missing_ok=True)
+        draft.unlink(missing_ok=True)
 
 
-def _remove_objects(fs: AbstractFileSystem, paths: list[str]) -> None:
-    # A bulk removal would take the signs in such names for a pattern.
-    if any(glob.has_magic(path) for path in paths):
-        for path in paths:
-            fs.rm_file(path)
-    elif paths:
-        fs.rm(paths)
+def _below(fs: AbstractFileSystem, path: str) -> list[str]:
+    # Some stores list by prefix, and so find north-east when asked for north.
+    return [found for found in fs.find(path) if f"{found}/".startswith(f"{path}/")]
+
+
+def _remove_objects(fs: AbstractFileSystem, path: str) -> None:
+    objects = _below(fs, path)
+    # A bulk removal takes signs such as * for a pattern, and can fail without saying so.
+    if objects and not any(map(glob.has_magic, objects)):
+        fs.rm(objects)
+        objects = sorted(set(objects).intersection(_below(fs, path)))
+    for name in objects:
+        fs.rm_file(name)

@@ -7,9 +7,10 @@ import os
 import posixpath
 import re
 import secrets
+import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from msvd.errors import InputError
@@ -20,7 +21,8 @@ if TYPE_CHECKING:
 
 Location = str | os.PathLike[str]
 
-_EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs", "az": "azure", "abfs": "azure"}
+_AZURE = ("az", "abfs", "abfss")
+_EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs"} | dict.fromkeys(_AZURE, "azure")
 # A quote ends a URL, unless it is part of the password.
 _URL = re.compile(r"(?P<scheme>[a-z][a-z0-9+.-]*://)(?P<rest>([^\s/]*@)?[^\s'\"]*)", re.IGNORECASE)
 _USER = re.compile(r"^[^/?]*@|^[^/:?]*:(?!\d+(/|$))[^?]*@")
@@ -60,9 +62,14 @@ def base_name(location: Location) -> str:
 
 def redact(text: Location) -> str:
     """The text with user names, passwords and query strings cut from every URL in it."""
-    return _URL.sub(
-        lambda url: url["scheme"] + _USER.sub("", url["rest"]).partition("?")[0], os.fspath(text)
-    )
+    return _URL.sub(_without_secrets, os.fspath(text))
+
+
+def _without_secrets(url: re.Match[str]) -> str:
+    scheme, rest = url["scheme"], url["rest"]
+    # In abfs://container@account…, the name before the @ is no user's.
+    names_container = scheme[:-3].lower() in _AZURE and re.match(r"[\w$-]+@[^/@]*(/|$)", rest)
+    return scheme + (rest if names_container else _USER.sub("", rest)).partition("?")[0]
 
 
 def contains(outer: Location, inner: Location) -> bool:
@@ -121,35 +128,40 @@ def zarr_store(location: Location, *, read_only: bool = True) -> Store:
 def remove_drafts(location: Location) -> None:
     """Delete what killed attempts at `creating` a local file have left."""
     pattern = _DRAFT.format(glob.escape(base_name(location)[:100]), "[0-9a-f]" * 8)
-    folder = os.path.dirname(absolute(location))
-    for name in glob.glob(pattern, root_dir=folder):
-        os.remove(os.path.join(folder, name))
+    for draft in glob.glob(os.path.join(glob.escape(os.path.dirname(absolute(location))), pattern)):
+        shutil.rmtree(draft, ignore_errors=True)
 
 
 @contextmanager
 def creating(location: Location) -> Iterator[str]:
-    """A local path to write to. The file appears at `location` only if the block completes."""
-    target = absolute(location)
+    """A local path to write to. The file appears at `location` only if the block completes.
+
+    The path lies in a temporary folder of its own, which the writer may use as well.
+    """
+    target, name = absolute(location), base_name(location)[:100]
     if os.path.isdir(target):
         raise InputError(f"{target} is a folder. Choose another name.")
-    folder = tempfile.gettempdir() if is_url(target) else os.path.dirname(target)
-    draft = os.path.join(folder, _DRAFT.format(base_name(target)[:100], secrets.token_hex(4)))
+    parent = tempfile.gettempdir() if is_url(target) else os.path.dirname(target)
+    folder = os.path.join(parent, _DRAFT.format(name, secrets.token_hex(4)))
     try:
-        os.makedirs(folder, exist_ok=True)
-        open(draft, "xb").close()
+        os.makedirs(folder)
     except OSError as error:
         raise InputError(
             f"{redact(target)} cannot be written: {error.strerror}. Choose another place."
         ) from error
     try:
-        yield draft
+        yield (draft := os.path.join(folder, f"{name}.part"))
         if is_url(target):
             fs, path = filesystem(target)
             fs.put_file(draft, path)
         else:
-            with open(draft, "rb+") as written:
-                os.fsync(written.fileno())
+            flush(draft)
             os.replace(draft, target)
     finally:
-        with suppress(FileNotFoundError):
-            os.remove(draft)
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def flush(path: str | os.PathLike[str]) -> None:
+    """Wait until a local file would outlast a power cut."""
+    with open(path, "rb+") as written:
+        os.fsync(written.fileno())

@@ -1,30 +1,35 @@
-"""The output's folder: what is there now, and replacing it without harm to anything else."""
+"""The output's folder: what is there now, and which of that is msvd's to replace."""
 
-import uuid
+import os
 from collections.abc import Iterable
-from typing import Any
 
 from msvd.errors import InputError
 from msvd_pipeline.storage import locations
 from msvd_pipeline.storage.folder import Folder
-from msvd_pipeline.storage.retries import RESUME, RunError
-from msvd_pipeline.store.metadata import OWN_GROUP, ROOT, members, read_root, record_of
+from msvd_pipeline.store.metadata import OWN_GROUP, ROOT, Root, read_root
 
-#: Marks a store that msvd has begun to write.
+#: Marks a store into which msvd is copying a result.
 UNFINISHED = "msvd-unfinished"
 #: Added to the output's name, names the folder of a run in progress.
 WORK_SUFFIX = ".msvd-work"
+#: In that folder, the old result while it makes way for the new one.
+PREVIOUS = "previous"
 _STATE = f"{UNFINISHED}/state.json"
 _KINDS = {"result": "a result", "cloud": "an ingested cloud"}
 
 
 class Destination:
-    """A store opens once its root metadata exist. So they are deleted first, and written last."""
+    """The output `folder`, and the folder `beside` it in which a new store is built."""
 
     def __init__(self, output: str) -> None:
-        self.folder = Folder(locations.absolute(output), scratch=UNFINISHED)
+        self.folder = Folder(locations.absolute(output))
         if locations.is_url(output) and "/" not in self.folder.url.partition("://")[2]:
             raise InputError(f"Give the output a name of its own, such as {self.folder}/out.zarr.")
+        #: Where the output really lies. A new store must be on that disk to take its place.
+        self.target = self.folder.url
+        if self.folder.local_path and self.folder.local_path.is_symlink():
+            self.target = os.path.realpath(self.target)
+        self.beside = Folder(self.target + WORK_SUFFIX)
 
     def check_apart_from(self, inputs: Iterable[str], work: Folder) -> None:
         for path in inputs:
@@ -37,15 +42,14 @@ class Destination:
         if locations.contains(self.folder.url, work.url):
             raise InputError(f"work_dir lies inside the output {self.folder}. Put it elsewhere.")
 
-    def finished(self, kind: str) -> dict[str, Any] | None:
-        """The record of the store here, or None if there is none yet. Refuses anything else."""
+    def finished(self, kind: str) -> Root | None:
+        """The root of the store here, or None if there is none yet. Refuses anything else."""
         names = self.folder.names_before_writing()
         if ROOT in names and (root := read_root(self.folder)):
-            record = record_of(root)
-            if record["kind"] == kind:
-                return record
-            held = f"{_KINDS[record['kind']]}, not {_KINDS[kind]}"
-        elif not names or UNFINISHED in names:
+            if (found := root.record["kind"]) == kind:
+                return root
+            held = f"{_KINDS[found]}, not {_KINDS[kind]}"
+        elif not names or UNFINISHED in names or (OWN_GROUP in names and ROOT not in names):
             return None
         else:
             held = f"something other than {_KINDS[kind]} of msvd"
@@ -53,42 +57,43 @@ class Destination:
             f"{self.folder} holds {held}, and is never overwritten. Choose another output."
         )
 
-    def clear(self, run: Folder, names: list[str]) -> str:
-        """Make way for a run's arrays, unless it has done so before. Returns the attempt's name.
+    def check_replaceable(self) -> None:
+        """Refuse an object store on which the old result cannot be deleted."""
+        try:
+            if self.folder.local_path is None:
+                self.folder.remove_file(f"{UNFINISHED}/absent")
+        except PermissionError as error:
+            raise InputError(
+                f"{self.folder} cannot be replaced, as its store forbids deleting. "
+                "Allow that, or choose another output."
+            ) from error
 
-        Only what msvd wrote is deleted: a file that someone has put into a result stays.
-        """
-        state = self.folder.read_json(_STATE) or {}
-        if state.get("run") == str(run):
-            return state["attempt"]
-        old = members(root) if (root := read_root(self.folder)) else {}
-        owned = sorted({*state.get("owned", []), *old, *names, OWN_GROUP})
-        self.folder.write_json(_STATE, {"owned": owned})
-        self.folder.remove(ROOT)
-        for name in sorted(set(self.folder.names()).intersection(owned)):
-            self.folder.remove(name)
-        attempt = f"-{uuid.uuid4().hex}"
-        self.folder.write_json(_STATE, {"owned": owned, "run": str(run), "attempt": attempt})
-        return attempt
+    def owned(self) -> set[str]:
+        """The names in the folder that are msvd's. Anything else is someone's, and is kept."""
+        root, state = read_root(self.folder), self.folder.read_json(_STATE) or {}
+        members = [name.partition("/")[0] for name in root.members] if root else []
+        return {ROOT, OWN_GROUP, UNFINISHED, *members, *state.get("owned", [])}
 
-    def check_attempt(self, attempt: str) -> None:
-        if (self.folder.read_json(_STATE) or {}).get("attempt") != attempt:
-            raise RunError(f"{self.folder} is hidden from a worker, or was removed. {RESUME}")
+    def mark_unfinished(self, owned: Iterable[str]) -> None:
+        """Stop the store from opening, but leave it known as msvd's, with what is owned in it."""
+        self.folder.write_json(_STATE, {"owned": sorted(owned)})
+        self.folder.remove_file(ROOT)
 
-    def publish(self, files: dict[str, bytes], attempt: str) -> None:
-        self.check_attempt(attempt)
-        for name in sorted(files, key=ROOT.__eq__):
-            self.folder.write(name, [files[name]])
-        self.tidy()
+    def clear_mark(self) -> None:
+        if UNFINISHED in self.folder.names():
+            self.folder.tidy(UNFINISHED)
+
+    def restore_previous(self) -> None:
+        """Put back an old result whose replacement was cut short between two renames."""
+        previous = (self.beside / PREVIOUS).local_path
+        if previous and previous.exists() and not os.path.exists(self.target):
+            previous.rename(self.target)
 
     def abandon(self) -> None:
         """Delete the store if it is unfinished."""
-        if UNFINISHED in self.folder.names() and read_root(self.folder) is None:
-            self.clear(self.folder, [])
-            self.tidy()
+        names = self.folder.names()
+        if UNFINISHED in names and read_root(self.folder) is None:
+            for name in sorted(self.owned().intersection(names), key=UNFINISHED.__eq__):
+                self.folder.remove(name)
             if not self.folder.names():
                 self.folder.remove()
-
-    def tidy(self) -> None:
-        if UNFINISHED in self.folder.names():
-            self.folder.remove(UNFINISHED)

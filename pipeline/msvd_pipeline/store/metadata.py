@@ -1,19 +1,16 @@
-"""Everything in a store but the chunks of its points, built in memory and published last."""
+"""The root metadata of a store that msvd wrote, and what they tell about its chunks."""
 
 from __future__ import annotations
 
 import json
-import warnings
-from typing import TYPE_CHECKING, Any
-
-import numpy as np
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate
+from typing import Any
 
 from msvd_pipeline.storage.folder import Folder
-from msvd_pipeline.store.chunks import codecs
-
-if TYPE_CHECKING:
-    import xarray as xr
-    import zarr
+from msvd_pipeline.store.encoding import chunk_key
 
 ROOT = "zarr.json"
 #: The root attribute that holds the run record.
@@ -21,77 +18,76 @@ RECORD = "msvd_run"
 #: A subgroup, which xarray passes over and does not copy. So a store that has it is msvd's own.
 OWN_GROUP = "msvd_index"
 BOUNDS = f"{OWN_GROUP}/chunk_bounds"
-
-_TIME_ATTRIBUTES = {
-    "M": {"units": "nanoseconds since 1970-01-01", "calendar": "proleptic_gregorian"},
-    "m": {"units": "nanoseconds", "dtype": "timedelta64[ns]"},
-}
+#: Starts the name of the array that lists every other chunk's checksum. The rest of the name is
+#: random, so that a reader never takes a later result's list for that of its own.
+CHECKSUMS = f"{OWN_GROUP}/checksums_"
 
 
-def build_metadata(
-    template: xr.Dataset, n_rows: int, chunk_rows: int, bounds: np.ndarray
-) -> dict[str, bytes]:
-    """The files of a store like `template`, but with `n_rows` points whose chunks are elsewhere."""
-    import zarr
+@dataclass(frozen=True)
+class Root:
+    """The root metadata as they were read."""
 
-    files: dict[str, Any] = {}
-    coordinates = " ".join(str(name) for name in template.coords if name not in template.dims)
-    root = zarr.create_group(files, attributes=template.attrs | {"coordinates": coordinates})
-    for name, variable in template.variables.items():
-        if variable.dims[:1] == ("point",):
-            rest = variable.shape[1:]
-            _create(root, str(name), variable, (n_rows, *rest), (chunk_rows, *rest))
-        else:
-            _create(root, str(name), variable, variable.shape, variable.shape)[...] = (
-                variable.values
-            )
-    root.create_array(
-        BOUNDS,
-        data=bounds,
-        chunks=bounds.shape,
-        compressors=codecs(bounds.dtype),
-        dimension_names=("corner", "chunk", "leading_axis"),
-        config={"write_empty_chunks": True},
-    )
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Consolidated metadata is currently not part")
-        zarr.consolidate_metadata(root.store)
-    return {key: buffer.to_bytes() for key, buffer in files.items()}
+    text: bytes
+
+    @cached_property
+    def _document(self) -> dict[str, Any]:
+        return json.loads(self.text)
+
+    @property
+    def attributes(self) -> dict[str, Any]:
+        return self._document["attributes"]
+
+    @property
+    def record(self) -> dict[str, Any]:
+        return json.loads(self.attributes[RECORD])
+
+    @property
+    def members(self) -> dict[str, Any]:
+        """The metadata of each array and group, by its path."""
+        return self._document["consolidated_metadata"]["metadata"]
+
+    @cached_property
+    def checksums_key(self) -> str | None:
+        """The chunk that lists the checksums. The stores of msvd 0.1 have none."""
+        names = (name for name in self.members if name.startswith(CHECKSUMS))
+        return next((chunk_key(name, 0, 1) for name in names), None)
+
+    def chunk_keys(self) -> Iterator[str]:
+        """All other chunks, in the order of that list."""
+        for name, count in self._chunk_counts.items():
+            ndim = len(self.members[name]["shape"])
+            yield from (chunk_key(name, number, ndim) for number in range(count))
+
+    def place_of(self, key: str) -> int:
+        """Where a chunk stands in that list."""
+        name, number = parse_key(key)
+        return self._first_places[name] + number
+
+    @cached_property
+    def _chunk_counts(self) -> dict[str, int]:
+        counts = {}
+        for name, member in sorted(self.members.items()):
+            if member["node_type"] == "array" and not name.startswith(CHECKSUMS):
+                shape, chunk = member["shape"], member["chunk_grid"]["configuration"]["chunk_shape"]
+                counts[name] = -(-shape[0] // chunk[0]) if shape else 1
+        return counts
+
+    @cached_property
+    def _first_places(self) -> dict[str, int]:
+        counts = self._chunk_counts
+        return dict(zip(counts, accumulate(counts.values(), initial=0), strict=False))
 
 
-def read_root(folder: Folder) -> dict[str, Any] | None:
+def parse_key(key: str) -> tuple[str, int]:
+    """A chunk's array, and its number there."""
+    name, _, index = f"{key}/".rpartition("/c/")
+    return name, int(index.partition("/")[0] or 0)
+
+
+def read_root(folder: Folder) -> Root | None:
     """The root metadata of a finished store that msvd wrote, or None for anything else."""
-    root = folder.read_json(ROOT)
     try:
-        own = OWN_GROUP in members(root) and RECORD in root["attributes"]
-    except (KeyError, TypeError):
+        root = Root(folder.read(ROOT))
+        return root if OWN_GROUP in root.members and RECORD in root.attributes else None
+    except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
         return None
-    return root if own else None
-
-
-def members(root: dict[str, Any]) -> dict[str, Any]:
-    """The metadata of each array and group, by its path."""
-    return root["consolidated_metadata"]["metadata"]
-
-
-def record_of(root: dict[str, Any]) -> dict[str, Any]:
-    return json.loads(root["attributes"][RECORD])
-
-
-def _create(
-    root: zarr.Group, name: str, variable: xr.Variable, shape: tuple, chunks: tuple
-) -> zarr.Array:
-    kind = variable.dtype.kind
-    dtype = np.dtype(np.int64) if kind in _TIME_ATTRIBUTES else variable.dtype
-    dtype = np.dtypes.StringDType() if kind in "OU" else dtype
-    return root.create_array(
-        name,
-        shape=shape,
-        chunks=chunks,
-        dtype=dtype,
-        fill_value=np.nan if kind == "f" else None,
-        compressors=codecs(dtype),
-        attributes=variable.attrs | _TIME_ATTRIBUTES.get(kind, {}),
-        dimension_names=[str(dim) for dim in variable.dims],
-        config={"write_empty_chunks": True},
-    )

@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from msvd_pipeline.storage.folder import Folder
-from msvd_pipeline.tiles import buckets
-from msvd_pipeline.tiles.buckets import Bucket, Segment
+from msvd_pipeline.tiles import workfiles
 from msvd_pipeline.tiles.cuts import choose_cuts
 from msvd_pipeline.tiles.geometry import Reach, bounds, closest, project, run_bounds
 from msvd_pipeline.tiles.records import Records, group
+from msvd_pipeline.tiles.workfiles import KeyedFile, Section
 
 _SAMPLE_PER_CELL = 16
 
@@ -21,7 +21,7 @@ _SAMPLE_PER_CELL = 16
 class Cells(NamedTuple):
     """The cells of one tile."""
 
-    segments: list[Segment]
+    sections: list[Section]
     boxes: np.ndarray
 
 
@@ -29,11 +29,11 @@ def write_tile(
     folder: Folder, tile: int, records: Records, axes: np.ndarray, cell_points: int
 ) -> np.ndarray:
     """Store a tile's records by cell, and return the box about it."""
-    projected, slots = project(records["position"], axes), records["slot"]
-    n_cells = max(1, len(slots) // cell_points)
-    size = min(len(slots), n_cells * _SAMPLE_PER_CELL)
-    sample = np.random.default_rng(tile).choice(len(slots), size, replace=False)
-    cells = choose_cuts(projected[sample], slots[sample], n_cells).assign(projected, slots)
+    projected, serials = project(records["position"], axes), records["serial"]
+    n_cells = max(1, len(serials) // cell_points)
+    size = min(len(serials), n_cells * _SAMPLE_PER_CELL)
+    sample = np.random.default_rng(tile).choice(len(serials), size, replace=False)
+    cells = choose_cuts(projected[sample], serials[sample], n_cells).assign(projected, serials)
     records, counts = group(records, cells)
     boxes = run_bounds(project(records["position"], axes), counts)
     write_cells(folder, tile, records, counts, boxes)
@@ -44,9 +44,9 @@ def write_cells(
     folder: Folder, tile: int, records: Records, counts: np.ndarray, boxes: np.ndarray
 ) -> None:
     """Store a tile whose records are in the order of its cells."""
-    bucket = buckets.write_bucket(folder, f"{tile}.bin", records, counts)
-    buckets.write_arrays(
-        folder, f"{tile}.npz", {"bucket": json.dumps(bucket).encode(), "boxes": boxes}
+    file = workfiles.write_keyed(folder, f"{tile}.bin", records, counts)
+    workfiles.write_arrays(
+        folder, f"{tile}.npz", {"cells": json.dumps(file).encode(), "boxes": boxes}
     )
 
 
@@ -61,31 +61,31 @@ class Tiles:
 
     def save(self) -> None:
         arrays = {"axes": self.axes, "counts": self.counts, "boxes": self.boxes}
-        buckets.write_arrays(self.folder, "catalogue.npz", arrays)
+        workfiles.write_arrays(self.folder, "catalogue.npz", arrays)
 
     def cells(self, tile: int | np.integer) -> Cells:
         return _load_cells(self.folder, int(tile))
 
-    def positions(self, cells: Sequence[Segment]) -> np.ndarray:
-        points = np.empty((buckets.count_rows(cells), len(self.axes)))
+    def positions(self, cells: Sequence[Section]) -> np.ndarray:
+        points = np.empty((workfiles.count_rows(cells), len(self.axes)))
         stop = 0
-        for cell, records in zip(cells, buckets.read_each(self.folder, cells), strict=True):
+        for cell, records in zip(cells, workfiles.read_each(self.folder, cells), strict=True):
             start, stop = stop, stop + cell.rows
             points[start:stop] = records["position"]
         return points
 
-    def touched(self, balls: Reach) -> tuple[list[Segment], np.ndarray]:
+    def touched(self, balls: Reach) -> tuple[list[Section], np.ndarray]:
         """The cells that some ball touches, and boxes that hold the rest of the cloud."""
         near = balls.boxes_touched(self.boxes)
         found, rest = [], [self.boxes[:, ~near]]
         for tile in np.flatnonzero(near):
             cells = self.cells(tile)
             touched = balls.boxes_touched(cells.boxes)
-            found += [cells.segments[cell] for cell in np.flatnonzero(touched)]
+            found += [cells.sections[cell] for cell in np.flatnonzero(touched)]
             rest.append(cells.boxes[:, ~touched])
         return found, np.concatenate(rest, axis=1)
 
-    def close_to(self, centres: np.ndarray, at_least: int) -> list[Segment]:
+    def close_to(self, centres: np.ndarray, at_least: int) -> list[Section]:
         """A cell close to each projected centre, and further ones to make `at_least` points."""
         homes = closest(centres, self.boxes)
         chosen = {
@@ -93,7 +93,7 @@ class Tiles:
             for tile in np.unique(homes)
             for cell in np.unique(closest(centres[homes == tile], self.cells(tile).boxes))
         }
-        total = sum(self.cells(tile).segments[cell].rows for tile, cell in sorted(chosen))
+        total = sum(self.cells(tile).sections[cell].rows for tile, cell in sorted(chosen))
         for tile in _by_distance(centres[0], self.boxes):
             if total >= at_least:
                 break
@@ -101,20 +101,20 @@ class Tiles:
             for cell in _by_distance(centres[0], cells.boxes):
                 if total < at_least and (tile, cell) not in chosen:
                     chosen.add((tile, cell))
-                    total += cells.segments[cell].rows
-        return [self.cells(tile).segments[cell] for tile, cell in sorted(chosen)]
+                    total += cells.sections[cell].rows
+        return [self.cells(tile).sections[cell] for tile, cell in sorted(chosen)]
 
 
 # A folder's name holds its run's random name, so these caches never go stale.
 @lru_cache(maxsize=4)
 def load_tiles(folder: Folder) -> Tiles:
-    return Tiles(folder, **buckets.read_arrays(folder, "catalogue.npz"))
+    return Tiles(folder, **workfiles.read_arrays(folder, "catalogue.npz"))
 
 
 @lru_cache(maxsize=64)
 def _load_cells(folder: Folder, tile: int) -> Cells:
-    arrays = buckets.read_arrays(folder, f"{tile}.npz")
-    return Cells(list(Bucket(*json.loads(arrays["bucket"].item())).segments()), arrays["boxes"])
+    arrays = workfiles.read_arrays(folder, f"{tile}.npz")
+    return Cells(list(KeyedFile(*json.loads(arrays["cells"].item())).sections()), arrays["boxes"])
 
 
 def _by_distance(point: np.ndarray, boxes: np.ndarray) -> np.ndarray:

@@ -2,18 +2,15 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 import numpy as np
 
-from msvd.cloud import Arrays, Nearest
-from msvd.index import Index
-from msvd.method import Method
-from msvd_pipeline.tiles.buckets import Segment, count_rows
+from msvd.interface import Arrays, Index, Method, Nearest
 from msvd_pipeline.tiles.catalogue import Tiles
 from msvd_pipeline.tiles.geometry import Reach, beyond, inside, project
-from msvd_pipeline.tiles.records import as_items
-from msvd_pipeline.tiles.streaming import Answers, Stream, compact
+from msvd_pipeline.tiles.streaming import Answers, CellStream, compact
+from msvd_pipeline.tiles.workfiles import Section, count_rows
 
 T = TypeVar("T")
 
@@ -29,7 +26,7 @@ class _Question(Generic[T]):
     """Something to ask about balls that hold `count` points, or else have a fixed `radius`."""
 
     ask: Callable[[Index, np.ndarray], T]
-    stream: Callable[[Stream, np.ndarray], Answers[T]]
+    stream: Callable[[CellStream, np.ndarray], Answers[T]]
     count: int
     radius: float
     radii_of: Callable[[T], np.ndarray]
@@ -73,7 +70,7 @@ class TiledCloud:
 
     def spectra(self, centres: np.ndarray, method: Method) -> Arrays:
         centres = np.require(centres, np.float64, ("C", "W"))
-        streamed = Stream.by_count if method.neighbors else Stream.by_radius
+        streamed = CellStream.by_count if method.neighbors else CellStream.by_radius
         question = _Question(
             ask=lambda index, some: index.spectra(some, method),
             stream=lambda stream, some: streamed(stream, some, method),
@@ -122,20 +119,15 @@ class TiledCloud:
             rows = rows[self._balls(centres, radii).touch_any(self._focus.rest)]
             if not len(rows):
                 return
-        # A heap of duplicates is asked about once.
-        distinct, twins = _distinct(centres[rows])
-        asked = centres[rows[distinct]]
+        asked = centres[rows]
         if not question.count:
             radii = question.radius
         elif radii is None:
             radii = self._upper_bounds(asked, question.count)
         else:
-            radii = np.asarray(radii)[rows[distinct]]
+            radii = np.asarray(radii)[rows]
         for part, answer in self._from_cells(asked, self._balls(asked, radii), question):
-            place = np.full(len(distinct), -1)
-            place[part] = np.arange(len(part))
-            answered = place[twins] >= 0
-            yield rows[answered], _repeat(answer, place[twins[answered]])
+            yield rows[part], answer
 
     def _from_cells(self, centres: np.ndarray, balls: Reach, question: _Question[T]) -> Answers[T]:
         """Exact answers, given balls that are at least as wide as those asked about."""
@@ -143,11 +135,11 @@ class TiledCloud:
             if self._make_room(count_rows(cells)):
                 yield rows, question.ask(self._index(cells, balls[rows]), centres[rows])
                 continue
-            stream = Stream(self._tiles, cells, self._capacity // 2)
+            stream = CellStream(self._tiles, cells, self._capacity // 2)
             for part, answer in question.stream(stream, centres[rows]):
                 yield rows[part], answer
 
-    def _batches(self, balls: Reach) -> Iterator[tuple[np.ndarray, list[Segment]]]:
+    def _batches(self, balls: Reach) -> Iterator[tuple[np.ndarray, list[Section]]]:
         """Rows with the cells that their balls touch, divided for as long as that helps."""
         waiting = [(np.arange(len(balls.centres)), self._tiles.touched(balls)[0])]
         while waiting:
@@ -180,7 +172,7 @@ class TiledCloud:
         self._make_room(count_rows(cells))
         return Index(self._tiles.positions(cells), 1).distances(centres, k)[:, -1].copy()
 
-    def _index(self, cells: list[Segment], balls: Reach) -> Index:
+    def _index(self, cells: list[Section], balls: Reach) -> Index:
         """The points of these cells that are near the balls, and never none."""
         points = self._tiles.positions(cells or self._tiles.close_to(balls.centres[:1], 1))
         near = inside(project(points, self._tiles.axes), balls.window)
@@ -210,16 +202,3 @@ def assemble(answers: Answers[Arrays], n_rows: int) -> Arrays:
                 whole[name] = np.empty((n_rows, *values.shape[1:]), values.dtype)
             whole[name][rows] = values
     return whole
-
-
-def _distinct(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The first row of each position, in order, and for every row its place among those."""
-    _, first, group = np.unique(as_items(points), return_index=True, return_inverse=True)
-    distinct = np.sort(first)
-    return distinct, np.searchsorted(distinct, first)[group]
-
-
-def _repeat(answer: Any, rows: np.ndarray) -> Any:
-    if isinstance(answer, Nearest):
-        return Nearest(answer.points, answer.indices[rows], answer.distances[rows])
-    return {name: values[rows] for name, values in answer.items()}

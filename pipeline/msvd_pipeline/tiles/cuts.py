@@ -10,10 +10,10 @@ _SPREAD_SAMPLE = 64
 
 
 class Cuts(NamedTuple):
-    """A complete binary tree in heap order, and the part that each of its leaves belongs to.
+    """A complete binary tree, and the part that each of its leaves belongs to.
 
-    A point whose coordinate equals the cut's value goes by its slot, a number that no other point
-    has. So even a heap of duplicates splits evenly.
+    The children of node i are 2i and 2i + 1. A point whose coordinate equals a cut's value goes
+    by its serial number, which no other point has, so that even copies of one point split evenly.
     """
 
     axes: np.ndarray
@@ -21,14 +21,14 @@ class Cuts(NamedTuple):
     ties: np.ndarray
     parts: np.ndarray
 
-    def assign(self, points: np.ndarray, slots: np.ndarray) -> np.ndarray:
+    def assign(self, points: np.ndarray, serials: np.ndarray) -> np.ndarray:
         """The part of each point."""
         nodes = np.ones(len(points), np.int64)
-        kernels.descend(points, slots, self.axes, self.values, self.ties, nodes)
+        kernels.descend(points, serials, self.axes, self.values, self.ties, nodes)
         return self.parts[nodes]
 
 
-def choose_cuts(sample: np.ndarray, slots: np.ndarray, n_parts: int) -> Cuts:
+def choose_cuts(sample: np.ndarray, serials: np.ndarray, n_parts: int) -> Cuts:
     """Cuts that give each part the same share of the sample, which has `n_parts` points or more."""
     leaves = 1 << (n_parts - 1).bit_length()
     # A node that is not cut sends everything left, down to its leftmost leaf.
@@ -44,13 +44,13 @@ def choose_cuts(sample: np.ndarray, slots: np.ndarray, n_parts: int) -> Cuts:
             cuts.parts[node << (leaves.bit_length() - node.bit_length())] = first
             return
         axis = _widest_axis(sample[members[:: max(1, len(members) // _SPREAD_SAMPLE)]])
-        members = members[np.lexsort((slots[members], sample[members, axis]))]
+        members = members[np.lexsort((serials[members], sample[members, axis]))]
         left = count // 2
         split = len(members) * left // count
         pivot = members[split]
         cuts.axes[node] = axis
         cuts.values[node] = sample[pivot, axis]
-        cuts.ties[node] = slots[pivot]
+        cuts.ties[node] = serials[pivot]
         divide(2 * node, members[:split], first, left)
         divide(2 * node + 1, members[split:], first + left, count - left)
 

@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from msvd.kernels.tree import MAX_KEYS
+from msvd.interface import MOST_CUT_AXES
 from msvd_pipeline.tiles import kernels
 
 _RUN = 128
@@ -18,7 +18,7 @@ _RUN = 128
 def project(points: np.ndarray, axes: np.ndarray) -> np.ndarray:
     """The points along `axes` (D, P). A cloud of few axes is cut on its own."""
     # Clipping keeps the sums finite, and lengthens no distance either.
-    return points if len(axes) <= MAX_KEYS else points.clip(-1e300, 1e300) @ axes
+    return points if len(axes) <= MOST_CUT_AXES else points.clip(-1e300, 1e300) @ axes
 
 
 def run_bounds(points: np.ndarray, lengths: np.ndarray) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from msvd.kernels.jit import inlined, kernel
+from msvd.interface import inlined, kernel
 
 Array = np.ndarray
 _BLOCK = 128
@@ -10,16 +10,16 @@ _BLOCK = 128
 
 @kernel
 def descend(
-    points: Array, slots: Array, axes: Array, values: Array, ties: Array, nodes: Array
+    points: Array, serials: Array, axes: Array, values: Array, ties: Array, nodes: Array
 ) -> None:
-    """Move each point from its node to the bottom of a complete tree in heap order."""
+    """Move each point from its node to the bottom of the tree of `Cuts`."""
     # One level for a whole block at a time, so that the processor overlaps the points' steps.
     for start in range(0, len(points), _BLOCK):
         while nodes[start] < len(axes):
             for i in range(start, min(start + _BLOCK, len(points))):
                 node = nodes[i]
                 x = points[i, axes[node]]
-                right = (x > values[node]) | ((x == values[node]) & (slots[i] >= ties[node]))
+                right = (x > values[node]) | ((x == values[node]) & (serials[i] >= ties[node]))
                 nodes[i] = 2 * node + right
 
 

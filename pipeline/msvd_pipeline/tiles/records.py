@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from msvd.kernels.jit import kernel
+from msvd.interface import kernel
 
 Records = dict[str, np.ndarray]
 

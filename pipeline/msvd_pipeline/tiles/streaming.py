@@ -6,21 +6,18 @@ from typing import TypeVar
 
 import numpy as np
 
-from msvd.cloud import Arrays, Nearest
-from msvd.index import Index, spectra_from_moments
-from msvd.kernels.tree import MAX_KEYS
-from msvd.method import Method
-from msvd_pipeline.tiles.buckets import Segment, count_rows, pack
+from msvd.interface import MOST_CUT_AXES, Arrays, Index, Method, Nearest, spectra_from_moments
 from msvd_pipeline.tiles.catalogue import Tiles
+from msvd_pipeline.tiles.dense import DenseCluster, find_dense_cluster
 from msvd_pipeline.tiles.geometry import middle, reach
-from msvd_pipeline.tiles.lumps import Lump, find_lump
+from msvd_pipeline.tiles.workfiles import Section, count_rows, pack
 
 T = TypeVar("T")
 Answers = Iterator[tuple[np.ndarray, T]]
 
 
 @dataclass(frozen=True)
-class Stream:
+class CellStream:
     """Some cells, read in pieces of up to `limit` points.
 
     As many points again may be carried from piece to piece. The methods yield their answers in
@@ -28,7 +25,7 @@ class Stream:
     """
 
     tiles: Tiles
-    cells: list[Segment]
+    cells: list[Section]
     limit: int
 
     def nearest(self, centres: np.ndarray, k: int) -> Answers[Nearest]:
@@ -51,7 +48,7 @@ class Stream:
         radii = np.broadcast_to(method.scales, (len(centres), len(method.scales)))
         per_sum = self._centres_per_sum(centres.shape[1], method)
         # Moments are large in high dimension, where the neighbours themselves may be few.
-        start, step = 0, len(centres) if centres.shape[1] > MAX_KEYS else 0
+        start, step = 0, len(centres) if centres.shape[1] > MOST_CUT_AXES else 0
         while len(rows := np.arange(start, min(start + step, len(centres)))) > per_sum:
             if (points := self._within(centres[rows], method.scales[-1])) is None:
                 step = len(rows) // 2
@@ -105,11 +102,11 @@ class Stream:
     ) -> Answers[Arrays]:
         step = self._centres_per_sum(centres.shape[1], method)
         waiting = np.arange(len(centres))
-        if len(centres) and (lump := self._lump(centres, radii, method)):
-            whole, cut = lump.coverage(centres, radii)
-            others = replace(self, cells=lump.other_cells)
+        if len(centres) and (cluster := self._dense_cluster(centres, radii, method)):
+            whole, cut = cluster.coverage(centres, radii)
+            others = replace(self, cells=cluster.other_cells)
             for rows in _batches(waiting[~cut.any(axis=1)], step):
-                moments = lump.moments(centres[rows], whole[rows])
+                moments = cluster.moments(centres[rows], whole[rows])
                 moments += others._moments(centres[rows], radii[rows], method)
                 yield rows, spectra_from_moments(moments, method, centres[rows])
             waiting = waiting[cut.any(axis=1)]
@@ -121,10 +118,12 @@ class Stream:
         sums = (Index(piece, 1).moments(centres, radii, method) for piece in self._pieces())
         return np.asarray(sum(sums))
 
-    def _lump(self, centres: np.ndarray, radii: np.ndarray, method: Method) -> Lump | None:
-        if method.kernel != "uniform" or centres.shape[1] > MAX_KEYS:
+    def _dense_cluster(
+        self, centres: np.ndarray, radii: np.ndarray, method: Method
+    ) -> DenseCluster | None:
+        if method.kernel != "uniform" or centres.shape[1] > MOST_CUT_AXES:
             return None
-        return find_lump(self.tiles, self.cells, middle(centres), radii.min())
+        return find_dense_cluster(self.tiles, self.cells, middle(centres), radii.min())
 
     def _centres_per_sum(self, n_axes: int, method: Method) -> int:
         """As many as let the moments take the room of one piece's coordinates."""

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import math
-from contextlib import suppress
-from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-import psutil
 from dask.system import CPU_COUNT
 
 from msvd.errors import InputError
+from msvd.interface import memory_limit, show_bytes
 from msvd_pipeline.config import Settings
+from msvd_pipeline.run.sizing.workload import Workload
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -41,33 +39,31 @@ class Budget(NamedTuple):
         return Budget(threads, self.threads * self.task_bytes // threads, self.local)
 
 
-def find_budget(settings: Settings, client: Client | None) -> Budget:
+def find_budget(settings: Settings, load: Workload, client: Client | None) -> Budget:
     if client is not None:
         return _cluster_budget(client, settings.memory)
-    memory = settings.memory or _machine_memory() // 2
+    limit = _local_limit(load)
+    # A tenth is left for file buffers. Under a low limit, half would be too little for any run.
+    memory = min(settings.memory or max(limit // 2, 2 * PROCESS_BYTES), limit * 9 // 10)
     spare = memory - PROCESS_BYTES
     threads = settings.workers or max(1, min(CPU_COUNT, spare // (4 * _LEAST_TASK_BYTES)))
     if spare < threads * _LEAST_TASK_BYTES:
-        least = megabytes(PROCESS_BYTES + threads * _LEAST_TASK_BYTES)
-        remedy = "Raise --memory or lower --workers" if threads > 1 else "Raise --memory"
+        least = show_bytes(PROCESS_BYTES + threads * _LEAST_TASK_BYTES)
+        remedy = "Raise --memory" if memory == settings.memory else "Give the job more memory"
+        remedy += " or lower --workers" * (threads > 1)
         raise InputError(
-            f"memory={megabytes(memory)} is too little: a run needs {least}. {remedy}."
+            f"memory={show_bytes(memory)} is too little: a run needs {least}. {remedy}."
         )
     return Budget(threads, spare // threads, local=True)
 
 
-def megabytes(size: float) -> str:
-    return f"{size / 1e9:,.1f}GB" if size >= 1e9 else f"{math.ceil(size / 1e6)}MB"
+def _local_limit(load: Workload) -> int:
+    """The memory of the machine, or a lower limit of the container, job or service."""
+    if load.n_rows * load.centre_bytes < 8 * _LEAST_TASK_BYTES:
+        return memory_limit()  # importing Dask's reading would add a fifth to so short a run
+    from distributed.system import MEMORY_LIMIT
 
-
-def _machine_memory() -> int:
-    """The memory of the machine, or the lower limit of the container."""
-    # `distributed.system.MEMORY_LIMIT` is the same, but its import adds 0.2 s to every local run.
-    memory = int(psutil.virtual_memory().total)
-    for name in ("memory.max", "memory/memory.limit_in_bytes"):
-        with suppress(OSError, ValueError):
-            memory = min(memory, int(Path("/sys/fs/cgroup", name).read_text()))
-    return memory
+    return min(MEMORY_LIMIT, memory_limit())
 
 
 def _cluster_budget(client: Client, memory: int | None) -> Budget:
@@ -81,7 +77,7 @@ def _cluster_budget(client: Client, memory: int | None) -> Budget:
         shares.append((limit - PROCESS_BYTES) // worker["nthreads"])
     if min(shares) < _LEAST_TASK_BYTES:
         raise InputError(
-            f"A worker has too little memory. Give each {megabytes(PROCESS_BYTES / _USABLE)}, and "
-            f"at least {megabytes(_LEAST_TASK_BYTES / _USABLE)} more for each thread."
+            f"A worker has too little memory. Give each {show_bytes(PROCESS_BYTES / _USABLE)}, and "
+            f"at least {show_bytes(_LEAST_TASK_BYTES / _USABLE)} more for each thread."
         )
     return Budget(sum(worker["nthreads"] for worker in workers), min(shares), local=False)

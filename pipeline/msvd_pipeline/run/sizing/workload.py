@@ -1,4 +1,4 @@
-"""What a run's points and results cost in bytes and seconds, judged from metadata."""
+"""A run's opened inputs, and what their points and results cost in bytes and seconds."""
 
 import math
 from bisect import bisect_right
@@ -8,28 +8,43 @@ from itertools import accumulate
 
 import numpy as np
 
-from msvd.dimension import tangent_size
-from msvd.dimension.points import MOST_AXES_UNPOOLED, POOL
-from msvd.kernels.search import sweep_bytes
-from msvd.kernels.tree import MAX_KEYS
-from msvd.method import Method
-from msvd.outputs import allocate_results
-from msvd.scales import LADDER_COUNTS, LADDER_STEPS
+from msvd.errors import InputError
+from msvd.interface import (
+    LADDER_COUNTS,
+    LADDER_STEPS,
+    MOST_AXES_UNPOOLED,
+    MOST_CUT_AXES,
+    POOL,
+    Method,
+    result_bytes,
+    search_bytes,
+)
+from msvd_pipeline import readers
+from msvd_pipeline.config import Settings
 from msvd_pipeline.readers import Inputs
+from msvd_pipeline.storage.retries import retrying
 
-_TEXT_BYTES = 256
+_LEAST_TEXT_BYTES = 256
+# Text is measured in this many rows, at each of this many places.
+_TEXT_ROWS, _TEXT_PLACES = 256, 16
 # Formats whose chunks are decoded whole, however few of their rows are asked for.
-_CHUNKED = ("Zarr", "HDF5", "NetCDF", "Parquet", "PCD", "array")
+_CHUNKED = ("Zarr", "HDF5", "NetCDF", "PCD", "array")
 
 
 @dataclass(frozen=True)
 class Workload:
-    """With no method, the points are only stored."""
+    """The `method` at `n_centres` of the `centres`, which are often the `cloud` itself."""
 
     cloud: Inputs
     centres: Inputs
     n_centres: int
-    method: Method | None
+    method: Method
+
+    def check_usable(self, n_valid: int, where: str | None) -> None:
+        """Refuse a cloud with too few points that are finite and pass the filter."""
+        if not n_valid and where:
+            raise InputError(f"No point passes the filter '{where}'. Check --where.")
+        self.method.check_cloud(n_valid, self.n_axes)
 
     @property
     def n_rows(self) -> int:
@@ -42,18 +57,17 @@ class Workload:
     @cached_property
     def row_bytes(self) -> int:
         """Of one row of the input, with its number and its other columns."""
-        return 8 * self.n_axes + 9 + max(map(_column_bytes, (self.cloud, self.centres)))
+        return 8 * self.n_axes + 9 + max(map(sum, self._column_bytes))
 
     @cached_property
     def value_bytes(self) -> int:
         """Of one centre's results."""
-        if (method := self.method) is None:
-            return 0
-        if not method.scales:
-            method = replace(method, radii=tuple(range(1, LADDER_STEPS + 1)))
-        spectra = sum(array.nbytes for array in allocate_results(1, self.n_axes, method))
-        estimates = method.estimate * (12 + self.n_axes * tangent_size(self.n_axes, method))
-        return spectra + estimates * np.dtype(method.dtype).itemsize
+        return result_bytes(self.n_axes, self.method)
+
+    @property
+    def widest_bytes(self) -> int:
+        """No variable of the output takes more for one row."""
+        return max(self.value_bytes, 8 * self.n_axes, *self._column_bytes[-1])
 
     @property
     def centre_bytes(self) -> int:
@@ -68,18 +82,17 @@ class Workload:
     @property
     def pooled(self) -> bool:
         """Whether each centre also needs the spectra of its nearest points."""
-        return bool(self.method and self.method.estimate) and self.n_axes > MOST_AXES_UNPOOLED
+        return self.method.estimate and self.n_axes > MOST_AXES_UNPOOLED
 
     @property
     def member_bytes(self) -> int:
         """Of what a pool needs to know of one of its points: position, spectra and distances."""
-        assert self.method is not None
         spectrum = self.n_axes * np.dtype(self.method.dtype).itemsize + 20
         return self._n_scales * spectrum + 8 * (self.n_axes + POOL)
 
     def scratch_bytes(self, n_centres: int) -> int:
         """Of this many centres while they are being measured together."""
-        if self.method is None or not self.method.estimate:
+        if not self.method.estimate:
             return n_centres * (16 * self.n_axes + 64)
         # At worst, no two pools overlap.
         members = min(POOL * n_centres, self.n_rows) * self.pooled
@@ -89,28 +102,26 @@ class Workload:
     @property
     def solver_bytes(self) -> int:
         """Of one thread's neighbour lists, and the matrices that it decomposes side by side."""
-        if (method := self.method) is None:
-            return 0
+        method = self.method
         count = self.n_rows if method.radii else min(self.n_rows, 2 * self.largest_count)
         order = min(self.n_axes, count)
         vectors = method.vectors or method.estimate
-        lists = sweep_bytes(self.n_rows, self.n_axes)
+        lists = search_bytes(self.n_rows, self.n_axes)
         return lists + 32 * (self._n_scales + 1) * order**2 + 256 * order * self.n_axes * vectors
 
     @property
     def centre_seconds(self) -> float:
         """Roughly the time that one core spends on one centre."""
-        if (method := self.method) is None:
-            return 2e-7
+        method = self.method
         order = min(self.n_axes, self.largest_count)
         solving = 0.06 if self.n_axes <= 3 else (0.09 + 0.002 * order) * self.n_axes
-        searching = 2e-5 * self.n_rows * self.n_axes if self.n_axes > MAX_KEYS else 0.5
+        searching = 2e-5 * self.n_rows * self.n_axes if self.n_axes > MOST_CUT_AXES else 0.5
         return 1e-6 * (self._n_scales * solving + searching) * (1 + method.estimate)
 
     @property
     def largest_count(self) -> int:
         """The most neighbours asked for, or a usual number where radii decide."""
-        return ((self.method and self.method.neighbors) or LADDER_COUNTS)[-1]
+        return (self.method.neighbors or LADDER_COUNTS)[-1]
 
     @property
     def output_bytes(self) -> int:
@@ -124,14 +135,53 @@ class Workload:
 
     @property
     def _n_scales(self) -> int:
-        return (len(self.method.scales) or LADDER_STEPS) if self.method else 0
+        return len(self.method.scales) or LADDER_STEPS
+
+    @cached_property
+    def _column_bytes(self) -> list[list[int]]:
+        """Of each other column in one row: of the cloud and, if they are others, the centres."""
+        return [_column_bytes(inputs) for inputs in dict.fromkeys([self.cloud, self.centres])]
 
 
-def _column_bytes(inputs: Inputs) -> int:
-    return sum(
-        math.prod(shape) * (_TEXT_BYTES if dtype.kind == "T" else dtype.itemsize)
-        for dtype, shape in ((column.dtype, column.shape) for column in inputs.columns.values())
-    )
+class _StoringWorkload(Workload):
+    """Points that are stored without being measured."""
+
+    value_bytes = solver_bytes = 0
+    centre_seconds = 2e-7
+
+
+def open_for_measuring(settings: Settings) -> Workload:
+    method, options = settings.method(), settings.read_options()
+    cloud = centres = retrying(lambda: readers.open_inputs(settings.input, options), "the input")
+    method.check_cloud(cloud.n_rows, len(cloud.axes))
+    if settings.at is not None:
+        centres = retrying(lambda: readers.open_centres(settings.at, cloud, options), "at")
+    return Workload(cloud, centres, min(centres.n_rows, settings.sample or centres.n_rows), method)
+
+
+def open_for_storing(settings: Settings) -> Workload:
+    options = replace(settings.read_options(), keep_withheld=True)
+    cloud = retrying(lambda: readers.open_inputs(settings.input, options), "the input")
+    return _StoringWorkload(cloud, cloud, cloud.n_rows, Method())
+
+
+def _column_bytes(inputs: Inputs) -> list[int]:
+    cells = {name: column.dtype.itemsize for name, column in inputs.columns.items()}
+    if text := [name for name, column in inputs.columns.items() if column.dtype.kind == "T"]:
+        cells |= retrying(lambda: _text_bytes(inputs, text), "the input")
+    return [math.prod(inputs.columns[name].shape) * size for name, size in cells.items()]
+
+
+def _text_bytes(inputs: Inputs, names: list[str]) -> dict[str, int]:
+    """The usual size of a cell in each of these columns, where they are longest."""
+    parts = inputs.parts(max(inputs.n_rows // _TEXT_PLACES, _TEXT_ROWS))
+    sizes = dict.fromkeys(names, _LEAST_TEXT_BYTES)
+    for part in parts[:: -(-len(parts) // _TEXT_PLACES)]:
+        columns = next(part.batches(_TEXT_ROWS)).columns
+        for name in names:
+            cells = columns[name].ravel().tolist()
+            sizes[name] = max(sizes[name], len("".join(cells).encode()) // max(len(cells), 1))
+    return sizes
 
 
 def _largest_chunk(inputs: Inputs, part_rows: int) -> int:

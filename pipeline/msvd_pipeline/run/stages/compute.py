@@ -1,168 +1,122 @@
 """Measure each tile's centres against the whole cloud."""
 
-import hashlib
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate
-from typing import Any
 
 import numpy as np
 
-from msvd.dimension import estimate_whole
-from msvd.measure import measure
-from msvd.method import Method
-from msvd.scales import choose_radii, sparse_advice
-from msvd_pipeline.run.context import Run
-from msvd_pipeline.run.stages import shuffle, summary
-from msvd_pipeline.run.stages.sort import load_probes, move_to
-from msvd_pipeline.run.stages.write import Source
+from msvd import interface
+from msvd.interface import Method
+from msvd_pipeline.events import Notice
+from msvd_pipeline.run.context import Run, Work
+from msvd_pipeline.run.sizing.wide_balls import wide_balls_advice
+from msvd_pipeline.run.stages.sort import move_to
+from msvd_pipeline.run.stages.summarise import write_tally
+from msvd_pipeline.run.stages.write import wanted_chunks
 from msvd_pipeline.storage.folder import Folder
-from msvd_pipeline.tiles import buckets
-from msvd_pipeline.tiles.buckets import Bucket
+from msvd_pipeline.tiles import shuffle, workfiles
 from msvd_pipeline.tiles.catalogue import load_tiles, write_cells
-from msvd_pipeline.tiles.cloud import TiledCloud
-from msvd_pipeline.tiles.geometry import inside, middle
-from msvd_pipeline.tiles.recall import RecallingCloud, for_pools
-from msvd_pipeline.tiles.records import Records, concatenate, group, take
+from msvd_pipeline.tiles.measured import for_pools
+from msvd_pipeline.tiles.records import group, take
+from msvd_pipeline.tiles.stored import StoredCloud
+from msvd_pipeline.tiles.workfiles import KeyedFile
+
+
+def choose_radii(run: Run, work: Work) -> None:
+    work.method = run.load.method
+    if not work.method.scales:
+        # The chunks that a repair makes must fit those that stay, whatever would be chosen today.
+        stored = run.damaged and run.damaged.expected.root.record["scales"]
+        radii = stored or run.tasks.map("choose-radii", _choose_radii, [work.stored])[0]
+        work.method = replace(work.method, radii=tuple(radii))
+
+
+def foretell_wide_balls(run: Run, work: Work) -> None:
+    """Say so before the long stage, where radii are likely to be in the wrong unit."""
+    counts = work.cloud.n_valid, work.centres.n_valid
+    if advice := wide_balls_advice(work.stored.probes, run.load.method, *counts):
+        run.on_event(Notice(advice))
+
+
+def measure_pools(run: Run, work: Work) -> None:
+    """Store beside each point what an estimate asks about it, for the other tiles to use."""
+    if run.sizes.shares_pools(run.load):
+        tiles = range(len(work.cloud_tiles.counts))
+        run.tasks.map("pools", partial(_pool_tile, work.stored, work.method), tiles)
+        work.stored = replace(work.stored, pools=(run.folder("pools"), work.method))
+
+
+def compute(run: Run, work: Work) -> None:
+    """Leaves the values grouped by output block or, if those are many, by runs of blocks."""
+    folder, counts = work.centre_tiles
+    chunks = np.array(wanted_chunks(run, work)) if run.damaged else None
+    task = _TileTask(
+        work.stored, work.method, folder, _key_rows(run, work)[0], run.sizes.chunk_rows, chunks
+    )
+    firsts = list(accumulate(counts[:-1], initial=0))
+    items = firsts if run.settings.order == "spatial" else [None] * len(counts)
+    files = (KeyedFile(*file) for file in run.tasks.map("compute", task, items) if file)
+    work.values = workfiles.by_key(run.folder("compute"), files)
+
+
+def reorder(run: Run, work: Work) -> None:
+    """Split the runs of blocks into blocks."""
+    if finer := _key_rows(run, work)[1:]:
+        # That takes room for a second copy of the values. Otherwise the tiles stay, so that a
+        # damaged file of values costs one task.
+        for folder in {work.cloud_tiles.folder, work.centre_tiles.folder, run.folder("pools")}:
+            folder.tidy()
+    rows = run.sizes.block_rows
+    work.blocks.append(shuffle.refine(run.tasks, "reorder", work.values, "serial", finer, rows))
+
+
+def _key_rows(run: Run, work: Work) -> list[int]:
+    """The rows of the output that share a key, in each pass of the values' shuffle."""
+    counts, rows = work.centre_tiles.counts, run.sizes.block_rows
+    # In spatial order, a tile's rows are neighbours in the output too.
+    n_blocks = 1 if run.settings.order == "spatial" else -(-sum(counts) // rows)
+    return [stride * rows for stride in shuffle.strides(len(counts), n_blocks)]
 
 
 @dataclass(frozen=True)
-class StoredCloud:
-    """What a task needs to open the cloud. `pools` is the output of `measure_pools`."""
+class _TileTask:
+    """Measures the centres of one tile, or only those that belong in some `chunks`."""
 
-    staged: Folder
-    tiles: Folder
-    capacity: int
-    pools: tuple[Folder, Method] | None = None
-
-    def open(self) -> TiledCloud:
-        if self.pools is None:
-            return TiledCloud(load_tiles(self.tiles), self.capacity)
-        folder, method = self.pools
-        tiles = load_tiles(self.tiles)
-        return RecallingCloud(tiles, self.capacity, replace(tiles, folder=folder), method)
-
-    def probes(self) -> np.ndarray:
-        return load_probes(self.staged)
-
-
-@dataclass(frozen=True)
-class _Measuring:
-    """Applies `ask` to the centres of a tile. `heaps` holds the answers that tiles share."""
-
-    ask: Callable[[TiledCloud, np.ndarray, Method], Records]
     cloud: StoredCloud
     method: Method
-    batch_rows: int
-    heaps: Folder
+    centres: Folder
+    key_rows: int
+    chunk_rows: int
+    chunks: np.ndarray | None
 
-    def __call__(self, centres: np.ndarray) -> Records:
-        commonest = middle(centres)
-        in_heap = inside(centres, np.stack([commonest, commonest]))
-        if in_heap.sum() <= max(len(centres) // 2, 1):
-            return self._in_batches(centres)
-        values = self._of_heap(commonest + 0.0)
-        if not in_heap.all():
-            values = concatenate([values, self._in_batches(centres[~in_heap])])
-        return take(values, np.where(in_heap, 0, np.cumsum(~in_heap)))
-
-    def _of_heap(self, position: np.ndarray) -> Records:
-        """A heap of copies can fill many tiles, and to measure it is to read them all."""
-        name = hashlib.sha256(position.tobytes()).hexdigest()
-        if name not in self.heaps.names():
-            buckets.write_arrays(self.heaps, name, self._in_batches(position[None]))
-        return buckets.read_arrays(self.heaps, name)
-
-    def _in_batches(self, centres: np.ndarray) -> Records:
-        cloud = self.cloud.open()
-        cloud.focus(centres, self.method)
-        if len(centres) <= self.batch_rows:
-            return self.ask(cloud, centres, self.method)
-        # Copies lie side by side. Measured once, a heap is not read again for every batch of it.
-        fresh = np.r_[True, (centres[1:] != centres[:-1]).any(axis=1)]
-        batches = np.array_split(centres[fresh], -(-fresh.sum() // self.batch_rows))
-        values = concatenate([self.ask(cloud, batch, self.method) for batch in batches])
-        return values if fresh.all() else take(values, np.cumsum(fresh) - 1)
+    def __call__(self, out: Folder, tile: int, first_serial: int | None) -> KeyedFile | None:
+        """With a `first_serial`, the centres go to the output in the order of the tile."""
+        records = workfiles.read_all(self.centres, load_tiles(self.centres).cells(tile).sections)
+        if first_serial is not None:
+            records = move_to(records, first_serial)
+        elif len(records["serial"]) <= self.cloud.batch_rows:
+            # Sorting the centres moves fewer bytes than sorting their values would. But several
+            # batches must each keep to a small region.
+            records, _ = group(records, records["serial"] // self.key_rows)
+        if self.chunks is not None:
+            wanted = np.isin(records["serial"] // self.chunk_rows, self.chunks)
+            if not wanted.any():
+                return None
+            records = take(records, np.flatnonzero(wanted))
+        position = records["position"]
+        values = self.cloud.measure(interface.measure, self.method, position, out / "copies")
+        write_tally(out, tile, values["n_neighbors"])
+        values |= {"serial": records["serial"]} if first_serial is None else records
+        return workfiles.scatter(out, str(tile), values, values["serial"] // self.key_rows)
 
 
-def choose_scales(run: Run, cloud: StoredCloud) -> tuple[float, ...]:
-    return tuple(run.stage("choose-radii", [partial(_choose_radii, cloud)])[0])
+def _choose_radii(_out: Folder, _number: int, cloud: StoredCloud) -> tuple[float, ...]:
+    return interface.choose_radii(cloud.open(), cloud.probes())
 
 
-def measure_pools(run: Run, cloud: StoredCloud, n_tiles: int, method: Method) -> StoredCloud:
-    """The same cloud, with what an estimate asks about each of its points stored beside it."""
-    folder = run.folder / "pools"
-    measuring = _Measuring(for_pools, cloud, method, run.layout.batch_rows, folder / "heaps")
-    run.stage("pools", [partial(_pool_tile, measuring, folder, tile) for tile in range(n_tiles)])
-    return replace(cloud, pools=(folder, method))
-
-
-def compute(
-    run: Run, cloud: StoredCloud, centres: Folder, counts: list[int], method: Method, spatial: bool
-) -> tuple[Source, dict[str, Any]]:
-    """The values by output block, and the findings about the whole cloud."""
-    layout, folder, tallies = run.layout, run.folder / "compute", run.folder / "counts"
-    n_blocks = 1 if spatial else -(-sum(counts) // layout.block_rows)
-    key_rows, *finer = (s * layout.block_rows for s in shuffle.strides(len(counts), n_blocks))
-    measuring = _Measuring(measure, cloud, method, layout.batch_rows, run.folder / "heaps")
-    job = partial(_compute_tile, measuring, centres, folder, tallies, key_rows)
-    firsts = accumulate(counts[:-1], initial=0)
-    tasks = [partial(job, tile, at if spatial else None) for tile, at in enumerate(firsts)]
-    if method.estimate:
-        whole, *results = run.stage("compute", [partial(_measure_whole, cloud, method), *tasks])
-    else:
-        whole, results = {}, run.stage("compute", tasks)
-    [findings] = run.stage("summarise", [partial(_summarise, cloud, method, tallies, len(counts))])
-    cloud.tiles.remove()
-    centres.remove()
-    if cloud.pools:
-        cloud.pools[0].remove()
-    files = [Bucket(*result) for result in results]
-    values = shuffle.refine(run, "reorder", folder, files, "slot", finer, layout.block_rows)
-    return Source(*values), findings | {"whole": whole}
-
-
-def _pool_tile(measuring: _Measuring, target: Folder, tile: int) -> None:
-    segments, boxes = load_tiles(measuring.cloud.tiles).cells(tile)
-    records = buckets.read_all(measuring.cloud.tiles, segments, ["position"])
-    counts = np.array([segment.rows for segment in segments])
-    write_cells(target, tile, records | measuring(records["position"]), counts, boxes)
-
-
-def _compute_tile(
-    measuring: _Measuring,
-    centres: Folder,
-    target: Folder,
-    tallies: Folder,
-    key_rows: int,
-    tile: int,
-    first_slot: int | None,
-) -> Bucket:
-    """With a `first_slot`, the centres take their slots in the order of the tile."""
-    records = buckets.read_all(centres, load_tiles(centres).cells(tile).segments)
-    if first_slot is not None:
-        records = move_to(records, first_slot)
-    elif len(records["slot"]) <= measuring.batch_rows:
-        # Centres are fewer bytes to move than their values. Several batches must stay compact.
-        records, _ = group(records, records["slot"] // key_rows)
-    values = measuring(records["position"])
-    summary.write_tally(tallies, tile, values["n_neighbors"])
-    values |= {"slot": records["slot"]} if first_slot is None else records
-    return buckets.scatter(target, str(tile), values, values["slot"] // key_rows)
-
-
-def _choose_radii(cloud: StoredCloud) -> tuple[float, ...]:
-    return choose_radii(cloud.open(), cloud.probes())
-
-
-def _measure_whole(cloud: StoredCloud, method: Method) -> dict[str, float | None]:
-    """None where a value is unknown, since JSON has no NaN."""
-    scalars = estimate_whole(cloud.open(), cloud.probes(), method)
-    return {name: None if np.isnan(value) else float(value) for name, value in scalars.items()}
-
-
-def _summarise(cloud: StoredCloud, method: Method, tallies: Folder, n_tiles: int) -> dict[str, Any]:
-    lines = summary.summarise(tallies, n_tiles, method.scales)
-    advice = sparse_advice(cloud.open(), cloud.probes, method, lines[0]["share_too_few"])
-    return {"summary": lines, "warnings": [advice] if advice else []}
+def _pool_tile(cloud: StoredCloud, method: Method, out: Folder, tile: int, _: int) -> None:
+    sections, boxes = load_tiles(cloud.tiles).cells(tile)
+    records = workfiles.read_all(cloud.tiles, sections, ["position"])
+    records |= cloud.measure(for_pools, method, records["position"], out / "copies")
+    write_cells(out, tile, records, np.array([section.rows for section in sections]), boxes)

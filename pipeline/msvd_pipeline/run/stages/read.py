@@ -1,113 +1,145 @@
 """Read each input once, into slabs of raw rows that later stages can read in any order."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from msvd.scales import probe_points
-from msvd_pipeline.readers import Inputs, Part
-from msvd_pipeline.run.context import Run
+from msvd.errors import InputError
+from msvd.interface import probe_points
+from msvd_pipeline.readers import Batch, Inputs, Part
+from msvd_pipeline.run import recipe
+from msvd_pipeline.run.context import Rows, Run, Slab, Work
 from msvd_pipeline.storage.folder import Folder
 from msvd_pipeline.storage.retries import retrying
-from msvd_pipeline.tiles import buckets
-from msvd_pipeline.tiles.buckets import Bucket
+from msvd_pipeline.tiles import workfiles
 from msvd_pipeline.tiles.geometry import magnitudes
 from msvd_pipeline.tiles.records import Records
+from msvd_pipeline.tiles.workfiles import Grouped, KeyedFile
 
 #: Starts the names of the input's other columns among a record's fields.
 COLUMN = "column/"
 _SAMPLE_PER_TILE = 512
 
 
-class Slab(NamedTuple):
-    """Consecutive rows, keyed by output block. The valid ones are finite and pass the filter."""
+def read_cloud(run: Run, work: Work) -> None:
+    # The result holds the columns of its centres, which with `at` are not the cloud's.
+    fields = _all_fields if run.settings.at is None else _position
+    work.cloud = work.centres = _read(run, "input", run.load.cloud, run.sizes.tile_points, fields)
+    run.load.check_usable(work.cloud.n_valid, run.settings.where)
 
-    bucket: Bucket
-    n_valid: int
-    n_non_finite: int
+
+def read_centres(run: Run, work: Work) -> None:
+    if run.settings.at is None:
+        return
+    tile_points = run.sizes.tile_centres(run.load)
+    work.centres = _read(run, "at", run.load.centres, tile_points, _all_fields)
+    if not work.centres.n_valid:
+        raise InputError("No centre given with --at has finite coordinates. Check that file.")
 
 
-@dataclass(frozen=True)
-class Staged:
-    """Points that have been read, to be cut into tiles of `tile_points`."""
+def read_for_storing(run: Run, work: Work) -> None:
+    rows = _read(run, "input", run.load.cloud, run.sizes.tile_points, _with_filter_applied)
+    run.load.check_usable(rows.n_valid, run.settings.where)
+    work.cloud = work.centres = rows
+    work.blocks.append(by_block(rows))
 
-    name: str
-    folder: Folder
-    slabs: list[Slab]
-    tile_points: int
 
-    @property
-    def n_rows(self) -> int:
-        return sum(sum(slab.bucket.rows) for slab in self.slabs)
-
-    @property
-    def n_valid(self) -> int:
-        return sum(slab.n_valid for slab in self.slabs)
-
-    @property
-    def n_non_finite(self) -> int:
-        return sum(slab.n_non_finite for slab in self.slabs)
+def by_block(rows: Rows) -> Grouped:
+    return workfiles.by_key(rows.folder, (slab.file for slab in rows.slabs))
 
 
 @dataclass(frozen=True)
 class SlabWriter:
-    """Writes the slabs of one `Staged`."""
+    """Writes the slabs of one set of `Rows`."""
 
-    folder: Folder
     block_rows: int
     tile_points: int
-    erase: bool = False
 
-    def write(self, records: Records, keep: np.ndarray | None) -> Slab:
+    def write(self, out: Folder, records: Records, as_read: Batch | None = None) -> Slab:
         """Store the rows and, beside them, a sample to cut tiles by and the cloud's probes."""
-        position, slots = records["position"], records["slot"]
+        serials, keep = records["serial"], as_read.keep if as_read else None
+        position = _position(as_read)["position"] if as_read else records["position"]
         finite = magnitudes(position) < np.inf
         valid = finite if keep is None else finite & keep
-        if self.erase and keep is not None:
-            records = records | {"position": np.where(keep[:, None], position, np.nan)}
-        name = str(slots[0])
-        blocks = slots // self.block_rows
-        bucket = buckets.scatter(self.folder, name, records | {"valid": valid}, blocks)
+        name = str(serials[0])
+        file = workfiles.scatter(out, name, records | {"valid": valid}, serials // self.block_rows)
         if not valid.all():
-            position, slots = position[valid], slots[valid]
+            position, serials = position[valid], serials[valid]
         random = np.random.default_rng(int(name))
-        size = random.binomial(len(slots), min(1, _SAMPLE_PER_TILE / self.tile_points))
-        chosen = random.choice(len(slots), size, replace=False)
-        sample = {"position": position[chosen], "slot": slots[chosen]}
-        buckets.write_arrays(self.folder, f"{name}.sample", sample)
-        buckets.write_arrays(self.folder, f"{name}.probes", {"position": probe_points(position)})
-        return Slab(bucket, len(slots), len(finite) - int(finite.sum()))
-
-
-def read(
-    run: Run, name: str, inputs: Inputs, tile_points: int, with_columns: bool, erase: bool = False
-) -> Staged:
-    """`name` ends the names of the stages. With `erase`, rows that fail the filter become NaN."""
-    writer = SlabWriter(run.folder / f"read{name}", run.layout.block_rows, tile_points, erase)
-    rows = run.layout.part_rows
-    tasks = [
-        partial(retrying, partial(_read_part, part, rows, with_columns, writer), "the input")
-        for part in inputs.parts(rows)
-    ]
-    return Staged(name, writer.folder, slabs_of(run.stage(f"read{name}", tasks)), tile_points)
+        size = random.binomial(len(serials), min(1, _SAMPLE_PER_TILE / self.tile_points))
+        chosen = random.choice(len(serials), size, replace=False)
+        sample = {"position": position[chosen], "serial": serials[chosen]}
+        workfiles.write_arrays(out, f"{name}.sample", sample | {"probes": probe_points(position)})
+        return Slab(file, len(serials), len(finite) - int(finite.sum()))
 
 
 def slabs_of(results: Iterable[list[Any]]) -> list[Slab]:
     """The slabs that tasks have returned through JSON."""
-    return [Slab(Bucket(*bucket), *counts) for slabs in results for bucket, *counts in slabs]
+    return [Slab(KeyedFile(*file), *counts) for slabs in results for file, *counts in slabs]
 
 
-def _read_part(part: Part, rows: int, with_columns: bool, writer: SlabWriter) -> list[Slab]:
-    slabs, start = [], part.start
-    for batch in part.batches(rows):
-        stop = start + len(batch.position)
-        position = np.require(batch.position, np.float64, ("C", "W"))
-        records = {"slot": np.arange(start, stop), "position": position}
-        if with_columns:
-            records |= {COLUMN + name: values for name, values in batch.columns.items()}
-        slabs.append(writer.write(records, batch.keep))
-        start = stop
-    return slabs
+def _position(batch: Batch) -> Records:
+    return {"position": np.require(batch.position, np.float64, ("C", "W"))}
+
+
+def _all_fields(batch: Batch) -> Records:
+    return _position(batch) | {COLUMN + name: values for name, values in batch.columns.items()}
+
+
+def _with_filter_applied(batch: Batch) -> Records:
+    """A stored cloud has no filter, so a row that is left out loses its coordinates."""
+    if batch.keep is not None:
+        batch = batch._replace(position=np.where(batch.keep[:, None], batch.position, np.nan))
+    return _all_fields(batch)
+
+
+def _read(
+    run: Run, setting: str, inputs: Inputs, tile_points: int, fields: Callable[[Batch], Records]
+) -> Rows:
+    """`setting` is "input" or "at"."""
+    suffix, key = ("", "inputs") if setting == "input" else ("-centres", "at")
+    name, rows, expected = f"read{suffix}", run.sizes.part_rows, run.recipe[key]
+    # An input may have changed while an earlier run read it, and have changed back since.
+    stamps = _stamps(expected)
+    if run.tasks.folder.read_json(f"{name}.stamps") != stamps:
+        run.tasks.forget(name)
+        run.tasks.folder.write_json(f"{name}.stamps", stamps)
+    task = partial(_read_part, rows, fields, SlabWriter(run.sizes.block_rows, tile_points))
+    slabs = slabs_of(run.tasks.map(name, task, inputs.parts(rows)))
+    if touched := _touched(expected, recipe.identify(getattr(run.settings, setting))):
+        run.tasks.forget(name)
+        raise InputError(f"While it was read, {touched[0]} changed. Run again once it is complete.")
+    return Rows(suffix, run.folder(name), slabs, tile_points)
+
+
+def _stamps(entries: list[recipe.Entry]) -> list[str | None]:
+    return [e["identity"]["stamp"] for e in entries if isinstance(e["identity"], dict)]
+
+
+def _touched(before: list[recipe.Entry], after: list[recipe.Entry]) -> list[str]:
+    return [
+        old["location"]
+        for old, new in zip(before, after, strict=False)
+        if not new["identity"].items() <= old["identity"].items()
+    ]
+
+
+def _read_part(
+    rows: int,
+    fields: Callable[[Batch], Records],
+    writer: SlabWriter,
+    out: Folder,
+    _: int,
+    part: Part,
+) -> list[Slab]:
+    def read() -> list[Slab]:
+        slabs, start = [], part.start
+        for batch in part.batches(rows):
+            serials = np.arange(start, start := start + len(batch.position))
+            slabs.append(writer.write(out, {"serial": serials} | fields(batch), batch))
+        return slabs
+
+    return retrying(read, "the input")

@@ -1,28 +1,27 @@
 """Draw a random sample of the valid rows, to serve as centres."""
 
-from collections.abc import Callable
 from functools import partial
 from itertools import accumulate
 
 import numpy as np
 
-from msvd_pipeline.run.context import Run
-from msvd_pipeline.run.stages.read import Slab, SlabWriter, Staged, slabs_of
+from msvd_pipeline.run.context import Rows, Run, Slab, Work
+from msvd_pipeline.run.stages.read import SlabWriter, slabs_of
 from msvd_pipeline.storage.folder import Folder
-from msvd_pipeline.tiles import buckets
+from msvd_pipeline.tiles import workfiles
 from msvd_pipeline.tiles.records import take
 
 
-def draw_sample(run: Run, cloud: Staged, size: int, seed: int, tile_points: int) -> Staged:
-    """One valid row at random from each of `size` equal stretches of the valid rows."""
-    writer = SlabWriter(run.folder / "sample", run.layout.block_rows, tile_points)
+def draw_sample(run: Run, work: Work) -> None:
+    """One valid row at random from each of `sample` equal stretches of the valid rows."""
+    if run.settings.sample is None:
+        return
+    cloud, tile_points = work.cloud, run.sizes.tile_centres(run.load)
     firsts = accumulate((slab.n_valid for slab in cloud.slabs), initial=0)
-    draw = partial(_draw, cloud.n_valid, min(size, cloud.n_valid), seed)
-    tasks = [
-        partial(_sample_slab, cloud.folder, slab, partial(draw, first, slab.n_valid), writer)
-        for slab, first in zip(cloud.slabs, firsts, strict=False)
-    ]
-    return Staged("-centres", writer.folder, slabs_of(run.stage("sample", tasks)), tile_points)
+    draw = partial(_draw, cloud.n_valid, min(run.settings.sample, cloud.n_valid), run.settings.seed)
+    task = partial(_sample_slab, cloud.folder, draw, SlabWriter(run.sizes.block_rows, tile_points))
+    results = run.tasks.map("sample", task, list(zip(cloud.slabs, firsts, strict=False)))
+    work.centres = Rows("-centres", run.folder("sample"), slabs_of(results), tile_points)
 
 
 def _draw(total: int, size: int, seed: int, first: int, count: int) -> tuple[np.ndarray, ...]:
@@ -42,11 +41,12 @@ def _draw(total: int, size: int, seed: int, first: int, count: int) -> tuple[np.
 
 
 def _sample_slab(
-    folder: Folder, slab: Slab, draw: Callable[[], tuple[np.ndarray, ...]], writer: SlabWriter
+    source: Folder, draw: partial, writer: SlabWriter, out: Folder, _: int, item: tuple[Slab, int]
 ) -> list[Slab]:
-    slots, rows = draw()
-    if not len(slots):
+    slab, first = item
+    serials, rows = draw(first, slab.n_valid)
+    if not len(serials):
         return []
-    records = buckets.read_all(folder, list(slab.bucket.segments()))
+    records = workfiles.read_all(source, list(slab.file.sections()))
     records = take(records, np.flatnonzero(records.pop("valid"))[rows])
-    return [writer.write(records | {"row": records["slot"], "slot": slots}, None)]
+    return [writer.write(out, records | {"row": records["serial"], "serial": serials})]

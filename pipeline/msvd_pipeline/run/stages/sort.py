@@ -1,125 +1,139 @@
 """Sort the valid points into tiles of about equal size."""
 
+from collections.abc import Iterator
 from functools import partial
 from itertools import accumulate
 
 import numpy as np
 
-from msvd.kernels.tree import principal_frame
-from msvd.scales import probe_points
-from msvd_pipeline.run.context import Run
-from msvd_pipeline.run.stages import shuffle
-from msvd_pipeline.run.stages.read import Staged
+from msvd.interface import principal_frame, probe_points
+from msvd_pipeline.run.context import Rows, Run, TileSet, Work
+from msvd_pipeline.run.stages.read import by_block
 from msvd_pipeline.storage.folder import Folder
-from msvd_pipeline.tiles import buckets
-from msvd_pipeline.tiles.buckets import Bucket, Segment
+from msvd_pipeline.tiles import shuffle, workfiles
 from msvd_pipeline.tiles.catalogue import Tiles, write_tile
 from msvd_pipeline.tiles.cuts import Cuts, choose_cuts
 from msvd_pipeline.tiles.geometry import project
 from msvd_pipeline.tiles.records import Records, concatenate, take
+from msvd_pipeline.tiles.stored import PROBES, StoredCloud
+from msvd_pipeline.tiles.workfiles import KeyedFile, Section
+
+_CUTS = "cuts"
 
 
-def build_tiles(run: Run, staged: Staged, whole_rows: bool) -> tuple[Folder, list[int]]:
-    """The folder of the tiles, and their counts. With `whole_rows` they carry every column."""
-    tiles = run.folder / f"tile{staged.name}"
-    slabs = [slab.bucket for slab in staged.slabs if slab.n_valid]
-    wanted = -(-staged.n_valid // staged.tile_points)
-    cut = partial(_cut, staged.folder, [slab.name for slab in slabs], wanted)
-    [n_tiles] = run.stage(f"cut{staged.name}", [cut])
-
-    segments = (segment for slab in slabs for segment in slab.segments())
-    batches = list(buckets.pack(segments, run.layout.part_rows))
-    stride, *finer = shuffle.strides(len(batches), n_tiles)
-    name = f"sort{staged.name}"
-    tasks = [
-        partial(_sort, staged.folder, batch, run.folder / name, str(index), stride, whole_rows)
-        for index, batch in enumerate(batches)
-    ]
-    files = [Bucket(*bucket) for result in run.stage(name, tasks) for bucket in result]
-    source, by_tile = shuffle.refine(
-        run, name, run.folder / name, files, "tile", finer, run.layout.part_rows
+def build_tiles(run: Run, work: Work) -> None:
+    """In spatial order the output is made of the centres' tiles, so those carry every column."""
+    spatial, own_centres = run.settings.order == "spatial", work.centres is work.cloud
+    work.cloud_tiles = _tiles(run, work.cloud, with_columns=spatial and own_centres)
+    work.centre_tiles = work.cloud_tiles if own_centres else _tiles(run, work.centres, spatial)
+    work.stored = StoredCloud(
+        run.folder("cut"), work.cloud_tiles.folder, run.sizes.capacity, run.sizes.batch_rows
     )
 
-    cell_points = run.layout.cell_points
-    builds = [
-        partial(_build_tile, staged.folder, source, segments, tiles, tile, cell_points)
-        for tile, segments in enumerate(by_tile.values())
-    ]
-    boxes = run.stage(f"tile{staged.name}", builds)
-    counts = [buckets.count_rows(segments) for segments in by_tile.values()]
-    Tiles(tiles, _axes(staged.folder), np.array(counts), np.stack(boxes, axis=1)).save()
-    source.remove()
-    return tiles, counts
+
+def gather_rows(run: Run, work: Work) -> None:
+    """Find the positions and columns that the tiles have not carried to the output.
+
+    In spatial order those are of the rows that are in no tile, which come last.
+    """
+    rows = work.centres
+    if run.settings.order == "input":
+        work.blocks.append(by_block(rows))
+        return
+    counts = [sum(slab.file.rows) - slab.n_valid for slab in rows.slabs]
+    firsts = accumulate(counts, initial=rows.n_valid)
+    items = [(s.file, first) for s, n, first in zip(rows.slabs, counts, firsts, strict=False) if n]
+    if items:
+        task = partial(_set_aside, rows.folder, run.sizes.block_rows)
+        files = (KeyedFile(*file) for file in run.tasks.map("set-aside", task, items))
+        work.blocks.append(workfiles.by_key(run.folder("set-aside"), files))
 
 
-def set_aside(run: Run, staged: Staged) -> tuple[Folder, list[Bucket]]:
-    """Give the rows that are in no tile the last slots of a result in spatial order."""
-    folder = run.folder / "set-aside"
-    counts = [sum(slab.bucket.rows) - slab.n_valid for slab in staged.slabs]
-    firsts = accumulate(counts, initial=staged.n_valid)
-    tasks = [
-        partial(_set_aside, staged.folder, slab.bucket, folder, first, run.layout.block_rows)
-        for slab, count, first in zip(staged.slabs, counts, firsts, strict=False)
-        if count
-    ]
-    return folder, [Bucket(*result) for result in run.stage("set-aside", tasks)] if tasks else []
+def move_to(records: Records, first: int) -> Records:
+    """The records with consecutive serials from `first`, each remembering its input row."""
+    serials = records["serial"]
+    return {"row": serials, **records, "serial": first + np.arange(len(serials))}
 
 
-def load_probes(staged: Folder) -> np.ndarray:
-    """The whole cloud's probes, once it has been cut."""
-    return buckets.read_arrays(staged, "probes")["position"]
+def _tiles(run: Run, rows: Rows, with_columns: bool) -> TileSet:
+    cut, sort, tile = (name + rows.suffix for name in ("cut", "sort", "tile"))
+    slabs = [slab.file for slab in rows.slabs if slab.n_valid]
+    cutting = partial(_cut, rows.folder, -(-rows.n_valid // rows.tile_points))
+    [n_tiles] = run.tasks.map(cut, cutting, [[slab.name for slab in slabs]])
+
+    sections = (section for slab in slabs for section in slab.sections())
+    batches = list(workfiles.pack(sections, run.sizes.part_rows))
+    stride, *finer = shuffle.strides(len(batches), n_tiles)
+    sorting = partial(_sort, rows.folder, run.folder(cut), stride, with_columns)
+    files = (KeyedFile(*file) for file in run.tasks.map(sort, sorting, batches) if file)
+    coarse = workfiles.by_key(run.folder(sort), files)
+    source, by_tile = shuffle.refine(run.tasks, sort, coarse, "tile", finer, run.sizes.part_rows)
+
+    axes = workfiles.read_arrays(run.folder(cut), _CUTS)["directions"]
+    building = partial(_build_tile, source, axes, run.sizes.cell_points)
+    boxes = run.tasks.map(tile, building, list(by_tile.values()))
+    counts = [workfiles.count_rows(sections) for sections in by_tile.values()]
+    Tiles(run.folder(tile), axes, np.array(counts), np.stack(boxes, axis=1)).save()
+    source.tidy()
+    return TileSet(run.folder(tile), counts)
 
 
-def _axes(staged: Folder) -> np.ndarray:
-    return buckets.read_arrays(staged, "cuts")["directions"]
+def _cut(source: Folder, n_tiles: int, out: Folder, _: int, slabs: list[str]) -> int:
+    def samples() -> Iterator[Records]:
+        return (workfiles.read_arrays(source, f"{slab}.sample") for slab in slabs)
 
-
-def _cut(staged: Folder, slabs: list[str], n_tiles: int) -> int:
     probes = None
-    for slab in slabs:
-        more = buckets.read_arrays(staged, f"{slab}.probes")["position"]
+    for more in (sample[PROBES] for sample in samples()):
         probes = more if probes is None else probe_points(np.concatenate([probes, more]))
     assert probes is not None
     axes = principal_frame(probes).basis
-    samples = (buckets.read_arrays(staged, f"{slab}.sample") for slab in slabs)
-    sample = concatenate([s | {"position": project(s["position"], axes)} for s in samples])
-    n_tiles = max(1, min(n_tiles, len(sample["slot"])))
-    cuts = choose_cuts(sample["position"], sample["slot"], n_tiles)
-    buckets.write_arrays(staged, "probes", {"position": probes})
-    buckets.write_arrays(staged, "cuts", {"directions": axes, **cuts._asdict()})
+    # In many axes the samples are too large to keep until the directions are known.
+    projected = [
+        {"position": project(sample["position"], axes), "serial": sample["serial"]}
+        for sample in samples()
+    ]
+    position, serials = concatenate(projected).values()
+    n_tiles = max(1, min(n_tiles, len(serials)))
+    cuts = choose_cuts(position, serials, n_tiles)
+    workfiles.write_arrays(out, PROBES, {"position": probes})
+    workfiles.write_arrays(out, _CUTS, {"directions": axes, **cuts._asdict()})
     return n_tiles
 
 
 def _sort(
-    staged: Folder, slabs: list[Segment], target: Folder, name: str, stride: int, whole_rows: bool
-) -> list[Bucket]:
-    wanted = () if whole_rows else ("position", "slot", "valid")
-    records = buckets.read_all(staged, slabs, wanted)
+    source: Folder,
+    cuts: Folder,
+    stride: int,
+    with_columns: bool,
+    out: Folder,
+    number: int,
+    sections: list[Section],
+) -> KeyedFile | None:
+    wanted = () if with_columns else ("position", "serial", "valid")
+    records = workfiles.read_all(source, sections, wanted)
     if not (valid := records.pop("valid")).all():
         records = take(records, np.flatnonzero(valid))
-    saved = buckets.read_arrays(staged, "cuts")
+    saved = workfiles.read_arrays(cuts, _CUTS)
     projected = project(records["position"], saved.pop("directions"))
-    tiles = Cuts(**saved).assign(projected, records["slot"])
+    tiles = Cuts(**saved).assign(projected, records["serial"])
     if stride > 1:
         records["tile"] = tiles
         tiles = tiles // stride
-    return [buckets.scatter(target, name, records, tiles)] if len(tiles) else []
+    return workfiles.scatter(out, str(number), records, tiles) if len(tiles) else None
 
 
 def _build_tile(
-    staged: Folder, source: Folder, segments: list[Segment], tiles: Folder, tile: int, cell: int
+    source: Folder, axes: np.ndarray, cell: int, out: Folder, tile: int, sections: list[Section]
 ) -> list[list[float]]:
-    records = buckets.read_all(source, segments)
+    records = workfiles.read_all(source, sections)
     records.pop("tile", None)
-    return write_tile(tiles, tile, records, _axes(staged), cell).tolist()
+    return write_tile(out, tile, records, axes, cell).tolist()
 
 
-def _set_aside(staged: Folder, slab: Bucket, target: Folder, first: int, block_rows: int) -> Bucket:
-    records = buckets.read_all(staged, list(slab.segments()))
+def _set_aside(
+    source: Folder, block_rows: int, out: Folder, number: int, item: tuple[KeyedFile, int]
+) -> KeyedFile:
+    slab, first = item
+    records = workfiles.read_all(source, list(slab.sections()))
     records = move_to(take(records, np.flatnonzero(~records.pop("valid"))), first)
-    return buckets.scatter(target, slab.name, records, records["slot"] // block_rows)
-
-
-def move_to(records: Records, first: int) -> Records:
-    """The records in consecutive slots from `first`, each remembering its input row."""
-    return {"row": records["slot"], **records, "slot": first + np.arange(len(records["slot"]))}
+    return workfiles.scatter(out, str(number), records, records["serial"] // block_rows)

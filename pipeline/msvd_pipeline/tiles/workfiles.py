@@ -1,6 +1,6 @@
 """Working data: files of records grouped by a key, so that one key's records are one byte range.
 
-A segment holds the raw arrays of its fields one after another, then their CRC-32C. Text is
+A section holds the raw arrays of its fields one after another, then their CRC-32C. Text is
 UTF-8 after its size in bytes: at a fixed width, one long cell would widen all the others.
 """
 
@@ -10,7 +10,7 @@ import zipfile
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import google_crc32c
 import numpy as np
@@ -19,7 +19,8 @@ from msvd_pipeline.storage.folder import Folder
 from msvd_pipeline.storage.retries import RunError
 from msvd_pipeline.tiles.records import Records, concatenate, group
 
-Fields = Sequence[tuple[str, str, Sequence[int]]]
+T = TypeVar("T")
+Schema = Sequence[tuple[str, str, Sequence[int]]]
 
 _WORD = 8
 _TEXT = "text"
@@ -27,44 +28,58 @@ _BYTES_IN_FLIGHT = 8 << 20
 
 
 class DamagedWork(RunError):
-    """Working data are missing, or are not as they were written."""
+    """A file of working data is missing, or is not as it was written."""
+
+    def __init__(self, folder: Folder) -> None:
+        super().__init__(folder)
+        self.folder = folder
+
+    def __str__(self) -> str:
+        return f"working data in {self.folder} are missing or damaged"
 
 
-class Segment(NamedTuple):
+class Section(NamedTuple):
     """Where one key's records lie in one file."""
 
     name: str
-    fields: Fields
+    fields: Schema
     key: int
     rows: int
     start: int
     stop: int
 
 
-class Bucket(NamedTuple):
+class KeyedFile(NamedTuple):
     """The contents of one file. It passes through JSON as a list."""
 
     name: str
-    fields: Fields
+    fields: Schema
     keys: list[int]
     rows: list[int]
     sizes: list[int]
 
-    def segments(self) -> Iterator[Segment]:
+    def sections(self) -> Iterator[Section]:
         stop = 0
         for key, rows, size in zip(self.keys, self.rows, self.sizes, strict=True):
             start, stop = stop, stop + size
-            yield Segment(self.name, self.fields, key, rows, start, stop)
+            yield Section(self.name, self.fields, key, rows, start, stop)
 
 
-def write_bucket(folder: Folder, name: str, records: Records, counts: np.ndarray) -> Bucket:
+class Grouped(NamedTuple):
+    """Where the records of each key lie, among the files of one folder."""
+
+    folder: Folder
+    sections: dict[int, list[Section]]
+
+
+def write_keyed(folder: Folder, name: str, records: Records, counts: np.ndarray) -> KeyedFile:
     """Write records that are in order of their keys, with `counts[key]` of each."""
     fields = [(field, _type_name(a), a.shape[1:]) for field, a in records.items()]
     keys = np.flatnonzero(counts)
-    bucket = Bucket(name, fields, keys.tolist(), counts[keys].tolist(), [])
+    file = KeyedFile(name, fields, keys.tolist(), counts[keys].tolist(), [])
     pieces: list[np.ndarray | bytes] = []
     stop = 0
-    for rows in bucket.rows:
+    for rows in file.rows:
         start, stop = stop, stop + rows
         checksum, size = 0, _WORD
         for array in records.values():
@@ -74,40 +89,40 @@ def write_bucket(folder: Folder, name: str, records: Records, counts: np.ndarray
             pieces += [data, padding]
             size += len(data) + len(padding)
         pieces.append(checksum.to_bytes(_WORD, "little"))
-        bucket.sizes.append(size)
+        file.sizes.append(size)
     folder.write(name, pieces)
-    return bucket
+    return file
 
 
-def scatter(folder: Folder, name: str, records: Records, keys: np.ndarray) -> Bucket:
+def scatter(folder: Folder, name: str, records: Records, keys: np.ndarray) -> KeyedFile:
     """Write records in any order, each under its key."""
-    return write_bucket(folder, name, *group(records, keys))
+    return write_keyed(folder, name, *group(records, keys))
 
 
-def read_each(folder: Folder, segments: Sequence[Segment]) -> Iterator[Records]:
-    """Read-only records of each segment in turn. Adjacent segments share a request."""
-    for batch in pack(segments, _BYTES_IN_FLIGHT, lambda segment: segment.stop - segment.start):
-        spans: list[list[Segment]] = []
-        for segment in batch:
-            if spans and (spans[-1][-1].name, spans[-1][-1].stop) == (segment.name, segment.start):
-                spans[-1].append(segment)
+def read_each(folder: Folder, sections: Sequence[Section]) -> Iterator[Records]:
+    """Read-only records of each section in turn. Adjacent sections share a request."""
+    for batch in pack(sections, _BYTES_IN_FLIGHT, lambda section: section.stop - section.start):
+        spans: list[list[Section]] = []
+        for section in batch:
+            if spans and (spans[-1][-1].name, spans[-1][-1].stop) == (section.name, section.start):
+                spans[-1].append(section)
             else:
-                spans.append([segment])
+                spans.append([section])
         try:
             found = folder.read_ranges([(s[0].name, s[0].start, s[-1].stop) for s in spans])
         except FileNotFoundError as error:
-            raise DamagedWork(f"working data in {folder} are missing") from error
+            raise DamagedWork(folder) from error
         for span, data in zip(spans, found, strict=True):
             buffer, origin = np.frombuffer(data, np.uint8), span[0].start
-            for segment in span:
+            for section in span:
                 yield _decode(
-                    folder, segment, buffer[segment.start - origin : segment.stop - origin]
+                    folder, section, buffer[section.start - origin : section.stop - origin]
                 )
 
 
-def read_all(folder: Folder, segments: Sequence[Segment], only: Sequence[str] = ()) -> Records:
-    """The segments' records as one, with every field or `only` some."""
-    pieces = read_each(folder, segments)
+def read_all(folder: Folder, sections: Sequence[Section], only: Sequence[str] = ()) -> Records:
+    """The sections' records as one, with every field or `only` some."""
+    pieces = read_each(folder, sections)
     return concatenate([{name: piece[name] for name in only or piece} for piece in pieces])
 
 
@@ -125,35 +140,35 @@ def read_arrays(folder: Folder, name: str) -> Records:
                 entry.removesuffix(".npy"): np.load(io.BytesIO(archive.read(entry)))
                 for entry in archive.namelist()
             }
-    except (FileNotFoundError, zipfile.BadZipFile) as error:
-        raise DamagedWork(f"{folder / name} is missing or damaged") from error
+    except (FileNotFoundError, zipfile.BadZipFile, NotImplementedError, EOFError) as error:
+        raise DamagedWork(folder) from error
 
 
-def count_rows(segments: Iterable[Segment]) -> int:
-    return sum(segment.rows for segment in segments)
+def count_rows(sections: Iterable[Section]) -> int:
+    return sum(section.rows for section in sections)
 
 
-def by_key(buckets: Iterable[Bucket]) -> dict[int, list[Segment]]:
-    """The segments of each key, in the order of the buckets."""
+def by_key(folder: Folder, files: Iterable[KeyedFile]) -> Grouped:
+    """The sections of each key, in the order of the files."""
     found = defaultdict(list)
-    for bucket in buckets:
-        for segment in bucket.segments():
-            found[segment.key].append(segment)
-    return dict(sorted(found.items()))
+    for file in files:
+        for section in file.sections():
+            found[section.key].append(section)
+    return Grouped(folder, dict(sorted(found.items())))
 
 
 def pack(
-    segments: Iterable[Segment], limit: int, size: Callable[[Segment], int] = attrgetter("rows")
-) -> Iterator[list[Segment]]:
-    """Consecutive segments in groups no larger than `limit`, unless one alone is."""
-    batch: list[Segment] = []
+    items: Iterable[T], limit: int, size: Callable[[T], int] = attrgetter("rows")
+) -> Iterator[list[T]]:
+    """Consecutive items in groups no larger than `limit`, unless one alone is."""
+    batch: list[T] = []
     total = 0
-    for segment in segments:
-        if batch and total + size(segment) > limit:
+    for item in items:
+        if batch and total + size(item) > limit:
             yield batch
             batch, total = [], 0
-        batch.append(segment)
-        total += size(segment)
+        batch.append(item)
+        total += size(item)
     if batch:
         yield batch
 
@@ -183,13 +198,13 @@ def _type_name(values: np.ndarray) -> str:
     return _TEXT if values.dtype.kind in "OT" else values.dtype.str
 
 
-def _decode(folder: Folder, segment: Segment, buffer: np.ndarray) -> Records:
+def _decode(folder: Folder, section: Section, buffer: np.ndarray) -> Records:
     checksum = google_crc32c.value(buffer[:-_WORD]).to_bytes(_WORD, "little")
-    if len(buffer) != segment.stop - segment.start or buffer[-_WORD:].tobytes() != checksum:
-        raise DamagedWork(f"{folder / segment.name} is damaged")
+    if len(buffer) != section.stop - section.start or buffer[-_WORD:].tobytes() != checksum:
+        raise DamagedWork(folder)
     records, start = {}, 0
-    for name, dtype, shape in segment.fields:
-        values, size = _from_raw(buffer[start:], dtype, segment.rows * math.prod(shape))
-        records[name] = values.reshape(segment.rows, *shape)
+    for name, dtype, shape in section.fields:
+        values, size = _from_raw(buffer[start:], dtype, section.rows * math.prod(shape))
+        records[name] = values.reshape(section.rows, *shape)
         start += size + -size % _WORD
     return records

@@ -3,15 +3,12 @@
 from bisect import bisect_right
 from dataclasses import dataclass, replace
 
-from msvd.dimension.points import POOL
 from msvd.errors import InputError
-from msvd.kernels.tree import MAX_KEYS
+from msvd.interface import MOST_CUT_AXES, POOL, show_bytes
 from msvd_pipeline.config import Settings
-from msvd_pipeline.run.sizing.budget import Budget, megabytes
+from msvd_pipeline.run.sizing.budget import Budget
 from msvd_pipeline.run.sizing.workload import Workload
-
-#: The most byte ranges that one task of a shuffle writes or reads.
-FAN_OUT = 256
+from msvd_pipeline.tiles.shuffle import FAN_OUT
 
 # The most of a task's memory that these may take. The rest is for measuring.
 _FOR_CLOUD, _FOR_TILE = 0.45, 0.35
@@ -21,11 +18,14 @@ _CELL_VALUES = 3 * 4096
 _LAZ_CHUNK = 50_000
 _TASK_SECONDS = 8
 _MOST_TILES = 200_000
+# What the run itself keeps in memory about a tile, and about each of its sections in a shuffle.
+_TILE_BYTES, _SECTION_BYTES = 8000, 400
+_BOOKKEEPING_BYTES = 24_000_000
 
 
 @dataclass(frozen=True)
-class Layout:
-    """A resumed run keeps its layout, and so gives the same bits."""
+class Sizes:
+    """A resumed run keeps its sizes, and so gives the same bits."""
 
     part_rows: int  # input rows that are read and sorted together
     tile_points: int
@@ -45,7 +45,7 @@ class Layout:
     def tile_centres(self, load: Workload) -> int:
         """The centres in a tile. Few centres still spread over about as many tiles as the cloud."""
         # In many axes each tile may index the whole cloud, which takes as long as 1,000 balls.
-        least = 1024 if load.n_axes > MAX_KEYS and not load.pooled else 64
+        least = 1024 if load.n_axes > MOST_CUT_AXES and not load.pooled else 64
         share = self.tile_points * load.n_centres // load.n_rows + 1
         return min(max(share, least), self.tile_points)
 
@@ -53,12 +53,12 @@ class Layout:
         """Whether every point is measured once beforehand, as batches would repeat each other."""
         several = 3 * min(self.batch_rows, self.tile_points) < load.n_rows
         reach_most_points = load.n_centres * POOL > load.n_rows
-        return load.pooled and load.n_axes > MAX_KEYS and several and reach_most_points
+        return load.pooled and load.n_axes > MOST_CUT_AXES and several and reach_most_points
 
     def work_bytes(self, load: Workload) -> int:
         """The most temporary data at any one time."""
         read = load.n_rows * load.row_bytes
-        if load.method is None:
+        if not load.value_bytes:
             return read
         points = load.n_rows * (8 * load.n_axes + 8)
         values = load.n_centres * (load.value_bytes + 8)
@@ -67,30 +67,28 @@ class Layout:
         return read + max(2 * points, points + pools + values, values + reordered)
 
 
-def choose_layout(load: Workload, budget: Budget, settings: Settings) -> Layout:
+def choose_sizes(load: Workload, budget: Budget, settings: Settings) -> Sizes:
     """Takes fewer threads where their number is open, and refuses what still cannot fit."""
     try:
-        return _layout_within(load, budget, settings)
+        return _sizes_within(load, budget, settings)
     except InputError:
         if not budget.local or settings.workers or budget.threads == 1:
             raise
-        return choose_layout(load, budget.halved(), settings)
+        return choose_sizes(load, budget.halved(), settings)
 
 
-def refit(layout: Layout, load: Workload, budget: Budget) -> Layout | None:
-    """An earlier run's layout, holding less of the cloud if it must. None if it cannot fit."""
-    while not budget.threads_for(layout.task_bytes(load)):
-        if layout.capacity < 2 * max(layout.tile_points, 4 * load.largest_count):
+def refit(sizes: Sizes, load: Workload, budget: Budget) -> Sizes | None:
+    """An earlier run's sizes, holding less of the cloud if it must. None if it cannot fit."""
+    while not budget.threads_for(sizes.task_bytes(load)):
+        if sizes.capacity < 2 * max(sizes.tile_points, 4 * load.largest_count):
             return None
-        layout = replace(
-            layout, capacity=layout.capacity // 2, batch_rows=layout.batch_rows // 2 + 1
-        )
-    return layout
+        sizes = replace(sizes, capacity=sizes.capacity // 2, batch_rows=sizes.batch_rows // 2 + 1)
+    return sizes
 
 
-def _layout_within(load: Workload, budget: Budget, settings: Settings) -> Layout:
+def _sizes_within(load: Workload, budget: Budget, settings: Settings) -> Sizes:
     room = budget.task_bytes - _BUFFER_BYTES - load.solver_bytes
-    has = f"A task has {megabytes(budget.task_bytes)}"
+    has = f"A task has {show_bytes(budget.task_bytes)}"
     capacity = min(int(_FOR_CLOUD * room) // load.index_bytes, max(load.n_rows, 16))
     most_tile = int(_FOR_TILE * room) // load.centre_bytes
     if capacity < min(load.n_rows, 4 * load.largest_count) or most_tile < min(load.n_rows, 16):
@@ -106,30 +104,39 @@ def _layout_within(load: Workload, budget: Budget, settings: Settings) -> Layout
             f"{has}, too little for tile_points={tile}. Use at most {most_tile}, leave it out, or "
             "raise --memory."
         )
+    part = min(_usual_rows(load.n_rows), room // (8 * load.row_bytes))
+    part -= part % _LAZ_CHUNK * (part > _LAZ_CHUNK)
+    chunk, block = _output_rows(load, budget, room // load.centre_bytes, settings.order)
+    if settings.tile_points and budget.local:
+        tile = max(tile, min(_least_tile(load, budget, part, block), most_tile))
     if (n_tiles := load.n_rows // tile) > _MOST_TILES:
         raise InputError(
             f"{load.n_rows:,} points would make {n_tiles:,} tiles of {tile:,}, and a run takes up "
             f"to {_MOST_TILES:,}. Raise --tile-points and --memory, or split the cloud."
         )
-    if load.n_axes <= MAX_KEYS:  # halos are thin, so more would lie unused
+    if load.n_axes <= MOST_CUT_AXES:  # halos are thin, so more would lie unused
         capacity = min(capacity, max(4 * tile, 4 * load.largest_count, 1 << 22))
-    part = min(_usual_rows(load.n_rows), room // (8 * load.row_bytes))
-    part -= part % _LAZ_CHUNK * (part > _LAZ_CHUNK)
     if (reading := load.reading_bytes(part) + _BUFFER_BYTES) > budget.task_bytes:
         raise InputError(
-            f"{has}, but one chunk of the input takes {megabytes(reading)} to read. Store it in "
+            f"{has}, but one chunk of the input takes {show_bytes(reading)} to read. Store it in "
             "smaller chunks, raise --memory or lower --workers."
         )
     spare = room - capacity * load.index_bytes - tile * load.centre_bytes
     batch = max(1, bisect_right(range(1, 2 * tile + 1), spare, key=load.scratch_bytes))
-    chunk, block = _output_rows(load, budget, room // load.centre_bytes, settings.order)
     cell = max(8, min(tile // 8, 4096, max(_CELL_VALUES // load.n_axes, 128)))
-    return Layout(part, tile, cell, capacity, batch, chunk, block)
+    return Sizes(part, tile, cell, capacity, batch, chunk, block)
 
 
 def _usual_rows(n_rows: int) -> int:
     """Small pieces suit the caches, but few, large ones save a pass of a shuffle."""
     return min(max(1 << 18, -(-n_rows // (FAN_OUT * 3 // 4))), 1 << 21)
+
+
+def _least_tile(load: Workload, budget: Budget, part: int, block: int) -> int:
+    """Smaller tiles are so many that keeping track of them would not fit the budget."""
+    sections = min(load.n_rows // part, FAN_OUT) + min(load.n_centres // block, FAN_OUT)
+    allowed = max(_BOOKKEEPING_BYTES, budget.threads * budget.task_bytes // 20)
+    return load.n_rows * (_TILE_BYTES + sections * _SECTION_BYTES) // allowed
 
 
 def _usual_tile(load: Workload, budget: Budget, most: int) -> int:
@@ -145,8 +152,7 @@ def _output_rows(load: Workload, budget: Budget, most: int, order: str) -> tuple
     """The rows of a chunk, and of a block."""
     # Small chunks let a spatial query skip more, and large ones keep a huge store quick to open.
     wanted = max(load.n_centres // 2048, 1 << 14 if order == "spatial" else 1 << 17)
-    widest = max(load.value_bytes, 8 * load.n_axes)
-    limit = max(1, min(wanted, 1 << 18, _CHUNK_BYTES // widest, most))
+    limit = max(1, min(wanted, 1 << 18, _CHUNK_BYTES // load.widest_bytes, most))
     chunk = min(1 << (limit.bit_length() - 1), load.n_centres)
     block = min(_usual_rows(load.n_centres), load.n_centres // (2 * budget.threads), most)
     return chunk, max(1, min(-(-block // chunk), most // chunk)) * chunk

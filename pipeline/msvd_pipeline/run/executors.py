@@ -1,0 +1,132 @@
+"""Mapping a function over items with Dask: on threads of this process, or on a cluster."""
+
+from __future__ import annotations
+
+import logging
+import threading
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import partial
+from multiprocessing.pool import ThreadPool
+from typing import TYPE_CHECKING, Any
+
+from dask.system import CPU_COUNT
+
+from msvd_pipeline.storage.retries import RESUME, RunError
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+logger = logging.getLogger(__name__)
+
+#: Is told, on the calling thread, the index and the result of each item.
+OnResult = Callable[[int, Any], None]
+
+# After Ctrl-C, running tasks get this long to finish. They are safe to cut.
+_SECONDS_TO_FINISH = 3
+
+
+@dataclass(frozen=True)
+class ThreadExecutor:
+    """Dask's local scheduler. The kernels release the GIL, so threads use every core."""
+
+    count: int
+    workers_lost = 0
+
+    def map(self, name: str, function: Callable, items: Sequence, on_result: OnResult) -> None:
+        import dask.threaded
+        from threadpoolctl import threadpool_limits
+
+        graph = {(name, index): (partial(function, item),) for index, item in enumerate(items)}
+        after_each = (None, None, None, lambda key, result, *_: on_result(key[1], result), None)
+        # Unlike those of concurrent.futures, these threads do not hold up the process's exit.
+        pool, patience = ThreadPool(self.count), None
+        try:
+            with threadpool_limits(1):
+                dask.threaded.get(graph, list(graph), pool=pool, callbacks=[after_each])
+        except KeyboardInterrupt:
+            patience = _SECONDS_TO_FINISH
+            raise
+        finally:
+            pool.close()
+            waiting = threading.Thread(target=pool.join, daemon=True)
+            waiting.start()
+            waiting.join(patience)
+
+
+@dataclass
+class ClusterExecutor:
+    """A dask.distributed cluster, whose scheduler moves the tasks of a lost worker elsewhere."""
+
+    client: Client
+    workers_lost: int = field(default=0, init=False)
+
+    def map(self, name: str, function: Callable, items: Sequence, on_result: OnResult) -> None:
+        from distributed import as_completed
+
+        # Bound to its function, an item is no list or tuple for Dask to search for keys.
+        calls = [partial(function, item) for item in items]
+        keys = [f"msvd-{name}-{uuid.uuid4().hex}" for _ in calls]
+        futures = {f: index for index, f in enumerate(self.client.map(_call, calls, key=keys))}
+        try:
+            for future in as_completed(futures, loop=self.client.loop):
+                result = future.result()
+                # The scheduler would compute again a result that it still holds on a lost worker.
+                future.release()
+                on_result(futures[future], result)
+        finally:
+            for future in futures:
+                future.release()
+
+    def notice(self, event: tuple[float, dict[str, Any]]) -> None:
+        """Count and log a worker that has gone, among the scheduler's events."""
+        if event[1].get("action") == "remove-worker":
+            self.workers_lost += 1
+            logger.info("Lost the worker at %s; its tasks go to another.", event[1]["worker"])
+
+
+Executor = ThreadExecutor | ClusterExecutor
+
+
+def _call(function: Callable[[], Any]) -> Any:
+    return function()
+
+
+def gather(executor: Executor, name: str, function: Callable, items: Sequence) -> list[Any]:
+    """The function's result for each item."""
+    results: dict[int, Any] = {}
+    if items:
+        executor.map(name, function, items, results.__setitem__)
+    return [results[index] for index in range(len(items))]
+
+
+@contextmanager
+def open_executor(client: Client | None) -> Iterator[Executor]:
+    """Within the block, a failure of the cluster becomes an error that says what to do."""
+    if client is None:
+        yield ThreadExecutor(CPU_COUNT)
+        return
+    from distributed import KilledWorker
+    from distributed.client import ClosedClientError
+    from distributed.comm import CommClosedError
+
+    executor = ClusterExecutor(client)
+    try:
+        client.subscribe_topic("all", executor.notice)
+        yield executor
+    except KilledWorker as error:
+        raise RunError(
+            "one task has killed every worker that ran it, most likely for lack of memory: "
+            "give the workers more, or lower tile_points."
+        ) from error
+    except Exception as error:
+        lost = isinstance(error, CancelledError | CommClosedError | ClosedClientError)
+        if lost or client.status != "running":
+            raise RunError(f"the scheduler has stopped, or dropped the run. {RESUME}") from error
+        raise
+    finally:
+        with suppress(ClosedClientError, ValueError):
+            client.unsubscribe_topic("all")
