@@ -95,7 +95,7 @@ def _call(name: str, item: Any) -> str:
         for parameter in inspect.signature(item).parameters.values()
         if parameter.name != "self"
     ]
-    call = f"{name}{inspect.Signature(bare)}"
+    call = re.sub(r"<[\w -]*function (\w+)[^>]*>", r"\1", f"{name}{inspect.Signature(bare)}")
     return textwrap.fill(call, 100, subsequent_indent="    ", break_on_hyphens=False)
 
 

@@ -19,6 +19,7 @@ from msvd_pipeline.storage.locations import (
     join,
     redact,
 )
+from msvd_pipeline.storage.retries import retrying
 
 COMPRESSIONS = (".gz", ".bz2", ".xz", ".zst", ".zip")
 #: The module that reads each suffix.
@@ -70,7 +71,7 @@ def is_zarr(location: str) -> bool:
 
 def _is_file(location: str) -> bool:
     try:
-        return entry_type(location) == "file"
+        return retrying(lambda: entry_type(location), location) == "file"
     except Exception as error:
         # A bucket that may not be listed refuses to say that an object is absent.
         if is_refusal(error):

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import zarr
+from zarr.core.sync import sync
 
 from msvd.errors import InputError, MsvdWarning
 from msvd_pipeline.readers import arrays
@@ -27,6 +28,7 @@ from msvd_pipeline.readers.zarr_chunks import (
 )
 from msvd_pipeline.readers.zarr_store import METADATA_NAMES, InputStore
 from msvd_pipeline.storage.locations import is_web, redact
+from msvd_pipeline.storage.retries import retrying
 
 _MATRIX = "points"
 _FORMAT = "Zarr"
@@ -49,8 +51,10 @@ class _ZarrTable(arrays.ArrayTable):
         if self.accept_missing or not new:
             return
         with reaching(self.location):
-            found = constant_columns(self._open(new), self.location, alone=not self.strict)
-        self.strict |= found
+            self.strict |= retrying(
+                lambda: constant_columns(self._open(new), self.location, alone=not self.strict),
+                self.location,
+            )
 
     def reader(self, start: int, stop: int) -> Reader:
         return functools.partial(self._read, start, stop)
@@ -146,13 +150,16 @@ def _open_arrays(
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Object at .* is not recognized")
         members = dict(fresh.members(max_depth=None))
+    known = root.members(max_depth=None) if root.metadata.consolidated_metadata else ()
+    names = [path for path, _ in known]
     if is_web(store.location) or not members:
         # A web server may list nothing, or show a page with only some of the names.
-        known = root.members(max_depth=None) if root.metadata.consolidated_metadata else ()
-        names = [path for path, _ in known]
         for path in names or ([] if members else _usual_paths(store.location, variable)):
             with contextlib.suppress(KeyError):
                 members[path] = members[path] if path in members else fresh[path]
+    for path in set(names) - members.keys():  # deleted since, unless its chunks are still there
+        if sync(store.lists_anything(path)):
+            raise ValueError(f"the metadata of {path} is missing")
     ordered = sorted(members.items(), key=lambda member: _natural(member[0]))
     return fresh, {path: member for path, member in ordered if isinstance(member, zarr.Array)}
 

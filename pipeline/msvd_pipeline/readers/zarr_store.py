@@ -74,6 +74,9 @@ class InputStore(WrapperStore[Store]):
                 self.failure = error
                 raise
 
+    async def lists_anything(self, prefix: str) -> bool:
+        return bool([name async for name in self.list_dir(prefix)])
+
 
 def _linked_name(link: str) -> str:
     """The name that a link in a server's listing stands for. Those that sort the page have none."""

@@ -4,6 +4,7 @@ import os
 import pickle
 from pathlib import Path
 
+import fsspec
 import numpy as np
 import pytest
 import zarr
@@ -114,7 +115,7 @@ def test_a_group_that_names_no_members_is_found_by_listing_or_by_the_usual_names
 def test_a_server_error_at_any_request_is_never_blamed_on_the_input(
     tmp_path, web, monkeypatch, name
 ):
-    monkeypatch.setattr(retries, "PAUSES", ())
+    monkeypatch.setattr(retries, "PAUSES", (0,))
     table = FRAME.assign(z=0.0)[:20]
     if name == "a.zarr":
         table.to_xarray().to_zarr(
@@ -133,6 +134,20 @@ def test_a_server_error_at_any_request_is_never_blamed_on_the_input(
         else:
             break
     assert healthy and cloud.equals(expected)  # noqa: PT018
+
+
+@pytest.mark.parametrize("name", ["a.las", "a.zarr", "folder", "*.laz"])
+def test_an_outage_of_s3_is_not_a_missing_input(web, monkeypatch, name):
+    s3fs = pytest.importorskip("s3fs")
+    web.answer = lambda path: 500
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    monkeypatch.setattr(retries, "PAUSES", (0,))
+    monkeypatch.setattr(s3fs.S3FileSystem, "retries", 1)
+    client = {"key": "test", "secret": "test", "endpoint_url": web.url}
+    client["config_kwargs"] = {"region_name": "us-east-1", "retries": {"max_attempts": 0}}
+    monkeypatch.setitem(fsspec.config.conf, "s3", client)
+    with pytest.raises(retries.RunError, match="keeps failing"):
+        retries.retrying(lambda: read(f"s3://bucket/{name}"), name)
 
 
 @pytest.mark.parametrize(("status", "cause"), [(404, "does not exist"), (403, "may not be read")])

@@ -5,7 +5,7 @@ from __future__ import annotations
 import bisect
 import functools
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any
@@ -50,7 +50,7 @@ class Scan:
     gaps: dict[int, int] = field(default_factory=dict)
     ranges: dict[int, tuple[float, float]] = field(default_factory=dict)
     last_row: list[Any] = field(default_factory=list)
-    held: list[list[pa.ChunkedArray]] = field(default_factory=list)
+    held: list[Parsed] = field(default_factory=list)
 
     @property
     def n_rows(self) -> int:
@@ -67,7 +67,7 @@ class Scan:
                 is_large = beyond_floats(np.array(self.ranges.get(i, ())))
                 self.kinds[i] = "string" if is_large else "float64"
         texts = [i for i, kind in enumerate(self.kinds) if kind == "string"]
-        if any(_kind(columns[i]) != "string" for columns in self.held for i in texts):
+        if any(_kind(each.columns[i]) != "string" for each in self.held for i in texts):
             self.held = []  # numbers that turned out to be text must keep their spelling
         return self
 
@@ -86,7 +86,7 @@ class Scan:
         if len(parsed.columns[0]):
             self.last_row = [column[-1].as_py() for column in parsed.columns]
         if self.hold:
-            self.held.append(parsed.columns)
+            self.held.append(parsed)
 
     def column(self, index: int) -> Column:
         return Column(_DTYPES[self.kinds[index]])
@@ -136,21 +136,16 @@ class TextTable(Table):
     def reader(self, start: int, stop: int) -> Reader:
         scan = self.scan
         first, last = (bisect.bisect_left(scan.starts, row) for row in (start, stop))
-        blocks: Callable[[], Iterable[Any]]
-        if scan.held:
-            blocks = functools.partial(
-                list, [(Parsed(each), None) for each in scan.held[first:last]]
-            )
-        else:
-            span = (scan.bookmarks[first], scan.bookmarks[last].line)
-            blocks = functools.partial(_parse_span, scan.file, scan.dialect, scan.kinds, *span)
-        return functools.partial(_read, blocks, self.places, self.fields)
+        begin, end = scan.bookmarks[first], scan.bookmarks[last]
+        span = (scan.file, scan.dialect, scan.kinds, begin, end.line)
+        return functools.partial(_read, scan.held[first:last], span, self.places, self.fields)
 
 
 def _read(
-    blocks: Callable[[], Iterable[Any]], places: Places, types: dict[str, Column], rows: int
+    held: list[Parsed], span: tuple, places: Places, types: dict[str, Column], rows: int
 ) -> Iterator[Fields]:
-    for parsed, _ in blocks():
+    """A batch for each block, which bounds its bytes however long the cells are."""
+    for parsed in held or (each for each, _ in _parse_span(*span)):
         fields = {}
         for name, place in places.items():
             if isinstance(place, int):
