@@ -6,6 +6,7 @@ import pytest
 from msvd.errors import InputError
 from msvd_pipeline.readers import NoMatchError, expand, identity, read
 from msvd_pipeline.readers.access import open_file
+from msvd_pipeline.readers.fingerprint import differ
 from msvd_pipeline.storage.locations import contains, creating, redact, remove_drafts
 from tests.command import msvd, write_cloud
 
@@ -62,10 +63,10 @@ def test_identity_follows_the_content_even_if_size_and_time_stay(tmp_path, n, to
         return identity(path)
 
     before = saved(1)
-    assert saved(1) == before
-    assert (saved(2) != before) == touch_counts
+    assert not differ(saved(1), before)
+    assert differ(saved(2), before) == touch_counts
     points[-1, -1] = 1
-    assert saved(1) != before
+    assert differ(saved(1), before)
 
 
 @pytest.mark.parametrize(

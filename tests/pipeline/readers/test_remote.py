@@ -1,7 +1,9 @@
-# ruff: noqa: F811  (fixtures are imported by name)
 import itertools
 import os
 import pickle
+import subprocess
+import sys
+from collections import Counter
 from pathlib import Path
 
 import fsspec
@@ -19,7 +21,6 @@ from msvd_pipeline.storage import retries
 from msvd_pipeline.storage.locations import filesystem
 from tests.pipeline.clouds import survey
 from tests.pipeline.readers.samples import FRAME, POINTS, WRITERS
-from tests.servers import azure, web  # noqa: F401
 
 NAMES = [
     "a.LAZ",
@@ -157,12 +158,17 @@ def test_a_lasting_answer_of_a_server_is_named(web, status, cause):
         read(f"{web.url}/a.las")
 
 
+def upload(folder, url):
+    fs, path = filesystem(url)
+    for file in filter(Path.is_file, folder.rglob("*")):
+        fs.pipe_file(f"{path}/{file.relative_to(folder)}", file.read_bytes())
+
+
 def test_azure_reads_shards_and_keeps_the_account(azure, tmp_path):
     write_sharded(tmp_path / "a.zarr")
     WRITERS["a.LAZ"](tmp_path / "b.laz")
+    upload(tmp_path, f"{azure}/in")
     fs, path = filesystem(f"{azure}/in")
-    for file in filter(Path.is_file, tmp_path.rglob("*")):
-        fs.pipe_file(f"{path}/{file.relative_to(tmp_path)}", file.read_bytes())
     members = [f"{azure}/in/a.zarr", f"{azure}/in/b.laz"]
     assert expand(f"{azure}/in") == expand(f"{azure}/in/*") == members
     for member in [*members, "az://scans/in/a.zarr"]:
@@ -174,3 +180,42 @@ def test_azure_reads_shards_and_keeps_the_account(azure, tmp_path):
     fs.rm_file(f"{path}/a.zarr/c/1/0")
     with pytest.raises(InputError, match=r"c/1/0 .* is missing"):
         read(members[0])
+
+
+def test_a_run_outlasts_server_errors_and_sees_a_store_change(tmp_path, web, monkeypatch):
+    monkeypatch.setattr(retries, "PAUSES", (0,) * 7)
+    array = zarr.create_array(tmp_path / "a.zarr", data=POINTS, chunks=(200, 3))
+    asked = Counter()
+
+    def fail_at_first(path):
+        asked[path] += 1
+        return 503 if asked[path] <= 2 else None
+
+    web.answer = fail_at_first
+    job = {"input": f"{web.url}/a.zarr", "output": tmp_path / "out.zarr", "radii": [2]}
+    assert_array_equal(msvd.run(**job).position, POINTS)
+    array[:] = POINTS[::-1]
+    for chunk in (tmp_path / "a.zarr/c").glob("*/0"):
+        os.utime(chunk, (1, 1))  # the server tells times only to the second
+    with pytest.raises(InputError, match=r"a\.zarr has changed"):
+        msvd.run(**job)
+    assert_array_equal(msvd.run(**job, overwrite=True).position, POINTS[::-1])
+
+
+def test_a_run_reads_from_azure_and_writes_there(azure, tmp_path):
+    write_sharded(tmp_path / "a.zarr")
+    upload(tmp_path, f"{azure}/run")
+    program = f"""
+import msvd
+for radius in (2, 3):
+    msvd.run("{azure}/run/a.zarr", "{azure}/run/out.zarr", radii=[radius], overwrite=True)
+    ds = msvd.open_result("{azure}/run/out.zarr")
+    expected = msvd.spectra(msvd.read("a.zarr"), radii=[radius])
+    assert (ds.n_neighbors.values == expected.n_neighbors.values).all()
+"""
+    done = subprocess.run(
+        [sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    fs, path = filesystem(f"{azure}/run")
+    assert sorted(Path(name).name for name in fs.ls(path)) == ["a.zarr", "out.zarr"]
