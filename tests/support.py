@@ -18,3 +18,16 @@ def need(program):
     if path is None:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{program} is not on PATH")
     return path
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    """In CI, a test on public files fails instead of skipping, if their folders exist."""
+    report = yield
+    folders = {"data": DATA, "cases": CASES}
+    used = [folders[name] for name in getattr(item, "fixturenames", ()) if name in folders]
+    is_skip = report.skipped and not hasattr(report, "wasxfail")
+    if is_skip and os.environ.get("CI") and used and all(folder.is_dir() for folder in used):
+        report.outcome = "failed"
+        report.longrepr = f"A test on public files must not skip in CI: {report.longrepr[2]}"
+    return report
