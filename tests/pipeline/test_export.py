@@ -75,7 +75,7 @@ def test_each_format_holds_points_columns_and_features(result, tmp_path, monkeyp
         ("MixedConifer.laz", {}),
         ("autzen-bmx-2010.las", {}),
         ("extrabytes.las", {}),
-        ("epsg_4326.las", {"to_crs": "EPSG:32615"}),
+        ("epsg_4326.las", {}),
     ],
 )
 @pytest.mark.filterwarnings("ignore:The point spacing")
@@ -281,3 +281,108 @@ def test_a_job_refuses_an_impossible_export_before_computing(scan, tmp_path, opt
     with pytest.raises(InputError, match=cause):
         msvd.run(scan, tmp_path / "out.zarr", exports=[str(tmp_path / "a.laz")], **options)
     assert not list(tmp_path.iterdir())
+
+
+def exported(cloud, path, **options):
+    export(msvd.spectra(cloud, radii=[3]), path, features="planarity", **options)
+    return laspy.read(path)
+
+
+@pytest.mark.parametrize(
+    ("colour", "expected"),
+    [
+        (np.array([255, 1], "u1"), [65535, 257]),
+        (np.array([255, 0], "i8"), [65535, 0]),
+        (np.array([1, 0.2], "f4"), [65535, 13107]),
+        (np.array([255, 1], "u2"), [255, 1]),
+        (np.array([65535, 1], "i8"), [65535, 1]),
+    ],
+)
+def test_colours_have_16_bits_in_las(tmp_path, colour, expected):
+    colours = dict.fromkeys(["red", "green", "blue"], np.tile(colour, 150))
+    cloud = msvd.read(pd.DataFrame(POINTS, columns=list("xyz")).assign(**colours))
+    assert exported(cloud, tmp_path / "a.las").green[:2].tolist() == expected
+
+
+@pytest.mark.parametrize("point_format", [1, 3])
+def test_colours_of_8_bits_beside_las(tmp_path, point_format):
+    table = pd.DataFrame(POINTS, columns=list("xyz")).assign(red=np.uint8(255))
+    scan = write_las(tmp_path / "in.las", POINTS, point_format=point_format)
+    assert exported(msvd.read([scan, table]), tmp_path / "a.las").red[-1] == 65535
+
+
+@pytest.mark.parametrize("size", [100, 2 << 20])
+def test_the_header_points_to_waveforms_only_if_they_are_kept(tmp_path, size):
+    scan = laspy.read(write_las(tmp_path / "in.las", POINTS, point_format=9))
+    records = [laspy.VLR("notes", 1, "", b"x"), laspy.VLR("LASF_Spec", 65535, "", b"w" * size)]
+    scan.evlrs = laspy.vlrs.vlrlist.VLRList(records)
+    scan.header.global_encoding.waveform_data_packets_internal = True
+    scan.header.start_of_waveform_data_packet_record = (tmp_path / "in.las").stat().st_size + 61
+    scan.write(tmp_path / "in.las")
+    header = exported(msvd.read(tmp_path / "in.las"), tmp_path / "a.laz").header
+    start = header.start_of_waveform_data_packet_record
+    assert header.global_encoding.waveform_data_packets_internal == bool(start) == (size == 100)
+    assert not start or (tmp_path / "a.laz").read_bytes()[start + 60 :][:size] == b"w" * size
+
+
+def test_two_kinds_of_gps_time_do_not_share_one_flag(tmp_path):
+    timeless = write_las(tmp_path / "0.las", POINTS, point_format=0)
+    week = write_las(tmp_path / "1.las", POINTS, gps_time=ROWS + 0.5)
+    standard = laspy.read(week)
+    standard.header.global_encoding.gps_time_type = 1
+    standard.write(tmp_path / "2.las")
+    with pytest.raises(InputError, match="seconds of the week"):
+        exported(msvd.read([week, tmp_path / "2.las"]), tmp_path / "a.las")
+    ours = exported(msvd.read([timeless, tmp_path / "2.las"]), tmp_path / "a.las")
+    assert ours.header.global_encoding.gps_time_type == 1
+    table = pd.DataFrame(POINTS, columns=list("xyz")).assign(GpsTime=3e8)
+    assert exported(msvd.read(table), tmp_path / "b.las").header.global_encoding.gps_time_type == 1
+
+
+@pytest.mark.parametrize("suffix", ["laz", "ply", "parquet", "csv"])
+@pytest.mark.filterwarnings("ignore:.* holds only numbers")
+def test_columns_of_odd_types_are_written(tmp_path, suffix):
+    numbers = {f"as_{i}": (ROWS % 8).astype(t) for i, t in enumerate(["f2", ">f8", ">i2", "g"])}
+    others = {"complex": ROWS * 1j, "wait": ROWS.astype("m8[s]"), "bytes": ROWS.astype("S3")}
+    others["mixed"] = np.array([1, "a", None] * 100, object)
+    added = {name: ("point", values) for name, values in (numbers | others).items()}
+    export(msvd.spectra(POINTS, radii=[3]).assign(added), tmp_path / f"a.{suffix}")
+    cloud = msvd.read(tmp_path / f"a.{suffix}")
+    for name in numbers:
+        assert_array_equal(cloud[name], ROWS % 8)
+
+
+@pytest.mark.parametrize("suffix", ["laz", "ply"])
+def test_pdal_takes_the_normals_for_its_own(tmp_path, suffix):
+    frame = pd.DataFrame(POINTS, columns=list("xyz")).assign(nx=7.0, NormalX=7.0)
+    result = msvd.spectra(msvd.read(frame), neighbors=[10, 20, 40], normals=True)
+    export(result, tmp_path / f"a.{suffix}", features="normals")
+    command = [need("pdal"), "translate", tmp_path / f"a.{suffix}", tmp_path / "a.csv"]
+    subprocess.run([*command, "--writers.text.precision=6"], check=True)
+    found = pd.read_csv(tmp_path / "a.csv")[["NormalX", "NormalY", "NormalZ"]].to_numpy()
+    true = np.c_[-np.cos(POINTS[:, 0] - 500_000), np.full(300, -0.1), np.ones(300)]
+    assert_allclose(np.linalg.norm(found, axis=1), 1, atol=1e-5)
+    assert np.median((found * true).sum(axis=1) / np.linalg.norm(true, axis=1)) > 0.99
+
+
+@pytest.mark.parametrize("suffix", ["laz", "ply", "parquet"])
+@pytest.mark.parametrize("crs", ["EPSG:3857", "EPSG:26910+6360", "EPSG:25832+5715"])
+def test_denoised_points_best_normals_and_segments(tmp_path, suffix, crs):
+    """The denoised points are given, so that their way back is tested on its own."""
+    moved = POINTS + np.random.default_rng(0).normal(0, 0.003, POINTS.shape)
+    cloud = msvd.read(write_las(tmp_path / "in.las", POINTS, crs, 6))
+    denoised = msvd.read(moved, crs=crs).position.values
+    denoised[0], moved[0] = np.nan, POINTS[0]
+    result = msvd.spectra(cloud, radii=[3]).assign(
+        denoised=(("point", "axis"), denoised),
+        best_normal=(("point", "axis"), np.tile([0.0, 0, 1], (300, 1))),
+        segment=("point", ROWS % 3 - 1),
+    )
+    export(result, tmp_path / f"a.{suffix}", coordinates="denoised")
+    ours = msvd.read(tmp_path / f"a.{suffix}", crs="none")
+    assert_allclose(ours.position, moved, rtol=0, atol=1e-6)
+    assert_allclose(ours["NormalZ" if suffix == "laz" else "nz"], -1 if "5715" in crs else 1)
+    assert ours.input_segment.dtype == np.int32
+    assert_array_equal(ours.input_segment, ROWS % 3 - 1)
+    with pytest.raises(InputError, match="--denoise"):
+        export(result.drop_vars("denoised"), tmp_path / "b.csv", coordinates="denoised")

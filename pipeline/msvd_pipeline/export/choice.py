@@ -15,12 +15,13 @@ from msvd.features.datasets import spelled_out, variables_read
 from msvd.features.formulas import catalogue
 from msvd.queries.selection import with_scale_dimension
 from msvd.variables import VARIABLES
+from msvd_pipeline.export import normals
 from msvd_pipeline.readers.table import Fields
 
 #: The variables of `--estimate` that have one value a point.
 PER_POINT = [name for name, v in VARIABLES.items() if v.dims == ("point",) and name != "row"]
 _PER_BALL = [name for name, v in VARIABLES.items() if v.dims == ("point", "scale")]
-_OPTIMAL = "optimal_scale"
+_OPTIMAL, _BEST_NORMAL = "optimal_scale", "best_normal"
 
 
 @dataclass(frozen=True)
@@ -30,10 +31,13 @@ class Choice:
     stored: list[str]
     convention: str
     with_optimal: bool = False
+    #: Whether each point gets one normal, under the names that other programs look for.
+    with_normal: bool = False
 
-    def narrow(self, result: xr.Dataset) -> xr.Dataset:
+    def narrow(self, result: xr.Dataset, also: Sequence[str]) -> xr.Dataset:
         """The result without the variables that the fields do not need, so that none is read."""
-        needed = [*self.stored, *variables_read(self.features, self.convention)]
+        needed = [*also, *self.stored, *variables_read(self.features, self.convention)]
+        needed += normals.sources(result) if self.with_normal else []
         return result.drop_vars([n for n in result.data_vars if n in VARIABLES and n not in needed])
 
     def fields(self, block: xr.Dataset) -> Fields:
@@ -60,23 +64,29 @@ def parse_choice(given: str | Sequence[str], convention: str) -> Choice:
     names = list(dict.fromkeys(spelled_out(given)))
     known, stored = list(catalogue(find_convention(convention))), _PER_BALL + PER_POINT
     for name in names or [""]:
-        if name not in (options := [*known, _OPTIMAL, *stored]):
+        if name not in (options := [*known, _OPTIMAL, _BEST_NORMAL, *stored]):
             raise InputError(f"There is no feature {name!r}. Choose from {', '.join(options)}.")
     return Choice(
         [name for name in names if name in known],
         [name for name in names if name in stored],
         convention,
-        _OPTIMAL in names,
+        with_optimal=_OPTIMAL in names,
+        with_normal=_BEST_NORMAL in names or {"normal_x", "normal_y", "normal_z"} <= set(names),
     )
 
 
 def choose(result: xr.Dataset, names: str | Sequence[str] | None, convention: str) -> Choice:
     """What is named or, by default, every feature and per-point value that the result allows."""
     if names is None:
-        return Choice(
-            available(result, convention), [n for n in PER_POINT if n in result], convention
-        )
+        stored = [name for name in PER_POINT if name in result]
+        has_normal = bool(normals.sources(result))
+        return Choice(available(result, convention), stored, convention, with_normal=has_normal)
     choice = parse_choice(names, convention)
+    if choice.with_normal and not normals.sources(result):
+        raise InputError(
+            "The result holds no normals. Leave them out of --features, or run again on a cloud "
+            "of three axes with --estimate or --normals."
+        )
     if absent := [name for name in choice.stored if name not in result]:
         raise InputError(
             f"The result holds no {absent[0]!r}. Leave it out of --features, or run again with "

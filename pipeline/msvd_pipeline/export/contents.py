@@ -9,14 +9,20 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
+from pandas.api.types import infer_dtype
 
 from msvd.errors import InputError, MsvdWarning
-from msvd.kernels.parallel import spans
+from msvd.interface import spans
 from msvd.variables import VARIABLES
 from msvd_pipeline.export.choice import choose, select_scales
 from msvd_pipeline.export.naming import free_name
+from msvd_pipeline.export.normals import one_normal
 from msvd_pipeline.export.ordering import in_row_order
-from msvd_pipeline.readers.table import STATION, Fields
+from msvd_pipeline.readers.conversions import Conversion
+from msvd_pipeline.readers.table import STATION, TEXT, Fields, as_text, carried_dtype
+
+#: What PLY calls the normal's components. Tables follow it.
+NORMAL_NAMES = ("nx", "ny", "nz")
 
 _BLOCK_BYTES = 48 << 20
 
@@ -30,6 +36,8 @@ class Contents:
         names: str | Sequence[str] | None,
         scales: Sequence[float] | None,
         convention: str,
+        coordinates: str = "original",
+        normal_names: Sequence[str] = NORMAL_NAMES,
     ) -> None:
         if not {"eigenvalues", "position", "row"} <= result.variables.keys():
             raise InputError(
@@ -40,7 +48,13 @@ class Contents:
             raise InputError("An export needs the point dimension: select with a list, as in [17].")
         result = select_scales(result, scales)
         self._choice = choose(result, names, convention)
-        self._result = result = self._choice.narrow(result)
+        #: Whether the coordinates are the denoised ones, which lie on no input's grid.
+        self.is_denoised = coordinates == "denoised"
+        if self.is_denoised and "denoised" not in result:
+            raise InputError("The result holds no denoised coordinates. Run again with --denoise.")
+        self._moved = ["denoised"] if self.is_denoised else []
+        self._result = result = self._choice.narrow(result, self._moved)
+        self._normal_names = normal_names if self._choice.with_normal else ()
         self._scratch: str | None = None
         self.n_rows = result.sizes["point"]
         #: How the input looked; see `Inputs.origin`.
@@ -55,10 +69,12 @@ class Contents:
         if not self.origin and "spatial_ref" in result.variables:
             self.crs = result["spatial_ref"].attrs["crs_wkt"]
         self._originals = {axis: columns.pop(name) for name, axis in originals.items()}
+        self._conversion = Conversion.from_json(self.origin.get("conversion"), len(self.axes))
         empty = result.isel(point=slice(0)).compute()
-        taken = {*self.axes, *self._choice.fields(empty), "row"}
+        taken = {*self.axes, *self._choice.fields(empty), *self._normal_names, "row"}
         self._columns = {free_name(name, taken): stored for name, stored in columns.items()}
-        self._ascending, self._last_row = self._survey_rows()
+        self._ascending, self._last_row = self._row_order()
+        self._label_type = self._smallest_label_type()
         self.has_rows = not self._ascending or self._last_row != self.n_rows - 1
         #: Every field without any rows, for its type and shape.
         self.fields = self._block(empty)
@@ -80,14 +96,14 @@ class Contents:
             return blocks
         return in_row_order(blocks, self._block_rows(), range(self._last_row + 1), self._scratch)
 
-    def survey(self, columns: Sequence[str]) -> Iterator[Fields]:
+    def skim(self, columns: Sequence[str]) -> Iterator[Fields]:
         """The coordinates and some input columns alone, in any order: far cheaper than `blocks`."""
         names = [self._columns[name] for name in columns]
-        for block in self._slices(["position", *self._originals.values(), *names]):
-            found = {name: block[self._columns[name]].to_numpy() for name in columns}
+        for block in self._slices(["position", *self._moved, *self._originals.values(), *names]):
+            found = {name: _writable(block.variables[self._columns[name]]) for name in columns}
             yield self._coordinates(block) | found
 
-    def _survey_rows(self) -> tuple[bool, int]:
+    def _row_order(self) -> tuple[bool, int]:
         """Whether the input rows ascend, and the highest of them."""
         ascending, highest = True, -1
         for block in self._slices(["row"]):
@@ -95,6 +111,11 @@ class Contents:
             ascending &= bool(np.all(np.diff(rows, prepend=highest) > 0))
             highest = max(highest, int(rows.max()))
         return ascending, highest
+
+    def _smallest_label_type(self) -> type[np.integer]:
+        """PLY, and many programs, have no integers of 64 bits."""
+        blocks = self._slices(["segment"]) if "segment" in self._choice.stored else ()
+        return np.int64 if any(block["segment"].max() >= 2**31 for block in blocks) else np.int32
 
     def _block_rows(self) -> int:
         """Rows to a block: the features take about as many bytes again as they do in the file."""
@@ -113,20 +134,49 @@ class Contents:
                 yield loaded.isel(point=slice(first, last))
 
     def _coordinates(self, block: xr.Dataset) -> Fields:
-        position = block["position"].transpose("point", "axis").to_numpy()
-        return {
-            name: block[self._originals[i]].to_numpy() if i in self._originals else position[:, i]
-            for i, name in enumerate(self.axes)
-        }
+        position = _by_point(block["position"])
+        axes = [
+            block[self._originals[i]].to_numpy() if i in self._originals else position[:, i]
+            for i in range(len(self.axes))
+        ]
+        if self.is_denoised:
+            shift = self._conversion.restore_shift(
+                position, _by_point(block["denoised"]) - position
+            )
+            # A point that could not be denoised stays where it was.
+            shift[~np.isfinite(shift).all(axis=1)] = 0
+            axes = [values + moved for values, moved in zip(axes, shift.T, strict=True)]
+        return dict(zip(self.axes, axes, strict=True))
 
     def _block(self, block: xr.Dataset) -> Fields:
         fields = self._coordinates(block)
-        fields |= {
-            name: block.variables[stored].to_numpy() for name, stored in self._columns.items()
-        }
+        fields |= {name: _writable(block.variables[key]) for name, key in self._columns.items()}
         if self.has_rows:
             fields["row"] = block["row"].to_numpy()
-        return fields | self._choice.fields(block)
+        if self._normal_names:
+            normal = self._conversion.restore_direction(
+                _by_point(block["position"]), one_normal(block)
+            )
+            fields |= zip(self._normal_names, normal.T.astype(np.float32), strict=True)
+        fields |= self._choice.fields(block)
+        if "segment" in self._choice.stored:
+            fields["segment"] = fields["segment"].astype(self._label_type)
+        return fields
+
+
+def _by_point(array: xr.DataArray) -> np.ndarray:
+    return array.transpose("point", "axis").to_numpy()
+
+
+def _writable(column: xr.Variable) -> np.ndarray:
+    """A column in a type that the writers know. Users can add any to a dataset."""
+    values = column.to_numpy()
+    if values.dtype.kind == "O" and infer_dtype(values.ravel()) not in ("string", "empty"):
+        return np.frompyfunc(as_text, 1, 1)(values).astype(TEXT)
+    dtype = carried_dtype(values.dtype)
+    if dtype is None:
+        return values.astype(str).astype(TEXT)
+    return values.astype(dtype, copy=False) if dtype.kind in "biuf" else values
 
 
 def _chunk_rows(variable: xr.Variable) -> int:

@@ -9,7 +9,7 @@ import laspy
 import numpy as np
 
 from msvd.errors import MsvdWarning
-from msvd.kernels.parallel import available_cores
+from msvd.interface import available_cores
 from msvd_pipeline.export.contents import Contents
 from msvd_pipeline.export.las_plan import LasPlan, plan_las
 from msvd_pipeline.export.naming import flatten
@@ -29,6 +29,8 @@ def write_las(contents: Contents, path: str, compress: bool = False) -> None:
             writer.write_points(points)
         if plan.header.evlrs:
             writer.write_evlrs(plan.header.evlrs)
+        if plan.header.global_encoding.waveform_data_packets_internal:
+            writer.header.start_of_waveform_data_packet_record = writer.header.start_of_first_evlr
         n_dropped = contents.n_rows - writer.header.point_count
     if n_dropped:
         warnings.warn(
@@ -73,7 +75,8 @@ def _points(block: Fields, plan: LasPlan) -> laspy.PackedPointRecord:
     # A point whose source knew no returns is the only return of its pulse.
     points["return_number"] = points["number_of_returns"] = np.ones(len(points), np.uint8)
     for name, dimension in plan.own.items():
-        _assign(points, dimension, block[name])
+        values = block[name] * float(plan.gains[name]) if name in plan.gains else block[name]
+        _assign(points, dimension, values)
     for name, values in flatten({name: block[name] for name in plan.added}).items():
         points.array[plan.added_names[name]] = values
     return points

@@ -5,19 +5,21 @@ from __future__ import annotations
 import datetime
 import math
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import laspy
 import numpy as np
-from laspy.header import Version
+from laspy.header import GpsTimeType, Version
 from laspy.vlrs.known import WktCoordinateSystemVlr
 
 from msvd.errors import InputError, MsvdWarning
 from msvd_pipeline.export.contents import Contents, spatial_fields
 from msvd_pipeline.export.naming import flatten, free_name
-from msvd_pipeline.readers.crs import parse_crs, same_crs
-from msvd_pipeline.readers.las_header import declared_crs, unpack_header
+from msvd_pipeline.readers.crs import adds_only_heights, parse_crs, same_crs
+from msvd_pipeline.readers.las_crs import declared_crs
+from msvd_pipeline.readers.las_header import is_waveform_data, unpack_header
+from msvd_pipeline.readers.table import COLOURS
 
 _MAX_EXTRA_DIMENSIONS = 341  # as many 192-byte descriptions as fit in one record
 _MAX_NAME_BYTES = 32
@@ -25,6 +27,7 @@ _MAX_STEPS = 2**31 - 2
 _NEW_FORMATS = (6, 7, 8)
 _CRS_RECORDS = ("LASF_Projection", "liblas")
 _COARSE = 1e-3
+_WEEK_SECONDS = 604_800
 
 
 @dataclass
@@ -36,6 +39,8 @@ class LasPlan:
     #: The other fields, and the name of the extra dimension for each of their flattened values.
     added: list[str]
     added_names: dict[str, str]
+    #: What brings each colour to the 16 bits that LAS asks for.
+    gains: dict[str, int]
 
 
 @dataclass
@@ -65,20 +70,27 @@ def plan_las(contents: Contents) -> LasPlan:
     columns = [name for name in others if name in contents.columns + contents.axes]
     keeps_format = len({(grid["point_format"], *grid["extra"]) for grid in grids}) == 1
     candidates = [] if keeps_format else [name for name in columns if _could_be_standard(name)]
-    ranges = _survey(contents, xyz, candidates)
+    ranges = _find_ranges(contents, xyz, candidates)
     if any(ranges[name].has_gaps for name in xyz) and not contents.has_rows:
         contents.add_rows()
         others.append("row")
+    gains: dict[str, int] = {}
     if keeps_format:
         own = {n: n for n in header.point_format.dimension_names if n in columns}
     else:
         formats = [source["grid"]["point_format"] for source in sources]
-        own = _choose_format(header, {n: ranges[n] for n in candidates}, formats)
+        found = {name: ranges[name] for name in candidates}
+        if not any("red" in laspy.PointFormat(number).dimension_names for number in formats):
+            gains = _colour_gains(contents, found)
+        found |= {name: replace(found[name], whole=True) for name in gains}
+        own = _choose_format(header, found, formats)
     added = [name for name in others if name not in own]
     names = _set_dimensions(header, own, flatten({name: contents.fields[name] for name in added}))
-    _set_grid(header, [ranges[name] for name in xyz], grids)
+    _set_grid(header, [ranges[name] for name in xyz], [] if contents.is_denoised else grids)
+    _set_time_type(header, sources, [ranges.get(n) for n in own if own[n] == "gps_time"])
+    _set_waveforms(header)
     _set_crs(header, contents.crs)
-    return LasPlan(header, xyz, own, added, names)
+    return LasPlan(header, xyz, own, added, names, gains)
 
 
 def _key(name: str) -> str:
@@ -94,13 +106,26 @@ def _could_be_standard(name: str) -> bool:
     )
 
 
-def _survey(contents: Contents, xyz: list[str], candidates: list[str]) -> dict[str, _Range]:
+def _find_ranges(contents: Contents, xyz: list[str], candidates: list[str]) -> dict[str, _Range]:
     ranges = {name: _Range() for name in [*xyz, *candidates]}
-    for block in contents.survey([name for name in ranges if name not in contents.axes]):
+    for block in contents.skim([name for name in ranges if name not in contents.axes]):
         for name, found in ranges.items():
             found.add(block[name])
             found.whole &= block[name].ndim == 1
     return ranges
+
+
+def _colour_gains(contents: Contents, ranges: dict[str, _Range]) -> dict[str, int]:
+    """Colours outside LAS run to 255 or, as floats, to 1. Those of 16 bits stay as they are."""
+    colours = {name: found for name, found in ranges.items() if _key(name) in COLOURS}
+    kinds = {contents.fields[name].dtype for name in colours}
+    if not colours or np.dtype(np.uint16) in kinds or min(c.low for c in colours.values()) < 0:
+        return {}
+    highest = max(found.high for found in colours.values())
+    if highest <= 1 and all(dtype.kind == "f" for dtype in kinds):
+        return dict.fromkeys(colours, 65535)
+    is_whole = all(found.whole for found in colours.values())
+    return dict.fromkeys(colours, 257) if is_whole and highest <= 255 else {}
 
 
 def _choose_format(
@@ -208,10 +233,37 @@ def _finest_grid(found: _Range) -> tuple[float, float]:
     return scale, float(round((found.low + found.high) / 2, -exponent - 8))
 
 
+def _set_time_type(
+    header: laspy.LasHeader, sources: list[dict[str, Any]], times: list[_Range | None]
+) -> None:
+    """One flag says whether all times count from the start of a week or from a fixed date."""
+    types = {source["grid"].get("time_type") for source in sources} - {None}
+    if times and len(types) > 1:
+        raise InputError(
+            "Some inputs give gps_time in seconds of the week and others as standard GPS time, "
+            "and a LAS file holds one kind. Export to .parquet or .ply, or run them with --each."
+        )
+    if types:
+        header.global_encoding.gps_time_type = GpsTimeType(types.pop())
+    elif not sources and any(t and (t.low < 0 or t.high > 2 * _WEEK_SECONDS) for t in times):
+        header.global_encoding.gps_time_type = GpsTimeType.STANDARD
+
+
+def _set_waveforms(header: laspy.LasHeader) -> None:
+    """Waveforms are seldom kept, as they are large or in a file of the input's name."""
+    if header.evlrs:
+        header.evlrs.sort(key=is_waveform_data, reverse=True)  # `write_las` points to the first
+    is_kept = any(map(is_waveform_data, header.evlrs or []))
+    header.global_encoding.waveform_data_packets_internal = is_kept
+    header.global_encoding.waveform_data_packets_external = False
+    header.start_of_waveform_data_packet_record = 0
+
+
 def _set_crs(header: laspy.LasHeader, crs: str | None) -> None:
     """Keep the input's own records while they are true, and valid for the point format."""
     try:
-        unchanged = same_crs(declared_crs(header), crs)
+        declared = declared_crs(header)
+        unchanged = same_crs(declared, crs) or adds_only_heights(declared, crs)
     except InputError:
         unchanged = False
     has_wkt = any(

@@ -17,7 +17,7 @@ from msvd.features.conventions import find_convention
 from msvd.method import Method
 from msvd.result import build_dataset
 from msvd_pipeline.export.choice import PER_POINT, parse_choice
-from msvd_pipeline.export.contents import Contents
+from msvd_pipeline.export.contents import NORMAL_NAMES, Contents
 from msvd_pipeline.storage import locations
 
 #: The module and function that write each suffix.
@@ -37,6 +37,7 @@ def check_request(
     scales: Sequence[float] | None = None,
     convention: str = "default",
     method: Method | None = None,
+    coordinates: str = "original",
 ) -> None:
     """Refuse what can be seen to be wrong before a result is computed, by `method` if given."""
     name = locations.base_name(path).lower()
@@ -47,6 +48,8 @@ def check_request(
         )
     if scales is not None and not len(scales):
         raise InputError("Name at least one scale, or leave --scales out to get them all.")
+    if coordinates not in ("original", "denoised"):
+        raise InputError(f"coordinates should be 'original' or 'denoised', not {coordinates!r}.")
     find_convention(convention)
     if features is not None:
         parse_choice(features, convention)
@@ -54,7 +57,9 @@ def check_request(
         return
     if not method.scales:  # eight radii will be chosen, and may well be those asked for
         method = dataclasses.replace(method, radii=tuple(scales or range(1, 9)))
-    contents = Contents(_empty_result(method), features, scales, convention)
+    contents = Contents(
+        _empty_result(method), features, scales, convention, coordinates, _normal_names(path)
+    )
     if _WRITERS[_suffix(path)][0] == "las" and len(contents.axes) == 3:
         from msvd_pipeline.export.las_plan import plan_las
 
@@ -69,7 +74,9 @@ def _empty_result(method: Method) -> xr.Dataset:
     one_row = allocate_results(1, n_axes, method)._asdict()
     empty = {name: values[:0] for name, values in one_row.items() if len(values)}
     if method.estimate:
-        empty |= dict.fromkeys(PER_POINT, np.empty(0))
+        empty |= dict.fromkeys(PER_POINT, np.empty(0)) | {"best_normal": np.empty((0, n_axes))}
+    if getattr(method, "denoise", False):
+        empty["denoised"] = np.empty((0, n_axes))
     return build_dataset(empty, np.empty((0, n_axes)), np.empty(0, np.int64), method)
 
 
@@ -80,14 +87,53 @@ def export(
     scales: ArrayLike | None = None,
     convention: str = "default",
     overwrite: bool = False,
+    coordinates: str = "original",
 ) -> None:
-    """Write a result, or a selection of its points, to the format that the suffix names.
+    """Write a result, or a selection of its points, to a file that other programs read.
 
-    A result given by its path is written in input order, and a dataset in its own order. The file
-    appears only when it is complete.
+    The file appears only when it is complete. Its coordinates are in the input's own system.
+
+    Parameters
+    ----------
+    result
+        The path or URL of a result, which is written in input order. Or a dataset from
+        `msvd.open_result` or `msvd.spectra`, which is written in its own order.
+    path
+        The file to write. Its suffix names the format: .las, .laz, .ply, .parquet or .csv.
+    features
+        Names of features and stored variables, such as "planarity", "best_normal" or "segment".
+        The default is all that the result allows.
+    scales
+        The scales to write, shape (scales,). The default is all of them.
+    convention
+        Whose formulas the features follow: "default", "cloudcompare", "jakteristics" or "pdal".
+    overwrite
+        Replace an existing file. An input of the result is never replaced.
+    coordinates
+        "original", or "denoised" for those of a result that was computed with `denoise`.
+
+    Returns
+    -------
+    None
+
+    Raises
+    ------
+    InputError
+        If the result lacks what is asked for, or the format cannot hold it.
+
+    Examples
+    --------
+    >>> import tempfile, msvd, numpy as np
+    >>> from msvd_pipeline.export import export
+    >>> ground = np.random.default_rng(0).random((500, 3)) * [10, 10, 0]
+    >>> result = msvd.spectra(ground, radii=[1.5, 3], normals=True)
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     export(result, f"{folder}/ground.ply", features=["planarity", "best_normal"])
+    ...     list(msvd.read(f"{folder}/ground.ply").data_vars)
+    ['nx', 'ny', 'nz', 'planarity_1p5', 'planarity_3']
     """
     ladder = None if scales is None else np.ravel(scales).tolist()
-    check_request(path, features, ladder, convention)
+    check_request(path, features, ladder, convention, coordinates=coordinates)
     if isinstance(result, xr.Dataset):
         dataset = result
     else:
@@ -100,7 +146,7 @@ def export(
     _check_target(dataset, path, overwrite)
     module, function = _WRITERS[_suffix(path)]
     write = getattr(importlib.import_module(f"{__package__}.{module}"), function)
-    contents = Contents(dataset, features, ladder, convention)
+    contents = Contents(dataset, features, ladder, convention, coordinates, _normal_names(path))
     with locations.creating(path) as draft:
         if dataset is not result:
             contents.restore_input_order(scratch=os.path.dirname(draft))
@@ -109,6 +155,12 @@ def export(
 
 def _suffix(path: locations.Location) -> str:
     return os.path.splitext(locations.base_name(path))[1].lower()
+
+
+def _normal_names(path: locations.Location) -> tuple[str, ...]:
+    """LAS has no standard names for them, and PDAL's are the ones that others follow."""
+    is_las = _WRITERS[_suffix(path)][0] == "las"
+    return ("NormalX", "NormalY", "NormalZ") if is_las else NORMAL_NAMES
 
 
 def _check_target(dataset: xr.Dataset, path: locations.Location, overwrite: bool) -> None:

@@ -1,10 +1,12 @@
 """A job that takes each file by itself, and owns the results."""
 
 import glob
+import json
 import logging
+import warnings
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from msvd.errors import InputError
@@ -23,7 +25,11 @@ logger = logging.getLogger(__name__)
 def run_each(job: Job) -> JobOutcome:
     outcome = JobOutcome()
     stems = {file: templates.stem_of(file) for file in _arrived(job.settings)}
-    for file, settings, needed in _prepared(job, stems, outcome):
+    prepared = list(_prepared(job, stems, outcome))
+    pending = {file: settings for file, settings, needed in prepared if needed}
+    local = _local_systems(job, pending) if _chooses_system(job.settings) else {}
+    for file, settings, needed in prepared:
+        settings = settings.replace(local_crs=local[file]) if file in local else settings
         client = job.client if needed else None  # A cluster that fails is no file's fault.
         with _failing_alone(job, file, outcome):
             if needed:
@@ -79,10 +85,12 @@ def _settings_of(file: str, common: Settings, last_date: str, today: str) -> Set
     The result of another file that had the same stem is not this file's to replace.
     """
     stem = templates.stem_of(file)
-    sources = _sources(_record(templates.fill(str(common.output), stem, last_date)))
-    owned = sources in ([], [locations.redact(file)])
+    record = _record(templates.fill(str(common.output), stem, last_date))
+    owned = _sources(record) in ([], [locations.redact(file)])
     settings = templates.fill_settings(common, stem, last_date if owned else today)
     settings = settings.replace(input=file)
+    if owned and _chooses_system(common):
+        settings = settings.replace(local_crs=_local_crs(record))
     products.check_products(settings)
     return settings.replace(overwrite=owned or common.overwrite)
 
@@ -95,6 +103,35 @@ def _stored_radii(template: str, in_use: list[tuple[str, str]]) -> list[float] |
         if made_by_job and record.get("scale_kind") == "radii":
             return record["scales"]
     return None
+
+
+def _chooses_system(settings: Settings) -> bool:
+    return settings.to_crs is None and settings.local_crs is None
+
+
+def _local_systems(job: Job, pending: dict[str, Settings]) -> dict[str, str | None]:
+    """The local system of each file to compute, so that one serves all files on all nights."""
+    footprints = {}
+    for file in pending:
+        # A file that cannot be opened is reported by its own run.
+        with suppress(Exception), warnings.catch_warnings(action="ignore"):
+            footprints[file] = readers.open_inputs(file, job.settings.read_options()).footprint
+    located = {file: footprint for file, footprint in footprints.items() if footprint}
+    shared = readers.share_local(located, _stored_systems(job.template)) if located else {}
+    return {file: shared.get(file) for file in footprints}
+
+
+def _stored_systems(template: str) -> list[tuple[str, str]]:
+    """The input's own system and the local one, for each local system of the job's results."""
+    outputs = (templates.fill(template, stem, date) for stem, date in templates.in_use(template))
+    users = {local: output for output in outputs if (local := _local_crs(_record(output)))}
+    origins = (store.open_result(output, dask=False).attrs["origin"] for output in users.values())
+    own = [json.loads(origin)["crs"] for origin in origins]
+    return list(zip(own, users, strict=True))
+
+
+def _local_crs(record: dict[str, Any]) -> str | None:
+    return record.get("settings", {}).get("local_crs")
 
 
 def _record(output: str) -> dict[str, Any]:

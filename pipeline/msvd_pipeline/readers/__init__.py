@@ -1,13 +1,15 @@
 """Reading point clouds from files, stores and arrays.
 
-Each format's module opens a file as a `Table`. `layout` finds the table's coordinates, and `frames`
-their system. `Inputs` joins tables into one cloud, and cuts it into a `Part` for each task.
+Each format's module opens a file as a `Table`. `layout` finds the table's coordinates, and
+`placing` the system to compute in. `Inputs` joins tables into one cloud, and cuts it into a `Part`
+for each task.
 """
 
 from msvd_pipeline.readers.files import NoMatchError, expand
 from msvd_pipeline.readers.fingerprint import identity
 from msvd_pipeline.readers.inputs import Inputs, Source
 from msvd_pipeline.readers.loading import describe, read
+from msvd_pipeline.readers.local_systems import share_local
 from msvd_pipeline.readers.opening import open_centres, open_inputs
 from msvd_pipeline.readers.parts import Batch, Part
 from msvd_pipeline.readers.table import STATION, Column, ReadOptions
@@ -27,4 +29,5 @@ __all__ = [
     "open_centres",
     "open_inputs",
     "read",
+    "share_local",
 ]

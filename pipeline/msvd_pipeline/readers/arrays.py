@@ -17,6 +17,7 @@ from msvd_pipeline.readers.columns import split_items
 from msvd_pipeline.readers.table import Column, Fields, ReadOptions, Table, as_text, carried_fields
 
 _CF_KEYS = ("scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned", "dtype")
+_LIMIT_KEYS = ("valid_range", "valid_min", "valid_max")
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class Array:
         """The CF attributes that say how stored values differ from true ones."""
         if self.dtype.kind not in "iuf":
             return {}
-        found = {key: self.attrs[key] for key in _CF_KEYS if key in self.attrs}
+        found = {key: self.attrs[key] for key in _CF_KEYS + _LIMIT_KEYS if key in self.attrs}
         if " since " in str(self.attrs.get("units")):
             found |= {key: self.attrs[key] for key in ("units", "calendar") if key in self.attrs}
         if self.dtype.kind == "f" and np.isnan(found.get("_FillValue", 0)).all():
@@ -59,15 +60,45 @@ def _unpack(values: np.ndarray, packing: Mapping[str, Any]) -> np.ndarray:
         return values
     import xarray as xr
 
-    # xarray would scale in float32 if the factors are, which loses survey coordinates.
+    # xarray would scale in float32 if the factors are, which rounds map coordinates.
     wide = {key: np.float64(packing[key]) for key in _CF_KEYS[:2] if key in packing}
-    variable = ([f"d{i}" for i in range(values.ndim)], values, {**packing, **wide})
+    attrs = {key: value for key, value in packing.items() if key not in _LIMIT_KEYS} | wide
+    variable = ([f"d{i}" for i in range(values.ndim)], values, attrs)
     standard = packing.get("calendar", "standard") in (
         "standard",
         "gregorian",
         "proleptic_gregorian",
     )
-    return xr.decode_cf(xr.Dataset({"v": variable}), decode_times=standard)["v"].to_numpy()
+    true = xr.decode_cf(xr.Dataset({"v": variable}), decode_times=standard)["v"].to_numpy()
+    if true.dtype.kind not in "iufM" or not packing.keys() & _LIMIT_KEYS:
+        return true
+    invalid = _beyond_limits(values, true, packing)
+    if true.dtype.kind == "M":
+        return np.where(invalid, np.array("NaT", true.dtype), true)
+    return np.where(invalid, np.nan, true.astype(np.result_type(true.dtype, np.float32)))
+
+
+def _beyond_limits(stored: np.ndarray, true: np.ndarray, packing: Mapping[str, Any]) -> np.ndarray:
+    """CF's limits are in stored values. Floats for scaled integers can only mean true ones."""
+    ends = np.ravel(packing.get("valid_range", []))
+    low, high = ends if len(ends) == 2 else (None, None)
+    invalid = np.zeros(stored.shape, bool)
+    for given, is_beyond in (
+        (packing.get("valid_min", low), np.less),
+        (packing.get("valid_max", high), np.greater),
+    ):
+        values, limit = stored, np.asarray(given)
+        if limit.dtype.kind not in "iuf" or limit.size != 1:
+            continue
+        if stored.dtype.kind == "f":
+            limit = limit.astype(stored.dtype)
+        elif limit.dtype.kind == "f" and true.dtype.kind == "f":
+            values = true
+        elif str(packing.get("_Unsigned")).lower() == "true":
+            unsigned = f"u{stored.itemsize}"
+            values, limit = stored.astype(unsigned), limit.astype(unsigned)
+        invalid |= is_beyond(values, limit)
+    return invalid
 
 
 def point_arrays(label: str, arrays: Mapping[str, Array], options: ReadOptions) -> dict[str, str]:
@@ -144,7 +175,7 @@ def table_metadata(
             dtype = _unpack(np.zeros(1, array.dtype), array.packing).dtype
             fields[name] = Column(dtype, array.shape[1:])
     matrix = posixpath.basename((options.variable or "").strip("/"))
-    units = {name: array.attrs.get("units", attrs.get("units")) for name, array in chosen.items()}
+    units = {name: _units(array, attrs) for name, array in chosen.items()}
     return {
         "label": label,
         "n_rows": next(iter(chosen.values())).shape[0],
@@ -154,8 +185,19 @@ def table_metadata(
         "packing": {name: array.packing for name, array in chosen.items()},
         "crs": _crs(arrays, attrs),
         "units": {name: unit for name, unit in units.items() if isinstance(unit, str)},
+        "downward": tuple(
+            name
+            for name, array in chosen.items()
+            if str(array.attrs.get("positive")).lower() == "down"
+        ),
         "origin": _origin(attrs),
     }
+
+
+def _units(array: Array, attrs: Mapping[str, Any]) -> Any:
+    implied = {"longitude": "degrees_east", "latitude": "degrees_north"}
+    by_name = implied.get(str(array.attrs.get("standard_name")))
+    return by_name or array.attrs.get("units", attrs.get("units"))
 
 
 def _check_dims(label: str, chosen: Mapping[str, Array]) -> None:

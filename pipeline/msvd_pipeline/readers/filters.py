@@ -45,6 +45,14 @@ class Filter:
     operator: str
     operands: tuple[Any, ...]
 
+    @property
+    def names(self) -> set[str]:
+        """The columns that the condition depends on."""
+        nested = (operand.names for operand in self.operands if isinstance(operand, Filter))
+        return {operand.name for operand in self.operands if isinstance(operand, _Name)}.union(
+            *nested
+        )
+
     def keep(self, values: Values) -> np.ndarray:
         """Which rows meet the condition. One that depends on a missing value does not."""
         return self._truth(values) == 1

@@ -19,6 +19,9 @@ from msvd_pipeline.storage.locations import is_url, redact
 _KIND = "HDF5 or NetCDF"
 _BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable"
 
+# What NetCDF holds where a float was never written.
+_NETCDF_FILL = 15 * 2.0**119
+
 
 @dataclass(kw_only=True)
 class _HdfTable(arrays.ArrayTable):
@@ -141,6 +144,9 @@ def _describe(
 ) -> arrays.Array:
     if dtype == "S1" and len(shape) == 2:
         return arrays.Array(shape[:1], np.dtype(f"S{shape[1]}"), dims[:1], attrs)
+    names_fill = attrs.keys() & {"_FillValue", "missing_value"}
+    if dims and dtype.kind == "f" and dtype.itemsize >= 4 and not names_fill:
+        attrs = attrs | {"_FillValue": dtype.type(_NETCDF_FILL)}
     return arrays.Array(shape, dtype, dims, attrs)
 
 

@@ -5,18 +5,23 @@ from __future__ import annotations
 import dataclasses
 import itertools
 import json
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Container, Iterator, Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from msvd.errors import InputError
-from msvd_pipeline.readers.crs import crs_name, parse_crs
+from msvd_pipeline.readers.conversions import Conversion
+from msvd_pipeline.readers.crs import crs_name
 from msvd_pipeline.readers.filters import Filter, parse_filter
-from msvd_pipeline.readers.frames import Declared, Frame, choose_frame
+from msvd_pipeline.readers.frames import Frame
 from msvd_pipeline.readers.layout import Layout, choose_layout
-from msvd_pipeline.readers.parts import Assembler, Part
-from msvd_pipeline.readers.table import TEXT, Column, ReadOptions, Table
+from msvd_pipeline.readers.parts import WITHHELD, Assembler, Part
+from msvd_pipeline.readers.placing import Placement, Unplaced, declare, place, place_centres
+from msvd_pipeline.readers.table import TEXT, Column, ReadOptions, Table, loaded
+
+_COORDINATE = Column(np.dtype(np.float64))
 
 
 class Source(NamedTuple):
@@ -39,23 +44,26 @@ class Inputs:
         self._tables = [table for table in tables if table.n_rows]
         if not self._tables:
             raise InputError(f"{tables[0].label} holds no points. Check how it was exported.")
+        self._options = options
         layouts = [choose_layout(table, options) for table in self._tables]
-        layouts = _align_axes(self._tables, layouts)
-        self.axes: tuple[str, ...] = layouts[0].axes
-        self._declared: list[Declared] = [
-            _declared(table, layout, options)
-            for table, layout in zip(self._tables, layouts, strict=True)
-        ]
-        frame = self._frame(None if options.to_crs is None else str(options.to_crs), cloud)
+        self._layouts = _align_axes(self._tables, layouts)
+        self.axes: tuple[str, ...] = self._layouts[0].axes
+        self.columns = _merge_columns(self._tables, self._layouts)
+        self._original_names = original_names(self.columns, len(self.axes))
+        self._filter = self._parse_filter()
+        self._placement: Placement = self._place(cloud)
+        frame = self._placement.frame
         self.crs, self.units = frame.crs, frame.units
-        self.columns = _merge_columns(self._tables, layouts)
+        #: Says which local system is computed in and why. None if the input's own or `to_crs` is.
+        self.reprojection = self._placement.local.reason if self._placement.local else None
+        #: Where on the Earth the cloud lies, if that was looked at.
+        self.footprint = self._placement.footprint
         originals = self._add_originals(frame)
         #: JSON for the result's attribute `origin`, from which exports restore the input's form.
-        self.origin = json.dumps(_origin(self._tables, frame, originals, list(self.columns)))
-        condition = self._filter(options.where)
+        self.origin = json.dumps(self._origin(frame, originals))
         self._assemblers = [
-            Assembler(layout, conversion, self.axes, self.columns, originals, condition)
-            for layout, conversion in zip(layouts, frame.conversions, strict=True)
+            self._assembler(i, conversion, self.columns, self._placement.given_factors[i])
+            for i, conversion in enumerate(frame.conversions)
         ]
 
     def parts(self, max_rows: int) -> list[Part]:
@@ -69,64 +77,135 @@ class Inputs:
             offset += table.n_rows
         return parts
 
-    def _frame(self, to_crs: str | None, cloud: Inputs | None) -> Frame:
+    def locate(self, point: Sequence[float] | None) -> tuple[float, ...] | None:
+        """A place that the user gives, such as a viewpoint, in the frame that is computed in."""
+        if point is None or len(point) != len(self.axes):
+            return None if point is None else tuple(point)
+        return tuple(self._placement.locate(np.array(point, np.float64)).tolist())
+
+    def withheld_rows(self, flags: np.ndarray) -> np.ndarray:
+        """From the column `withheld` of the whole cloud, the rows that count as deleted."""
+        counts = [table.n_rows for table in self._tables]
+        return (flags == 1) & np.repeat(list(map(self._has_withheld, range(len(counts)))), counts)
+
+    def _place(self, cloud: Inputs | None) -> Placement:
+        unplaced = [self._unplaced(i) for i in range(len(self._tables))]
         if cloud is None:
-            return choose_frame(self._declared, to_crs)
+            return place(unplaced, self._options)
         if len(self.axes) != len(cloud.axes):
             raise InputError(
                 f"{self._tables[0].label} has {len(self.axes)} axes, but the cloud has "
                 f"{len(cloud.axes)}. Give --at the same coordinates as the input."
             )
-        # Centres that name no system were picked from the cloud, in its own coordinates.
-        model = cloud._declared[0]
-        if model.crs is not None and len({each.crs for each in cloud._declared}) > 1 and to_crs:
-            model = Declared(model.label, cloud.crs, (None,) * len(self.axes))
-        declared = [
-            Declared(
-                each.label,
-                each.crs if each.crs and model.crs else model.crs,
-                each.units if each.crs or any(each.units) else model.units,
-            )
-            for each in self._declared
-        ]
-        frame = choose_frame([model, *declared], to_crs)
-        return dataclasses.replace(frame, conversions=frame.conversions[1:])
+        return place_centres(unplaced, cloud._placement, self._options)
+
+    def _unplaced(self, i: int) -> Unplaced:
+        table, layout = self._tables[i], self._layouts[i]
+        bounds = [table.bounds.get(ref.name, ()) for ref in layout.coordinates[:3]]
+        return Unplaced(
+            declared=declare(table, layout, self._options),
+            on_map=layout.on_map,
+            origin=table.origin if self._options.crs is None else {},
+            box=np.transpose(bounds) if all(bounds) else None,
+            sample=lambda: layout.position(table.sample()),
+            positions=partial(self._kept_positions, i),
+        )
+
+    def _kept_positions(self, i: int, filter_factors: tuple[float, ...]) -> Iterator[np.ndarray]:
+        """The positions of one input as they are read, without those that are left out."""
+        table = self._tables[i]
+        if self._options.in_memory:
+            table = self._tables[i] = loaded(table, table.batch_rows)
+        known = self.columns | dict.fromkeys(self._original_names, _COORDINATE)
+        needed = {WITHHELD, *(self._filter.names if self._filter else ())} & known.keys()
+        unchanged = Conversion(table.label, (1.0,) * len(self.axes))
+        assembler = self._assembler(i, unchanged, {n: known[n] for n in needed}, filter_factors)
+        assembler = dataclasses.replace(assembler, drops_withheld=self._has_withheld(i))
+        rows = table.batch_rows
+        for start, stop in itertools.pairwise(table.cuts(16 * rows)):
+            for batch in Part(0, stop - start, table.reader(start, stop), assembler).batches(rows):
+                yield batch.position if batch.keep is None else batch.position[batch.keep]
+
+    def _parse_filter(self) -> Filter | None:
+        if self._options.where is None:
+            return None
+        dtypes: dict[str, np.dtype] = dict.fromkeys(self.axes, _COORDINATE.dtype)
+        dtypes |= {name: each.dtype for name, each in self.columns.items() if not each.shape}
+        dtypes |= dict.fromkeys(self._original_names, _COORDINATE.dtype)
+        condition = parse_filter(self._options.where, dtypes)
+        for table, layout in zip(self._tables, self._layouts, strict=True):
+            refs = [layout.others[name][0] for name in condition.names & layout.others.keys()]
+            table.require({ref.field for ref in [*layout.coordinates, *refs]})
+        return condition
+
+    @property
+    def _filters_withheld(self) -> bool:
+        return self._filter is not None and WITHHELD in self._filter.names
+
+    def _has_withheld(self, i: int) -> bool:
+        """Whether an input comes from LAS, and no filter has decided on its withheld points."""
+        origin = self._tables[i].origin
+        is_las = "las" in origin and not origin.get("withheld_filtered")
+        return is_las and WITHHELD in self._layouts[i].others and not self._filters_withheld
 
     def _add_originals(self, frame: Frame) -> dict[str, int]:
         """Carry converted coordinates as they were read, so that exports can give them back."""
-        changed = sorted({axis for each in frame.conversions for axis in each.changed_axes})
-        originals = {}
-        for axis in changed:
-            name = f"original_{'xyz'[axis]}"
-            while name in self.columns:
-                name += "_"
-            originals[name] = axis
-            self.columns[name] = Column(np.dtype(np.float64))
+        changed = {axis for each in frame.conversions for axis in each.changed_axes}
+        asked = self._filter.names if self._filter else set()
+        originals = {n: i for i, n in enumerate(self._original_names) if i in changed or n in asked}
+        self.columns |= dict.fromkeys(originals, _COORDINATE)
         return originals
 
-    def _filter(self, where: str | None) -> Filter | None:
-        if where is None:
-            return None
-        dtypes: dict[str, np.dtype] = dict.fromkeys(self.axes, np.dtype(np.float64))
-        dtypes |= {name: each.dtype for name, each in self.columns.items() if not each.shape}
-        return parse_filter(where, dtypes)
+    def _assembler(
+        self,
+        i: int,
+        conversion: Conversion,
+        columns: dict[str, Column],
+        filter_factors: tuple[float, ...] | None,
+    ) -> Assembler:
+        originals = {name: k for k, name in enumerate(self._original_names) if name in columns}
+        return Assembler(
+            layout=self._layouts[i],
+            conversion=conversion,
+            axes=self.axes,
+            columns=columns,
+            originals=originals,
+            filter=self._filter,
+            filter_factors=filter_factors,
+            drops_withheld=self._has_withheld(i) and not self._options.keep_withheld,
+        )
+
+    def _origin(self, frame: Frame, originals: dict[str, int]) -> dict[str, Any]:
+        """How the inputs looked. Inputs in different systems have no one form to go back to."""
+        tables, first = self._tables, self._tables[0].origin
+        filtered = {"withheld_filtered": True} if self._filters_withheld else {}
+        if len(tables) == 1 and not originals and first.get("frame") == crs_name(frame.crs):
+            return first | filtered  # an ingested store speaks for the files it was made from
+        origin: dict[str, Any] = {"frame": crs_name(frame.crs), "crs": frame.crs, "originals": {}}
+        origin["columns"] = list(self.columns)  # a store does not keep their order
+        origin |= self._placement.to_json() | filtered
+        if frame.one_original:
+            origin |= {"crs": frame.original_crs, "originals": originals}
+            if originals:
+                origin["conversion"] = dataclasses.asdict(frame.conversions[0])
+        headers = [header for table in tables for header in table.origin.get("las", [])]
+        if headers:
+            # The first header in full, and of the others what differs.
+            grids = {json.dumps(header["grid"]): {"grid": header["grid"]} for header in headers}
+            origin["las"] = [headers[0], *list(grids.values())[1:]]
+            origin["all_las"] = frame.one_original and all("las" in t.origin for t in tables)
+        return origin
 
 
-def _declared(table: Table, layout: Layout, options: ReadOptions) -> Declared:
-    if options.crs is not None:
-        # The named system brings its own unit. Only a difference between the axes still holds.
-        units = layout.units if len(set(layout.units)) > 1 else (None,) * len(layout.units)
-        return Declared(table.label, str(options.crs), units)
-    if table.crs is None:
-        return Declared(table.label, "EPSG:4326" if layout.geographic else None, layout.units)
-    try:
-        parse_crs(table.crs)
-    except InputError:
-        raise InputError(
-            f"{table.label} declares a coordinate system that cannot be understood "
-            f"({table.crs[:60]!r}). Name the right one with --crs."
-        ) from None
-    return Declared(table.label, table.crs, layout.units)
+def original_names(columns: Container[str], n_axes: int) -> list[str]:
+    """Free names for the columns that hold the first three coordinates as they were read."""
+    found = []
+    for axis in "xyz"[:n_axes]:
+        name = f"original_{axis}"
+        while name in columns:
+            name += "_"
+        found.append(name)
+    return found
 
 
 def _align_axes(tables: list[Table], layouts: list[Layout]) -> list[Layout]:
@@ -171,24 +250,3 @@ def _merge_columns(tables: list[Table], layouts: list[Layout]) -> dict[str, Colu
         else:
             merged[name] = Column(first.dtype if len(dtypes) == 1 else TEXT, first.shape)
     return merged
-
-
-def _origin(
-    tables: list[Table], frame: Frame, originals: dict[str, int], columns: list[str]
-) -> dict[str, object]:
-    """How the inputs looked. Inputs in different systems have no one form to go back to."""
-    if len(tables) == 1 and "originals" in tables[0].origin and not originals:
-        inherited = tables[0].origin  # an ingested store speaks for the files it was made from
-        if inherited.get("frame") == crs_name(frame.crs):
-            return inherited
-    origin: dict[str, object] = {"frame": crs_name(frame.crs), "crs": frame.crs, "originals": {}}
-    origin["columns"] = columns  # a store does not keep their order
-    if frame.one_original:
-        origin |= {"crs": frame.original_crs, "originals": originals}
-    headers = [header for table in tables for header in table.origin.get("las", [])]
-    if headers:
-        # The first header in full, and of the others what differs.
-        grids = {json.dumps(header["grid"]): {"grid": header["grid"]} for header in headers}
-        origin["las"] = [headers[0], *list(grids.values())[1:]]
-        origin["all_las"] = frame.one_original and all("las" in table.origin for table in tables)
-    return origin

@@ -6,15 +6,17 @@ import functools
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import BinaryIO
 
 import laspy
 import numpy as np
 
-from msvd.kernels.parallel import spans
+from msvd.interface import spans
 from msvd_pipeline.readers.access import open_file
-from msvd_pipeline.readers.las_header import declared_crs, pack_header
-from msvd_pipeline.readers.laz_chunks import USUAL_CHUNK, Chunk, chunking, decompress
-from msvd_pipeline.readers.records import check_length
+from msvd_pipeline.readers.las_crs import declared_crs
+from msvd_pipeline.readers.las_header import pack_header, read_header
+from msvd_pipeline.readers.laz_chunks import Chunk, decompress, find_chunks
+from msvd_pipeline.readers.records import check_length, read_array
 from msvd_pipeline.readers.table import (
     Column,
     Fields,
@@ -32,11 +34,11 @@ _KIND = "LAS or LAZ"
 @dataclass(kw_only=True)
 class _LasTable(Table):
     location: str
-    #: Only for chunks of varying size, as in COPC, among which lazrs seeks to the wrong points.
+    #: Empty unless the points are compressed.
     chunks: list[Chunk]
 
     def reader(self, start: int, stop: int) -> Reader:
-        if isinstance(self.starts, int):
+        if not self.chunks:
             return functools.partial(_read_span, self.location, start, stop)
         chunks = [self.chunks[i] for i in self.pieces(start, stop)]
         return functools.partial(_read_chunks, self.location, chunks)
@@ -44,14 +46,13 @@ class _LasTable(Table):
 
 def open_table(location: str, options: ReadOptions) -> Table:
     with open_file(location, _KIND) as file:
-        header = laspy.LasHeader.read_from(file, read_evlrs=True)
-        starts: list[int] | int = 1
+        header = read_header(file, with_extended=True)
         chunks: list[Chunk] = []
-        if not header.are_points_compressed:
+        if header.are_points_compressed:
+            chunks = find_chunks(file, header)
+        else:
             start, size = header.offset_to_point_data, header.point_format.size
             check_length(file, start, size, header.point_count, _end_of_points(header))
-        else:
-            starts, chunks = chunking(file, header)
         empty = _fields(laspy.ScaleAwarePointRecord.zeros(0, header=header))
         fields = {name: Column(values.dtype, values.shape[1:]) for name, values in empty.items()}
         return _LasTable(
@@ -61,11 +62,26 @@ def open_table(location: str, options: ReadOptions) -> Table:
             fields=carried_fields(redact(location), fields),
             crs=declared_crs(header),
             fixed_axes=("x", "y", "z"),
+            bounds=_bounds(file, header, chunks[0].offset if chunks else None),
             origin={"las": [pack_header(header)]},
-            starts=starts,
+            starts=[0, *itertools.accumulate(c.n_rows for c in chunks[:-1])] if chunks else 1,
             location=location,
             chunks=chunks,
         )
+
+
+def _bounds(
+    file: BinaryIO, header: laspy.LasHeader, first_chunk: int | None
+) -> dict[str, tuple[float, float]]:
+    """The header's bounds, unless the first point, which LAZ stores plainly too, belies them."""
+    if not header.point_count:
+        return {}
+    file.seek(first_chunk or header.offset_to_point_data)
+    first = read_array(file, np.dtype("<i4"), 3) * header.scales + header.offsets
+    slack = 2 * np.abs(header.scales)
+    if not ((header.mins - slack <= first) & (first <= header.maxs + slack)).all():
+        return {}
+    return dict(zip("xyz", zip(header.mins, header.maxs, strict=True), strict=True))
 
 
 def _end_of_points(header: laspy.LasHeader) -> int | None:
@@ -76,21 +92,19 @@ def _end_of_points(header: laspy.LasHeader) -> int | None:
 
 def _read_span(location: str, start: int, stop: int, rows: int) -> Iterator[Fields]:
     with open_file(location, _KIND) as file:
-        # lazrs holds the GIL, so its own threads are the only way to use several cores.
-        reader = laspy.LasReader(file, closefd=False, read_evlrs=False)
-        if start:
-            reader.seek(start)
-        # Reads that end inside a chunk leave cores idle.
-        for first, last in spans(stop - start, rows // USUAL_CHUNK * USUAL_CHUNK or rows):
-            yield _fields(reader.read_points(last - first))
+        header = read_header(file)
+        layout = header.point_format
+        file.seek(header.offset_to_point_data + start * layout.size)
+        for first, last in spans(stop - start, rows):
+            records = read_array(file, layout.dtype(), last - first)
+            yield _fields(
+                laspy.ScaleAwarePointRecord(records, layout, header.scales, header.offsets)
+            )
 
 
 def _read_chunks(location: str, chunks: list[Chunk], rows: int) -> Iterator[Fields]:
     with open_file(location, _KIND) as file:
-        header = laspy.LasHeader.read_from(file, read_evlrs=False)
-        ends = itertools.accumulate(chunk.n_rows for chunk in chunks)
-        for _, members in itertools.groupby(chunks, lambda _: (next(ends) - 1) // rows):
-            yield _fields(decompress(file, header, list(members)))
+        yield from map(_fields, decompress(file, read_header(file), chunks, rows))
 
 
 def _fields(points: laspy.ScaleAwarePointRecord) -> Fields:

@@ -10,7 +10,7 @@ import numpy as np
 from msvd.errors import InputError
 from msvd_pipeline.readers import names
 from msvd_pipeline.readers.columns import ColumnRef, all_columns, select, split_items, type_of
-from msvd_pipeline.readers.crs import Unit, unit_named
+from msvd_pipeline.readers.crs import Unit, degrees_named, unit_named
 from msvd_pipeline.readers.guessing import guess_axes
 from msvd_pipeline.readers.table import STATION, Column, Fields, ReadOptions, Table, distinct
 
@@ -23,7 +23,10 @@ class Layout:
     coordinates: tuple[ColumnRef, ...]
     others: dict[str, tuple[ColumnRef, Column]]
     units: tuple[Unit | None, ...]
+    #: Whether names or units say that the first two axes are longitude and latitude.
     geographic: bool
+    #: False where other columns were chosen than those that place the points on a map.
+    on_map: bool
 
     def position(self, fields: Fields) -> np.ndarray:
         first = fields[self.coordinates[0].field]
@@ -46,14 +49,15 @@ def choose_layout(table: Table, options: ReadOptions) -> Layout:
         chosen = [ColumnRef(name, name) for name in table.fixed_axes]
     else:
         chosen = guess_axes(table, refs, matrix)
-    if tuple(names.role(ref.name) for ref in chosen[1::-1]) == names.GEOGRAPHIC:
+    if _in_degrees(table, chosen[1::-1]):
         chosen[:2] = chosen[1::-1]  # reprojection takes longitude first
     for ref in chosen:
         _check_numeric(table, ref)
     table.require({ref.field for ref in chosen})
     taken = set(chosen)
     rest = [ref for ref in refs if ref not in taken]
-    axes = _axis_names(chosen)
+    is_fixed = tuple(ref.name for ref in chosen) == table.fixed_axes
+    axes = ("x", "y", "z")[: len(chosen)] if is_fixed else _axis_names(chosen)
     if [names.role(ref.name) for ref in chosen] != ["x", "y", "z"]:
         rest = [ref for ref in rest if ref.name != STATION]  # it is a place in x, y and z
     kept = distinct(names.storable(ref.name) for ref in rest)
@@ -61,12 +65,33 @@ def choose_layout(table: Table, options: ReadOptions) -> Layout:
         axes=axes,
         coordinates=tuple(chosen),
         others={name: (ref, type_of(table, ref)) for name, ref in zip(kept, rest, strict=True)},
-        units=tuple(
-            unit_named(table.units.get(ref.field, "")) or names.unit_in(ref.name) for ref in chosen
-        ),
-        geographic=tuple(names.role(ref.name) for ref in chosen[:2]) == names.GEOGRAPHIC
-        or table.units.get(chosen[0].field, "").startswith("degrees_e"),
+        units=tuple(unit_named(_unit_of(table, ref)) for ref in chosen),
+        geographic=_in_degrees(table, chosen[:2]),
+        on_map=_is_on_map(table, chosen, rest),
     )
+
+
+def _unit_of(table: Table, ref: ColumnRef) -> str:
+    stated = table.units.get(ref.field, "")
+    return stated if unit_named(stated) or degrees_named(stated) else names.unit_in(ref.name)
+
+
+def _in_degrees(table: Table, pair: list[ColumnRef]) -> bool:
+    """Whether two columns are longitude and latitude, in that order."""
+    roles = tuple(names.role(ref.name) for ref in pair)
+    units = tuple(degrees_named(_unit_of(table, ref)) for ref in pair)
+    if len(pair) < 2 or units[0] == "lat" or units[1] == "lon":
+        return False
+    is_spatial_angle = roles in names.HORIZONTAL and units == ("angle", "angle")
+    return roles == names.GEOGRAPHIC or units[0] == "lon" or units[1] == "lat" or is_spatial_angle
+
+
+def _is_on_map(table: Table, chosen: list[ColumnRef], rest: list[ColumnRef]) -> bool:
+    pair = [ref.name for ref in chosen[:2]]
+    if names.names_axes(pair) or (table.fixed_axes and set(pair) == set(table.fixed_axes[:2])):
+        return True
+    has_better = table.fixed_axes or names.names_axes([ref.name for ref in [*chosen, *rest]])
+    return len(pair) == 2 and not has_better
 
 
 def _check_numeric(table: Table, ref: ColumnRef) -> None:

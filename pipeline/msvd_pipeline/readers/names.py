@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from msvd_pipeline.readers.crs import Unit, unit_named
+from msvd_pipeline.readers.crs import degrees_named, unit_named
 
 MATRIX_NAMES = ("position", "positions", "points", "xyz", "coords", "coordinates", "vertices")
 GEOGRAPHIC = ("lon", "lat")
@@ -46,17 +46,17 @@ def role(name: str) -> str | None:
     return _ROLES.get(bare) or _ROLES.get(re.sub(f"^({_AFFIX})|({_AFFIX})$", "", bare))
 
 
-def unit_in(name: str) -> Unit | None:
-    """The unit in a name such as `Z (ft)`."""
+def unit_in(name: str) -> str:
+    """The unit in a name such as `Z (ft)`, or "" if it has none."""
     return _split_unit(name)[1]
 
 
-def _split_unit(name: str) -> tuple[str, Unit | None]:
+def _split_unit(name: str) -> tuple[str, str]:
     if match := _SUFFIX.fullmatch(name):
-        unit = unit_named(match[2] or match[3] or "")
-        if unit or (match[2] or match[3]) in ("deg", "degrees", "°"):
+        unit = match[2] or match[3] or ""
+        if unit_named(unit) or degrees_named(unit):
             return match[1], unit
-    return name, None
+    return name, ""
 
 
 def names_axes(names: list[str]) -> bool:

@@ -12,6 +12,7 @@ from msvd.errors import InputError
 from msvd_pipeline.readers.files import expand, format_of, is_location
 from msvd_pipeline.readers.inputs import Inputs
 from msvd_pipeline.readers.table import ReadOptions, Table
+from msvd_pipeline.storage.retries import retrying
 
 _OPENING_THREADS = 4
 
@@ -24,7 +25,7 @@ def open_inputs(inputs: Any, options: ReadOptions | None = None) -> Inputs:
 
 def open_centres(at: Any, cloud: Inputs, options: ReadOptions) -> Inputs:
     """Open the centres of `--at` in the frame of their cloud. The filter is not applied to them."""
-    options = dataclasses.replace(options, where=None)
+    options = dataclasses.replace(options, where=None, keep_withheld=True)
     plain = dataclasses.replace(options, columns=None, variable=None)
     if options != plain:
         # The centres may be laid out like the cloud, or be bare coordinates.
@@ -55,9 +56,9 @@ def open_tables(inputs: Any, options: ReadOptions) -> list[Table]:
 
     def open_table(location: str) -> Table:
         module = importlib.import_module(f"{__package__}.{format_of(location)}")
-        return module.open_table(location, options)
+        return retrying(lambda: module.open_table(location, options), location)
 
-    first, *others = expand(sources)
+    first, *others = retrying(lambda: expand(sources), "the input")
     tables = [open_table(first)]  # alone, so that threads do not race to import its library
     with ThreadPoolExecutor(_OPENING_THREADS) as pool:
         return [*tables, *pool.map(open_table, others)]

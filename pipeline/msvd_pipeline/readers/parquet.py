@@ -1,4 +1,4 @@
-"""Parquet, through Arrow. Lists of numbers, such as embeddings, are 2-D fields."""
+"""Parquet and Feather, through Arrow. Lists of numbers, such as embeddings, are 2-D fields."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import functools
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any, BinaryIO
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +14,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from msvd.errors import InputError
+from msvd_pipeline.readers import geoarrow, names
 from msvd_pipeline.readers.access import open_file
 from msvd_pipeline.readers.table import (
     SAMPLE_ROWS,
@@ -27,54 +29,121 @@ from msvd_pipeline.readers.table import (
 )
 from msvd_pipeline.storage.locations import redact
 
-_FORMAT = "Parquet"
-# Without a buffer size, Arrow loads a whole row group to read its first rows.
-_open = functools.partial(pq.ParquetFile, buffer_size=1 << 18, pre_buffer=False)
+_KIND = "Parquet or Feather"
+
+
+class _Parquet:
+    format = "Parquet"
+
+    def __init__(self, file: BinaryIO) -> None:
+        # Without a buffer size, Arrow loads a whole row group to read its first rows.
+        self.file = pq.ParquetFile(file, buffer_size=1 << 18, pre_buffer=False)
+        self.schema = self.file.schema_arrow
+
+    def batches(self, groups: range, rows: int, threads: bool = True) -> Iterator[pa.RecordBatch]:
+        return self.file.iter_batches(rows, row_groups=list(groups), use_threads=threads)
+
+    def summary(self) -> tuple[list[int], set[str], dict[str, tuple[float, float]]]:
+        """The rows of each group, the columns that may have gaps, and the bounds of floats."""
+        groups = [self.file.metadata.row_group(i) for i in range(self.file.num_row_groups)]
+        gapped = set()
+        ends: dict[str, list[Any]] = {}
+        for chunk in (g.column(i) for g in groups if g.num_rows for i in range(g.num_columns)):
+            name, known = chunk.path_in_schema, chunk.statistics if chunk.is_stats_set else None
+            if not (known and known.null_count == 0):
+                gapped.add(name.partition(".list.")[0])
+            if chunk.physical_type in ("FLOAT", "DOUBLE"):
+                pair = [known.min, known.max] if known and known.has_min_max else [np.nan]
+                ends.setdefault(name, []).extend(pair)
+        bounds = {n: (min(each), max(each)) for n, each in ends.items() if not np.isnan(each).any()}
+        return [group.num_rows for group in groups], gapped, bounds
+
+
+class _Feather:
+    format = "Feather"
+
+    def __init__(self, file: BinaryIO) -> None:
+        self.file = pa.ipc.open_file(file)
+        self.schema = self.file.schema
+
+    def batches(self, groups: range, rows: int, threads: bool = True) -> Iterator[pa.RecordBatch]:
+        for batch in map(self.file.get_batch, groups):
+            batch.validate(full=True)  # Arrow trusts the offsets in a file
+            yield batch
+
+    def summary(self) -> tuple[list[int], set[str], dict[str, tuple[float, float]]]:
+        """Feather records no statistics, so its batches are read for them."""
+        counts, gapped = [], set()
+        for batch in self.batches(range(self.file.num_record_batches), 0):
+            table = _flat(pa.Table.from_batches([batch]))
+            counts.append(len(table))
+            gapped |= {name for name in table.column_names if _has_gaps(table[name])}
+        return counts, gapped, {}
+
+
+def _open(file: BinaryIO) -> _Parquet | _Feather:
+    is_feather = file.read(6) == b"ARROW1"
+    file.seek(0)
+    return _Feather(file) if is_feather else _Parquet(file)
 
 
 @dataclass(kw_only=True)
-class _ParquetTable(Table):
+class _ArrowTable(Table):
     location: str
+    geometry: geoarrow.PointColumn | None
 
     def reader(self, start: int, stop: int) -> Reader:
-        return functools.partial(_read, self.location, self.pieces(start, stop), self.fields)
+        groups = self.pieces(start, stop)
+        return functools.partial(_read, self.location, groups, self.fields, self.geometry)
 
 
 def open_table(location: str, options: ReadOptions) -> Table:
     label = redact(location)
-    with open_file(location, _FORMAT) as file:
-        parquet = _open(file)
-        groups = [parquet.metadata.row_group(i) for i in range(parquet.num_row_groups)]
-        batches = itertools.islice(parquet.iter_batches(SAMPLE_ROWS, use_threads=False), 1)
-        sample = _flat(pa.Table.from_batches(batches, parquet.schema_arrow))
-        gapped = _columns_with_gaps(groups)
+    with open_file(location, _KIND) as file:
+        opened = _open(file)
+        counts, gapped, bounds = opened.summary()
+        batches = filter(len, opened.batches(range(len(counts)), SAMPLE_ROWS, threads=False))
+        sample = pa.Table.from_batches(itertools.islice(batches, 1), opened.schema)[:SAMPLE_ROWS]
+        geometry, crs = geoarrow.find_points(sample)
+        sample = _flat(geoarrow.with_axes(sample, geometry, label))
         found = {n: _column(sample[n], n in gapped) for n in sample.column_names}
-        metadata = parquet.schema_arrow.metadata or {}
+        crs = crs or (opened.schema.metadata or {}).get(b"crs", b"").decode() or None
     warn_left_out(label, [name for name, column in found.items() if column is None])
-    return _ParquetTable(
+    fields = carried_fields(label, {name: column for name, column in found.items() if column})
+    return _ArrowTable(
         label=label,
-        format=_FORMAT,
-        n_rows=sum(group.num_rows for group in groups),
-        fields=carried_fields(label, {name: column for name, column in found.items() if column}),
-        crs=metadata.get(b"crs", b"").decode() or None,
-        starts=[0, *itertools.accumulate(group.num_rows for group in groups[:-1])],
+        format=opened.format,
+        n_rows=sum(counts),
+        fields=fields,
+        crs=crs,
+        fixed_axes=_geometry_axes(geometry, fields),
+        bounds=bounds,
+        starts=[0, *itertools.accumulate(counts[:-1])],
         location=location,
+        geometry=geometry,
     )
+
+
+def _geometry_axes(
+    geometry: geoarrow.PointColumn | None, fields: dict[str, Column]
+) -> tuple[str, ...]:
+    """Flat points often have their height in a column beside them."""
+    if geometry is None:
+        return ()
+    numeric = [name for name, each in fields.items() if each.dtype.kind in "iuf" and not each.shape]
+    heights = [name for role in names.VERTICAL for name in numeric if names.role(name) == role]
+    return (*geometry.axes, *heights)[:3]
+
+
+def _has_gaps(values: pa.ChunkedArray) -> bool:
+    is_list = hasattr(values.type, "value_field") and not pa.types.is_map(values.type)
+    return bool(values.null_count or (is_list and pc.list_flatten(values).null_count))
 
 
 def _flat(table: pa.Table) -> pa.Table:
     while any(pa.types.is_struct(field.type) for field in table.schema):
         table = table.flatten()
     return table
-
-
-def _columns_with_gaps(groups: list[pq.RowGroupMetaData]) -> set[str]:
-    chunks = (group.column(i) for group in groups for i in range(group.num_columns))
-    return {
-        chunk.path_in_schema.partition(".list.")[0]
-        for chunk in chunks
-        if not (chunk.is_stats_set and chunk.statistics.null_count == 0)
-    }
 
 
 def _list_lengths(values: pa.ChunkedArray) -> list[int]:
@@ -103,10 +172,17 @@ def _column(values: pa.ChunkedArray, has_gaps: bool) -> Column | None:
     return Column(np.result_type(dtype, np.float32) if has_gaps else dtype, shape)
 
 
-def _read(location: str, groups: range, types: dict[str, Column], rows: int) -> Iterator[Fields]:
-    with open_file(location, _FORMAT) as file:
-        for batch in _open(file).iter_batches(rows, row_groups=list(groups)):
-            table = _flat(pa.Table.from_batches([batch]))
+def _read(
+    location: str,
+    groups: range,
+    types: dict[str, Column],
+    geometry: geoarrow.PointColumn | None,
+    rows: int,
+) -> Iterator[Fields]:
+    with open_file(location, _KIND) as file:
+        for batch in _open(file).batches(groups, rows):
+            table = pa.Table.from_batches([batch])
+            table = _flat(geoarrow.with_axes(table, geometry, redact(location)))
             yield {name: _values(location, name, table[name], types[name]) for name in types}
 
 

@@ -10,11 +10,12 @@ import numpy as np
 import pandas as pd
 
 from msvd.errors import InputError
-from msvd.kernels.parallel import spans
+from msvd.interface import spans
+from msvd_pipeline.readers.conversions import Conversion
 from msvd_pipeline.readers.filters import Filter
-from msvd_pipeline.readers.frames import Conversion
 from msvd_pipeline.readers.layout import Layout
 from msvd_pipeline.readers.table import (
+    COLOURS,
     STATION,
     TEXT,
     XYZ,
@@ -25,9 +26,15 @@ from msvd_pipeline.readers.table import (
     beyond_floats,
 )
 
+#: The flag by which LAS marks a point as deleted.
+WITHHELD = "withheld"
+
 
 class Batch(NamedTuple):
-    """Consecutive rows. `keep` marks those that pass the filter, and is None without one."""
+    """Consecutive rows. `keep` marks those that pass the filter and are not withheld.
+
+    It is None where there is no filter and nothing is withheld.
+    """
 
     position: np.ndarray
     columns: Fields
@@ -72,6 +79,9 @@ class Assembler:
     columns: dict[str, Column]
     originals: dict[str, int]
     filter: Filter | None
+    #: From the coordinates as read to those that the filter sees. None for the converted ones.
+    filter_factors: tuple[float, ...] | None
+    drops_withheld: bool
 
     def batch(self, fields: Fields) -> Batch:
         as_read = self.layout.position(fields)
@@ -88,14 +98,19 @@ class Assembler:
             else:
                 blank = {"T": "", "M": "NaT", "m": "NaT"}.get(column.dtype.kind, np.nan)
                 columns[name] = np.full((len(position), *column.shape), blank, column.dtype)
-        if self.filter is None:
-            return Batch(position, columns, None)
-        values_by_name = dict(zip(self.axes, position.T, strict=True)) | columns
-        return Batch(position, columns, self.filter.keep(values_by_name))
+        keep = None
+        if self.filter is not None:
+            seen = position if self.filter_factors is None else as_read * self.filter_factors
+            keep = self.filter.keep(dict(zip(self.axes, seen.T, strict=True)) | columns)
+        if self.drops_withheld and (withheld := columns[WITHHELD] == 1).any():
+            keep = ~withheld if keep is None else keep & ~withheld
+        return Batch(position, columns, keep)
 
     def _cast(self, name: str, values: np.ndarray, dtype: np.dtype) -> np.ndarray:
         if dtype.kind == "T" and values.dtype.kind in "OS":
             return np.frompyfunc(as_text, 1, 1)(values).astype(TEXT)
+        if name in COLOURS and (values.dtype, dtype) == (np.uint8, np.uint16):
+            return values * np.uint16(257)  # white stays white beside inputs of 16 bits
         if dtype.kind == "f" and beyond_floats(values):
             raise InputError(
                 f"{self.conversion.label}: the column {name!r} holds integers too large for the "

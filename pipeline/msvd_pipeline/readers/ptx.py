@@ -18,13 +18,12 @@ from msvd_pipeline.readers.blocks import (
     skip_byte_order_mark,
 )
 from msvd_pipeline.readers.records import miscount
-from msvd_pipeline.readers.table import STATION, XYZ, Column, Fields, ReadOptions, Table
+from msvd_pipeline.readers.table import COLOURS, STATION, XYZ, Column, Fields, ReadOptions, Table
 from msvd_pipeline.storage.locations import redact
 
 _FORMAT = "PTX"
-_COLOURS = ("red", "green", "blue")
 #: What follows x, y and z in a row of each width.
-_ATTRIBUTES = {3: (), 4: ("intensity",), 6: _COLOURS, 7: ("intensity", *_COLOURS)}
+_ATTRIBUTES = {3: (), 4: ("intensity",), 6: COLOURS, 7: ("intensity", *COLOURS)}
 _HEADER_LINES = 10
 
 
@@ -53,7 +52,7 @@ def open_table(location: str, options: ReadOptions) -> Table:
             blocks += found
     attributes = [_ATTRIBUTES[scan.width] for scan in scans if scan.n_rows]
     for name in dict.fromkeys(itertools.chain(*attributes)):
-        is_byte = name in _COLOURS and all(name in each for each in attributes)
+        is_byte = name in COLOURS and all(name in each for each in attributes)
         fields[name] = Column(np.dtype(np.uint8 if is_byte else np.float32))
     if len(scans) > 1:
         fields["scan"] = Column(np.dtype(np.int32))
@@ -117,7 +116,7 @@ def _parse(scan: _Scan, types: dict[str, Column], data: bytes) -> Fields:
     position[~local.any(axis=1)] = np.nan  # a ray without a return
     found = dict(zip("xyz", position.T, strict=True))
     found |= zip(_ATTRIBUTES[scan.width], values[:, 3:].T, strict=True)
-    if not all(((found[n] >= 0) & (found[n] <= 255)).all() for n in _COLOURS if n in found):
+    if not all(((found[n] >= 0) & (found[n] <= 255)).all() for n in COLOURS if n in found):
         raise ValueError(f"{place}, a colour is not between 0 and 255")
     found["scan"] = np.full(len(values), scan.index)
     found[STATION] = np.broadcast_to(scan.station, position.shape)

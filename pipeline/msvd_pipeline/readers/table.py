@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import dataclasses
 import importlib
 import warnings
 from abc import ABC, abstractmethod
@@ -15,12 +16,16 @@ import numpy as np
 import pandas as pd
 
 from msvd.errors import InputError, MsvdWarning
-from msvd.kernels.parallel import spans
+from msvd.interface import spans
 
 TEXT = np.dtypes.StringDType()
 SAMPLE_ROWS = 1000
 #: The column that holds the place from which each point was scanned, if an input gives it.
 STATION = "scanner_position"
+COLOURS = ("red", "green", "blue")
+_BATCH_BYTES = 32 << 20
+# Plain records are unpacked fastest in batches that stay in the processor's cache.
+_RECORD_BATCH_BYTES = 256 << 10
 
 Fields = dict[str, np.ndarray]
 #: Yields a span's fields, about the given number of rows at a time. Small, and picklable.
@@ -74,6 +79,10 @@ class Table(ABC):
     #: Names for the elements of 2-D fields.
     element_names: dict[str, tuple[str, ...]] = field(default_factory=dict)
     units: dict[str, str] = field(default_factory=dict)
+    #: The fields that count downwards, as depths do.
+    downward: tuple[str, ...] = ()
+    #: The lowest and highest value of fields, where the file states them.
+    bounds: dict[str, tuple[float, float]] = field(default_factory=dict)
     #: For a column of mostly numbers that had to be read as text, where it first holds another.
     faults: dict[str, str] = field(default_factory=dict)
     #: What an export needs to write the same kind of file.
@@ -110,10 +119,35 @@ class Table(ABC):
         assert not isinstance(self.starts, int)
         return range(bisect.bisect_left(self.starts, start), bisect.bisect_left(self.starts, stop))
 
+    @property
+    def batch_rows(self) -> int:
+        """How many rows are best read at a time in this process."""
+        values = sum(int(np.prod(column.shape)) for column in self.fields.values())
+        size = _RECORD_BATCH_BYTES if self.format in ("PLY", "PCD") else _BATCH_BYTES
+        return max(size // (4 * max(values, 1)), 1)
+
     def sample(self) -> Fields:
         """The first few rows."""
         fields = next(self.reader(0, self.cuts(SAMPLE_ROWS)[1])(SAMPLE_ROWS))
         return {name: values[:SAMPLE_ROWS] for name, values in fields.items()}
+
+
+@dataclass(kw_only=True)
+class _LoadedTable(Table):
+    batches: list[Fields]
+
+    def reader(self, start: int, stop: int) -> Reader:
+        return lambda rows: iter(self.batches)
+
+
+def loaded(table: Table, rows: int) -> Table:
+    """The table with its rows in memory, in batches of about `rows`, to go through them twice."""
+    if isinstance(table, _LoadedTable):
+        return table
+    facts = {each.name: getattr(table, each.name) for each in dataclasses.fields(Table)}
+    batches = list(table.reader(0, table.n_rows)(rows))
+    facts["starts"] = [0]
+    return _LoadedTable(**facts, batches=batches)
 
 
 def carried_dtype(dtype: np.dtype) -> np.dtype | None:

@@ -1,5 +1,7 @@
 """One cloud, and a writer of it for each form of each format."""
 
+import struct
+
 import h5py
 import numpy as np
 import pandas as pd
@@ -27,6 +29,25 @@ def write_ply(path, encoding, order="<", kind="double"):
     else:
         body = b"\7" + RECORDS.astype(RECORDS.dtype.newbyteorder(order)).tobytes() + b"\0"
     path.write_bytes(header.encode() + body)
+
+
+def write_ply_with_lists(path, encoding):
+    """Faces first, then vertices with two lists among their properties."""
+    header = f"ply\nformat {encoding} 1.0\nelement face 2\nproperty list uchar int corners\n"
+    header += f"element vertex {len(POINTS)}\nproperty double x\nproperty list uchar int view\n"
+    header += "property double y\nproperty double z\nproperty list int float weight\n"
+    header += "property uchar red\nend_header\n"
+    rows = [("B3i", [3, 0, 1, 2]), ("B4i", [4, 0, 1, 2, 3])]
+    for i, (x, y, z) in enumerate(POINTS.tolist()):
+        n, m = i % 5, i % 2
+        rows.append((f"dB{n}i2di{m}fB", [x, n, *range(n), y, z, m, *[0.5] * m, i % 256]))
+    if encoding == "ascii":
+        body = "".join(" ".join(map(str, values)) + "\n" for _, values in rows).encode()
+    else:
+        order = ">" if "big" in encoding else "<"
+        body = b"".join(struct.pack(order + codes, *values) for codes, values in rows)
+    path.write_bytes(header.encode() + body)
+    return path
 
 
 def write_pcd(path, encoding):

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import msvd
 from msvd.errors import InputError
-from msvd_pipeline.readers import describe, open_inputs, read
+from msvd_pipeline.readers import ReadOptions, describe, open_inputs, read
 from tests.reference import assert_exact
 from tests.support import DATA
 
@@ -17,7 +17,10 @@ ENTRIES = (
     if MANIFEST.exists()
     else []
 )
-REFUSED = {"epsg_4326.las": "--to-crs", "no-points.las": "no points", "digits.csv.gz": "--columns"}
+REFUSED = {"no-points.las": "no points", "digits.csv.gz": "--columns"}
+# This file claims to be geocentric, and holds map coordinates.
+REFUSED["lone-star.copc.laz"] = "not geocentric"
+AS_THEY_ARE = ReadOptions(crs="none")
 US_FOOT = 1200 / 3937
 
 
@@ -30,10 +33,9 @@ def test_count_and_bounds_match_the_manifest(data, entry):
         facts = describe(data / name)
         assert facts["points"] == int(entry["points"])
         assert REFUSED[name] in facts["problem"]
+    if name in REFUSED and name != "lone-star.copc.laz":
         return
-    position = read(data / name).position.values
-    if name == "autzen-bmx-2010.las":
-        position = position / [1, 1, US_FOOT]
+    position = read(data / name, crs="none").position.values
     assert len(position) == int(entry["points"])
     assert_allclose(np.nanmin(position, axis=0), np.array(entry["min"].split(), float), rtol=1e-11)
     assert_allclose(np.nanmax(position, axis=0), np.array(entry["max"].split(), float), rtol=1e-11)
@@ -41,7 +43,7 @@ def test_count_and_bounds_match_the_manifest(data, entry):
 
 @pytest.mark.parametrize("name", ["lone-star.copc.laz", "autzen_trim.laz", "extrabytes.las"])
 def test_parts_start_at_the_right_point(data, name):
-    whole, parts = laspy.read(data / name), open_inputs(data / name).parts(500)
+    whole, parts = laspy.read(data / name), open_inputs(data / name, AS_THEY_ARE).parts(500)
     assert len(parts) > 2
     for part in parts:
         batches = list(part.batches(30_000))
@@ -60,7 +62,8 @@ def test_digits_with_a_range_of_columns(data):
 
 
 def test_degrees_are_reprojected(data):
-    cloud = read(data / "epsg_4326.las", to_crs="EPSG:32615")
+    cloud = read(data / "epsg_4326.las")
+    assert "UTM zone 15N (EPSG:32615)" in describe(data / "epsg_4326.las")["reprojection"]
     assert cloud.position.attrs["units"] == "metre"
     assert_allclose(np.ptp(cloud.position.values, axis=0), [2181, 1198, 39], atol=1)
     assert_array_equal(cloud.original_x, laspy.read(data / "epsg_4326.las").x)
@@ -93,6 +96,33 @@ def test_four_tiles_are_one_cloud_at_every_seam(data, tmp_path):
     at = points[[np.abs(points[:, 1] - seam).argmin() for seam in (629_400, 629_700, 630_000)]]
     ds = msvd.run(data / "bcts_*.laz", tmp_path / "out.zarr", at=at, radii=[1, 4])
     assert_exact(ds, points, at=at, radii=[1, 4])
+
+
+def test_old_las_and_laz(cases, data):
+    assert_array_equal(read(cases / "las_1.0.las").position, laspy.read(cases / "las_1.0.las").xyz)
+    old, same = read(cases / "laszip_1.2r0.laz"), laspy.read(data / "extrabytes.las")
+    assert_allclose(old.position, same.xyz, rtol=0, atol=1e-6)
+    assert_array_equal(old.gps_time, same.gps_time)
+
+
+def test_two_ptx_scans_of_the_same_points_agree(cases):
+    cloud = read(cases / "two_scans.ptx")
+    assert_allclose(cloud.position[:4], cloud.position[4:], rtol=0, atol=1e-6)
+    assert_array_equal(cloud.scanner_position[0], [600_000, 800_000, 400])
+
+
+@pytest.mark.parametrize(("name", "count"), [("spot", 2930), ("fandisk", 6475)])
+def test_obj_meshes(cases, name, count):
+    position = read(cases / f"{name}.obj").position.values
+    assert position.shape == (count, 3)
+    assert np.isfinite(position).all()
+
+
+def test_geoarrow_from_pdal(cases, data):
+    cloud = read(cases / "autzen-utm.feather")
+    assert "UTM zone 10N" in cloud.spatial_ref.attrs["crs_wkt"]
+    same = read(data / "autzen-utm.pcd").position.values
+    assert_allclose(np.sort(cloud.position, axis=0), np.sort(same, axis=0), rtol=0, atol=1e-6)
 
 
 def test_describe(data):
