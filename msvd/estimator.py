@@ -3,46 +3,62 @@
 from __future__ import annotations
 
 import warnings
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator
-from sklearn.utils.validation import validate_data
+from sklearn.utils.validation import check_is_fitted, validate_data
 
-from msvd.cloud import Floats
+from msvd.cloud import Arrays, Floats
 from msvd.dimension.gaps import FEWEST_POINTS
-from msvd.dimension.points import read_points
-from msvd.dimension.tangents import find_tangents, wants_vectors
+from msvd.dimension.points import point_reader
+from msvd.dimension.tangents import find_tangents
 from msvd.dimension.whole import read_whole
 from msvd.errors import InputError, MsvdWarning
 from msvd.index import Index
+from msvd.kernels.copies import find_copies
+from msvd.method import Method
+from msvd.result import label_by_scale
 from msvd.scales import N_PROBES
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 
 class MultiscaleSVD(BaseEstimator):
     """Estimate intrinsic dimension, noise and tangent spaces. It chooses its own scales.
 
     Repeated rows count once. To choose the scales, use `msvd.spectra(X, estimate=True)`.
+    `fit` finds the answer for the whole cloud. Those for single points cost far more, and are
+    computed when one of them is first read.
 
     Parameters
     ----------
-    threads
+    threads : int, optional
         How many cores to use. The default is all of them.
 
     Attributes
     ----------
     dimension_ : int
         The dimension of the whole cloud. It is NaN, with a warning, if the points are too few.
+    fractional_dimension_, dimension_error_ : float
+        The dimension as a real number, and its standard error.
+    evidence_ : str
+        What the answer rests on: a "gap" in the spectra, the "distances" to the nearest points,
+        or "full" where neither shows fewer dimensions than axes. It is "none" without an answer.
     confidence_ : float
-        From 0, where no range of scales shows a gap after that dimension, to 1.
+        From 0 to 1: a cautious chance that `dimension_` is exactly right.
     noise_ : float
-        The standard deviation of the noise on each axis; NaN for full-dimensional data.
+        The standard deviation of the noise on each axis; NaN unless a gap sets it apart.
     scale_range_ : tuple of two floats
-        The least and greatest radius that shows the dimension well; NaN if none does.
-    dimension_pw_, confidence_pw_, noise_pw_ : ndarray of shape (n_samples,)
-        The same at each point, and NaN where unknown.
+        The least and greatest radius that shows the dimension by a gap; NaN if none does.
+    dimension_by_scale_ : xarray.DataArray of shape (neighbors,)
+        The dimension that balls of each number of points show, with their median `radius`.
+    dimension_pw_, fractional_dimension_pw_, confidence_pw_, noise_pw_ : ndarray
+        The same at each point, of shape (n_samples,), and NaN where unknown.
     tangents_ : ndarray of shape (n_samples, n_features, dimension_)
         An orthonormal basis of the tangent space at each point.
 
@@ -51,46 +67,139 @@ class MultiscaleSVD(BaseEstimator):
     >>> from msvd import synthetic
     >>> X = synthetic.sample(synthetic.sphere(4), 1000, ambient=20, noise=0.05).points
     >>> fit = MultiscaleSVD().fit(X)
-    >>> fit.dimension_, round(fit.noise_, 2), fit.tangents_.shape
-    (4, 0.05, (1000, 20, 4))
+    >>> fit.dimension_, fit.evidence_, round(fit.noise_, 2), fit.tangents_.shape
+    (4, 'gap', 0.05, (1000, 20, 4))
     """
 
     def __init__(self, threads: int | None = None) -> None:
         self.threads = threads
 
     def fit(self, X: ArrayLike, y: Any = None) -> MultiscaleSVD:
-        """Estimate from the rows of `X`. `y` is ignored."""
-        points, rows = np.unique(validate_data(self, X, dtype=float), axis=0, return_inverse=True)
+        """Estimate the dimension and noise of the whole cloud.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The points, of which at least 8 must be distinct.
+        y : None
+            Ignored.
+
+        Returns
+        -------
+        MultiscaleSVD
+            The estimator itself.
+
+        Examples
+        --------
+        >>> X = np.random.default_rng(0).normal(size=(500, 4))
+        >>> MultiscaleSVD().fit(X).evidence_
+        'full'
+        """
+        given = validate_data(self, X, dtype=float)
+        copies = find_copies(given)
+        points, rows = given[copies.distinct], copies.positions
         if len(points) < FEWEST_POINTS:
             raise InputError(
                 f"X has {len(points)} sample(s) once repeated rows are dropped, and a dimension "
                 f"needs at least {FEWEST_POINTS}. Give more points."
             )
-        cloud = Index(points, self.threads)
-        whole, ladder = read_whole(cloud, _even_sample(points), "float64")
-        spectra = cloud.spectra(points, replace(ladder, vectors=wants_vectors(points, ladder)))
-        reading, read_again = read_points(cloud, points, spectra, ladder)
-        self.dimension_pw_ = reading["dimension"][rows]
-        self.confidence_pw_ = reading["confidence"][rows]
-        self.noise_pw_ = reading["noise"][rows]
+        whole, ladder = read_whole(Index(points, self.threads), _even_sample(points), "float64")
+        size = int(np.nan_to_num(whole["cloud_dimension"]))
+        self.dimension_ = size or np.nan
+        self.fractional_dimension_ = float(whole["cloud_fractional_dimension"])
+        self.dimension_error_ = float(whole["cloud_dimension_error"])
+        self.evidence_ = str(whole["cloud_evidence"])
         self.confidence_ = float(whole["cloud_confidence"])
         self.noise_ = float(whole["cloud_noise"])
         self.scale_range_ = float(whole["cloud_radius_min"]), float(whole["cloud_radius_max"])
-        size = int(np.nan_to_num(whole["cloud_dimension"]))
-        self.dimension_ = size or np.nan
-        if size:
-            self.tangents_ = find_tangents(cloud, points, spectra, read_again(size), ladder, size)[
-                rows
-            ]
-        else:
-            self.tangents_ = np.empty((len(rows), cloud.n_axes, 0))
+        self.dimension_by_scale_ = label_by_scale(whole)
+        self._fitted = _Fitted(points, rows, ladder, size, self.threads)
+        if not size:
             warnings.warn(
-                f"{len(points)} points show no structure in {cloud.n_axes} axes and are too few "
-                "to rule it out, so dimension_ is NaN. Give more points.",
+                f"{len(points)} points show no structure in {points.shape[1]} axes and are too "
+                "few to rule it out, so dimension_ is NaN. Give more points.",
                 MsvdWarning,
                 stacklevel=2,
             )
         return self
+
+    def plot(self, ax: Axes | None = None) -> Axes:
+        """Plot the dimension against scale.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            Where to draw. The default is a new figure.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+
+        Examples
+        --------
+        >>> from msvd import synthetic
+        >>> X = synthetic.sample(synthetic.sphere(1), 2000, ambient=3, noise=0.1).points
+        >>> MultiscaleSVD().fit(X).plot().get_ylabel()
+        'dimension'
+        """
+        from msvd.plot import plot_dimension
+
+        check_is_fitted(self)
+        return plot_dimension(self.dimension_by_scale_, ax)
+
+    @property
+    def dimension_pw_(self) -> Floats:
+        return self._at_points("dimension")
+
+    @property
+    def fractional_dimension_pw_(self) -> Floats:
+        return self._at_points("fractional_dimension")
+
+    @property
+    def confidence_pw_(self) -> Floats:
+        return self._at_points("confidence")
+
+    @property
+    def noise_pw_(self) -> Floats:
+        return self._at_points("noise")
+
+    @property
+    def tangents_(self) -> Floats:
+        check_is_fitted(self)
+        return self._fitted.tangents
+
+    def _at_points(self, name: str) -> Floats:
+        check_is_fitted(self)
+        return self._fitted.readings[0][name]
+
+
+@dataclass
+class _Fitted:
+    """The distinct `points` of a fit, and what is computed from them on demand."""
+
+    points: Floats
+    rows: NDArray[np.intp]  # the point of each row of X
+    ladder: Method
+    dimension: int
+    threads: int | None
+
+    @cached_property
+    def readings(self) -> tuple[Arrays, Arrays]:
+        """Each row's own reading, and each point's given the dimension of the whole."""
+        cloud = Index(self.points, self.threads)
+        read = point_reader(
+            cloud, self.points, cloud.spectra(self.points, self.ladder), self.ladder
+        )
+        return {name: values[self.rows] for name, values in read(0).items()}, read(self.dimension)
+
+    @cached_property
+    def tangents(self) -> Floats:
+        if not self.dimension:
+            return np.empty((len(self.rows), self.points.shape[1], 0))
+        cloud, reading = Index(self.points, self.threads), self.readings[1]
+        return find_tangents(cloud, self.points, {}, reading, self.ladder, self.dimension)[
+            self.rows
+        ]
 
 
 def _even_sample(points: Floats) -> Floats:

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from msvd.errors import InputError
 from msvd.method import Method
 from msvd.variables import VARIABLES, input_name
 
@@ -35,8 +36,9 @@ def build_dataset(
         return xr.Variable(VARIABLES[name].dims, values, attrs, fastpath=True)
 
     data = {name: label(name, values) for name, values in arrays.items()}
+    taken = {*data, *(dim for name in data for dim in VARIABLES[name].dims)}
     for column, values in (columns or {}).items():
-        name = input_name(column)
+        name = input_name(column, taken)
         while name != column and name in (columns or {}):
             name = f"input_{name}"
         extra = [f"{name}_{i}" for i in range(1, values.ndim)]
@@ -49,6 +51,19 @@ def build_dataset(
         attrs["units"] = units
     labels = {name: label(name, x) for name, x in coordinates.items()}
     return xr.Dataset(data, labels | (_point_index(len(row)) if indexed else {}), attrs)
+
+
+def label_by_scale(whole: Mapping[Any, Any] | xr.Dataset) -> xr.DataArray:
+    """Return the dimension by scale, from a result or from the arrays of `estimate_whole`."""
+    if "cloud_dimension_by_scale" not in whole:
+        raise InputError("The result has no dimension by scale. Compute it with `estimate`.")
+    radius = whole["cloud_radius"]
+    coordinates = {
+        "neighbors": np.asarray(whole["cloud_neighbors"]).astype(int),
+        "radius": ("neighbors", np.asarray(radius), getattr(radius, "attrs", {})),
+    }
+    values = np.asarray(whole["cloud_dimension_by_scale"])
+    return xr.DataArray(values, coordinates, "neighbors", name="dimension")
 
 
 def with_point_index(ds: xr.Dataset) -> xr.Dataset:

@@ -2,7 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Container
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 
 @dataclass(frozen=True)
@@ -22,6 +27,7 @@ class Variable:
 
 POINT = ("point",)
 BALL = ("point", "scale")
+CLOUD_SCALE = ("cloud_scale",)
 
 VARIABLES = {
     "eigenvalues": Variable(
@@ -43,9 +49,8 @@ VARIABLES = {
     "row": Variable(("point",), "int64", "row of the input", unknown=0),
     "scale": Variable(("scale",), None, "radius or neighbour count", "{scale}"),
     "dimension": Variable(POINT, None, "intrinsic dimension"),
-    "confidence": Variable(
-        POINT, None, "strength of the gap after that dimension, 0 to 1", unknown=0
-    ),
+    "fractional_dimension": Variable(POINT, None, "intrinsic dimension, as a real number"),
+    "confidence": Variable(POINT, None, "confidence in the dimension, 0 to 1", unknown=0),
     "noise": Variable(POINT, None, "standard deviation of the noise on each axis", "{length}"),
     "curvature": Variable(POINT, None, "1 / radius of a sphere that bends as much", "{length}^-1"),
     "gamma": Variable(POINT, None, "noise / (curvature · radius²) at the best scale"),
@@ -63,15 +68,38 @@ VARIABLES = {
     "segment": Variable(POINT, "int64", "label of the connected smooth part, or -1", unknown=-1),
     "singularity": Variable(POINT, None, "high at crossings and creases"),
     "cloud_dimension": Variable((), "float64", "intrinsic dimension of the whole cloud"),
+    "cloud_fractional_dimension": Variable((), "float64", "that dimension as a real number"),
+    "cloud_dimension_error": Variable((), "float64", "standard error of the real number"),
+    "cloud_evidence": Variable((), "str", "what the dimension rests on: gap, distances or full"),
     "cloud_confidence": Variable((), "float64", "confidence in that dimension, 0 to 1"),
     "cloud_noise": Variable((), "float64", "noise of the whole cloud", "{length}"),
     "cloud_radius_min": Variable((), "float64", "least good radius of the cloud", "{length}"),
     "cloud_radius_max": Variable((), "float64", "greatest good radius of the cloud", "{length}"),
+    "cloud_dimension_by_scale": Variable(CLOUD_SCALE, "float64", "dimension that a scale shows"),
+    "cloud_neighbors": Variable(CLOUD_SCALE, "float64", "points in a ball of that scale"),
+    "cloud_radius": Variable(CLOUD_SCALE, "float64", "median radius of such a ball", "{length}"),
 }
 
-_RESERVED = {"spatial_ref", "point", "component", "axis", "tangent"}
+# No input column keeps one of these names. The list must not grow: programs look for a column
+# with any other name under that name.
+_RESERVED = {
+    "spatial_ref", "point", "component", "axis", "tangent", "position", "row", "scale",
+    "eigenvalues", "n_neighbors", "radius", "weight", "total_variance", "eigenvectors", "normal",
+    "dimension", "confidence", "noise", "curvature", "gamma", "noise_limited", "scale_min",
+    "scale_max", "best_scale", "tangents", "cloud_dimension", "cloud_confidence", "cloud_noise",
+    "cloud_radius_min", "cloud_radius_max",
+}  # fmt: skip
 
 
-def input_name(column: str) -> str:
-    """Return the name under which an input column travels to the result."""
-    return f"input_{column}" if column in VARIABLES or column in _RESERVED else column
+def input_name(column: str, taken: Container[str] = ()) -> str:
+    """Return the name of an input column in a result whose own variables are `taken`."""
+    return f"input_{column}" if column in _RESERVED or column in taken else column
+
+
+def computed(result: xr.Dataset) -> list[str]:
+    """Return the names of a result's own variables. An input column may be called `segment` too."""
+    return [
+        name
+        for name in VARIABLES
+        if name in result.variables and "input_column" not in result.variables[name].attrs
+    ]

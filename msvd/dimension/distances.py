@@ -1,55 +1,96 @@
-"""A second opinion on dimension, from how fast the distances to the nearest points grow.
+"""Dimension from how fast the number of neighbours grows with distance: as rᵐ.
 
-A curved shape that is thinly sampled bends out of its tangent space before a ball holds enough
-points to show a gap. Distances need only a few points, but are coarse, and read low in high
-dimensions. So they overrule the spectra only where those see no manifold and are far off.
+Distances need only a few points and no gap. But they count noise as dimensions, and read low
+where most points lie near an edge, as they do in high dimensions.
 """
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
 
-from msvd.cloud import Arrays, Floats
+from msvd.cloud import Floats
+from msvd.dimension.fractions import Estimate
+from msvd.kernels.jit import inlined
 
-# The centre and its four nearest points.
-NEAREST = 5
-FEWEST_POINTS = 100
-# A gap of this confidence, with curvature behind it, is beyond doubt: a fourfold drop.
-CLEAR = 0.87
+# Fewer neighbours are misled by grids and by twin points, and more by curvature.
+MOST_NEIGHBOURS = 8
 # Beyond this share of a dimension for each noisy axis, distances say little about the shape.
 MOST_NOISE = 0.25
+# Curvature and uneven density move the estimate by about this share.
+MISFIT = 0.04
+# By chance, one step in 300 is this many times the mean of the later ones.
+TWIN_STEP = 12
 
 
-def growth_terms(distances: Floats) -> Floats:
-    """Return rows of 1, Σ ln(r₄/rⱼ) and r₂², which add over a pool. Duplicates give 0."""
-    terms = np.zeros((3, len(distances)))
-    if distances.shape[1] >= NEAREST:
-        distinct = (distances[:, 1] > 0) & np.isfinite(distances[:, NEAREST - 1])
-        near = distances[distinct, 1:NEAREST]
-        logs = np.log(near[:, -1:] / near).sum(axis=1)
-        terms[:, distinct] = np.ones(len(near)), logs, near[:, 1] ** 2
+def distance_terms(distances: Floats, n_points: int) -> Floats:
+    """Return, for rows of ascending `distances` from 0, the terms that add up over a pool.
+
+    In m dimensions the steps j·ln(r_j+1 / r_j) are independent, with mean 1/m. The terms are the
+    number of steps, their sum, and their number times a typical r².
+    """
+    k = min(MOST_NEIGHBOURS, max(n_points // 10, 4))
+    terms = np.zeros((len(distances), 3))
+    if distances.shape[1] <= k:
+        return terms
+    rows = np.flatnonzero((distances[:, (k + 1) // 2] > 0) & np.isfinite(distances[:, k]))
+    near, ranks = distances[rows, 1 : k + 1], np.arange(1, k)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        steps = ranks * np.log(near[:, 1:] / near[:, :-1])
+    # Copies and near copies of the centre end in a step far above the later ones. They are no
+    # sample of the shape, and a few of them would halve the estimate.
+    used = np.ones(steps.shape, bool)
+    for j in range(k // 2):
+        usual = np.maximum(TWIN_STEP * steps[:, j + 1 :].mean(axis=1), ranks[j] * np.log(2))
+        used[steps[:, j] > usual, : j + 1] = False
+    count = used.sum(axis=1)
+    terms[rows] = np.c_[count, steps.sum(axis=1, where=used), count * near[:, (k - 1) // 2] ** 2]
     return terms
 
 
-def overruling_dimension(terms: Any, reading: Arrays, n_points: int, n_axes: int) -> Floats:
-    """Return the dimension that pooled `terms` put in place of each reading's, or 0."""
+@inlined
+def from_distances(terms: Any, variance: float, n_axes: int) -> Estimate:
+    """Levina and Bickel's maximum-likelihood estimate, less what noise of this variance adds."""
     count, logs, squares = terms
-    spectral = np.nan_to_num(reading["dimension"], nan=n_axes)
-    variance = np.nan_to_num(reading["noise"]) ** 2
-    with np.errstate(divide="ignore", invalid="ignore"):
-        seen = count * (NEAREST - 2) / logs  # Levina and Bickel's maximum-likelihood estimate
-        # Each axis that holds only noise adds this much of a dimension.
-        blur = variance * seen * count / squares
-        share = blur / (1 + blur) + blur / (1 + blur) ** 2
-        dimension = (seen - share * n_axes) / (1 - share)
-        # One standard error, and the effect of a variance that is 6% off.
-        error = (seen / np.sqrt(count * (NEAREST - 2)) + 0.06 * share * n_axes) / (1 - share)
-    # What a flat solid of the spectral dimension would read, since most of it is near an edge.
-    flat = spectral / (1 + spectral / (8 * np.log(max(n_points, 2))))
-    manifold = (reading["confidence"] > CLEAR) & (reading["noise_limited"] == 0)
-    trusted = (n_points >= FEWEST_POINTS) & (share < MOST_NOISE) & (dimension >= 1.7)
-    overrules = trusted & ~manifold & (dimension + error < 0.8 * flat)
-    # Chords are shorter than arcs, so curved shapes read a little high.
-    return np.where(overrules, np.floor(dimension + 0.35), 0)
+    if not logs > 0:
+        return Estimate(math.nan, math.nan)
+    seen = count / logs
+    blur = variance * seen * count / squares
+    # Each axis that holds only noise adds this much of a dimension.
+    share = blur / (1 + blur) + blur / (1 + blur) ** 2
+    if share >= MOST_NOISE:
+        return Estimate(math.nan, math.nan)
+    # The last term is the effect of a variance that is 6% off.
+    error = math.sqrt(seen**2 * (1 / count + MISFIT**2) + (0.06 * share * n_axes) ** 2)
+    return Estimate((seen - share * n_axes) / (1 - share), error / (1 - share))
+
+
+@inlined
+def from_counts(profile: Any, first: int) -> Estimate:
+    """The slope of ln count against ln r, from scale `first` to one with 8 times the points."""
+    sizes, last = profile.sizes, first
+    while last + 1 < len(sizes) and 0 < sizes[last] < 8 * sizes[first]:
+        last += 1
+    if not sizes[last] > sizes[first] > 1:
+        return Estimate(math.nan, math.nan)
+    growth = math.log((sizes[last] - 1) / (sizes[first] - 1))
+    slope = 2 * growth / math.log(profile.squares[last] / profile.squares[first])
+    return Estimate(slope, slope * math.sqrt(1 / (sizes[first] * growth**2) + MISFIT**2))
+
+
+@inlined
+def solid_reading(m: float, n_points: float) -> float:
+    """What distances read in a flat solid of m dimensions.
+
+    That is m while neighbours are close. In many dimensions all distances are nearly alike, and
+    the reading grows only as √(m·ln n).
+    """
+    return m / math.sqrt(1 + m / (3 * math.log(max(n_points, 2.0))))
+
+
+@inlined
+def with_edges(estimate: Any, m: float, n_points: float) -> float:
+    """The standard error, given that edges may hide some of m dimensions, or there may be none."""
+    return math.sqrt(estimate.error**2 + (m - solid_reading(m, n_points)) ** 2 / 4)

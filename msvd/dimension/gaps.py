@@ -1,34 +1,16 @@
 """Find the gap that parts tangent eigenvalues from the rest. docs/method.md gives the reasons.
 
-Eight centres are read at a time, so dimensions and positions in the ladder are vectors too.
-`spectrum` is (scale, component, 8) and positive, and the strip `sizes` holds the points behind
-each scale. The gap after m components is ln(λ_m / λ_m+1), less what sampling alone would open.
-`gaps` is (2, scale, m, 8): those that are OPEN, and those of them that are REAL. Others are 0.
+The gap after m components is ln(λ_m / λ_m+1), less what sampling alone would open.
 """
 
 import math
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from msvd.kernels.balls import clear
 from msvd.kernels.jit import helper, inlined
-from msvd.kernels.lanes import (
-    binade,
-    bits,
-    exponent,
-    floor,
-    from_bits,
-    maximum,
-    minimum,
-    splat,
-    sqrt,
-    where,
-)
-from msvd.kernels.strips import at, look_up, pick
 
-OPEN, REAL = range(2)
 FEWEST_POINTS = 8
 POINTS_PER_DIRECTION = 2
 # A slight gap may need this many points for each direction before it shows.
@@ -46,147 +28,176 @@ LONGEST_SCAN_LINE = 50
 GROWTH_SCATTER = 6
 
 
-@cache
-def sampling_widths(n_axes: int) -> np.ndarray:
-    """Tabulate how far ln λ strays at the low end of a white spectrum, by [points, dimension].
+class Standard(NamedTuple):
+    """A gap after m components is open if it exceeds least + overlap/m + spread·(its scatter)."""
 
-    This is the Tracy–Widom width for that many samples in dimension + 1 axes, and infinite where
-    they are too few to judge a gap. Larger balls use the last row.
+    least: float
+    overlap: float
+    spread: float
+    worth: float  # how many independent balls such an average is worth, at least
+
+
+# One ball may sit in a corner of a solid, which squeezes several directions. An average over
+# scattered points evens that out. So does one over neighbours, but less in low dimensions, where
+# their balls nearly coincide.
+ONE_BALL = Standard(0.9, 0.0, 2.0, 1.0)
+NEIGHBOURING_BALLS = Standard(0.25, 0.7, 0.5, 1.0)
+SCATTERED_BALLS = Standard(0.35, 0.0, 0.5, 16.0)
+
+
+class Gaps(NamedTuple):
+    """The gaps of a profile, by scale and m."""
+
+    width: Any  # 0 unless the gap is open
+    tangent: Any  # whether it is open, and may follow a tangent space
+
+    @classmethod
+    def allocate(cls, n_scales: int, n_axes: int) -> "Gaps":
+        return cls(np.zeros((n_scales, n_axes)), np.zeros((n_scales, n_axes), bool))
+
+
+class GoodRange(NamedTuple):
+    """The scales that show a gap well, and the one where it is widest. All are -1 if none does."""
+
+    first: int
+    peak: int
+    last: int
+
+
+@cache
+def sampling_scatter(n_axes: int) -> np.ndarray:
+    """Tabulate how far ln λ strays at the low end of a white spectrum, by [points, m].
+
+    This is the Tracy–Widom width for that many samples in m + 1 axes, and infinite where they are
+    too few to judge a gap. Larger balls use the last row.
     """
-    points, axes = np.ogrid[:2049, 1 : n_axes + 1]
+    points, axes = np.ogrid[:2049, 1 : min(n_axes, 1025) + 1]
     enough = points >= np.maximum(FEWEST_POINTS, POINTS_PER_DIRECTION * axes)
     k, p = np.sqrt(np.where(enough, points, 4 * axes) - 1.5), np.sqrt(axes - 0.5)
     return np.where(enough, np.cbrt(1 / p - 1 / k) / (k - p), np.inf)
 
 
 @inlined
-def chance_gaps(widths: Any, size: Any, m: Any, standard: Any) -> tuple[Any, Any]:
+def chance_gaps(scatters: Any, size: float, m: int, standard: Any) -> tuple[float, float]:
     """Return the gap that sampling opens on average, and the one that `standard` asks on top."""
-    least_gap, overlap, spread = standard[0], standard[1], standard[2]
-    row = minimum(floor(size + 0.5), len(widths) - 1)
-    width = look_up(at(widths, 0), row * widths.shape[1] + m)
-    return MEAN_SAMPLING_GAP * width, least_gap + overlap / m + spread * width
+    scatter = scatters[min(int(size + 0.5), len(scatters) - 1), min(m, scatters.shape[1] - 1)]
+    asked = standard.least + standard.overlap / m + standard.spread * scatter
+    return MEAN_SAMPLING_GAP * scatter, asked
 
 
 @inlined
-def _log(ratio: Any) -> Any:
-    """The logarithm of a number above 1, as 2·artanh. LLVM would take it lane by lane."""
-    ratio = minimum(ratio, 1e300)
-    power = binade(ratio * math.sqrt(2))
-    z, series = (ratio - power) / (ratio + power), splat(0)
-    for odd in range(19, 0, -2):
-        series = series * (z * z) + 2 / odd
-    return exponent(power) * math.log(2) + z * series
-
-
-@inlined
-def measure_gaps(spectrum: Any, sizes: Any, widths: Any, standard: Any, gaps: Any) -> None:
-    """Fill `gaps`. One that falls short of `standard` is not open."""
-    _fill_gaps(spectrum, sizes, splat(1), widths, standard, gaps)
+def measure_gaps(profile: Any, scatters: Any, standard: Any, gaps: Any) -> None:
+    """Fill `gaps`."""
+    _fill_gaps(profile, 1.0, scatters, standard, gaps)
     # Two clusters make a line and three a plane, so there each cluster counts as one point.
-    cluster = _cluster_size(spectrum, sizes, gaps[REAL])
-    if bits(cluster > 1):
-        _fill_gaps(spectrum, sizes, cluster, widths, standard, gaps)
+    cluster = _cluster_size(profile, gaps)
+    if cluster > 1:
+        _fill_gaps(profile, cluster, scatters, standard, gaps)
 
 
 @helper
-def _fill_gaps(
-    spectrum: Any, sizes: Any, cluster: Any, widths: Any, standard: Any, gaps: Any
-) -> None:
-    n_scales, n_axes, _ = spectrum.shape
+def _fill_gaps(profile: Any, cluster: float, scatters: Any, standard: Any, gaps: Any) -> None:
+    spectrum = profile.spectrum
+    n_scales, n_axes = spectrum.shape
     for s in range(n_scales):
-        values, size = at(spectrum, s), sizes[s] / cluster
         for m in range(1, n_axes):
-            sampling, least = chance_gaps(widths, size, splat(m), standard)
-            ratio, gap = values[m - 1] / values[m], splat(0)
-            # A cheap bound saves most of the logarithms.
-            wide = ratio > 1 + sampling + least
-            if bits(wide):
-                gap = _log(ratio) - sampling
-                gap = where(wide & (gap > least), gap, 0)
-            at(gaps[OPEN], s)[m] = gap
-            at(gaps[REAL], s)[m] = where(_may_be_real(values, m, n_axes), gap, 0)
+            above, below = spectrum[s, m - 1], spectrum[s, m]
+            sampling, asked = chance_gaps(scatters, profile.sizes[s] / cluster, m, standard)
+            # Since ln x < x − 1, most logarithms can be saved.
+            gap = math.log(above / below) - sampling if above > below * (1 + asked) else 0.0
+            rest = spectrum[s, m + 1] if m + 1 < n_axes else 0.0
+            comparable = above * TANGENT_SPAN >= spectrum[s, 0]
+            beyond_an_edge = below - rest < EDGE_SHARE * (above - rest)
+            gaps.width[s, m] = gap if gap > asked else 0.0
+            gaps.tangent[s, m] = gap > asked and comparable and beyond_an_edge
 
 
 @inlined
-def _may_be_real(values: Any, m: int, n_axes: int) -> Any:
-    """Whether a gap follows m comparable eigenvalues, and is not the work of an edge."""
-    below = values[m + 1] if m + 1 < n_axes else splat(0)
-    comparable = values[m - 1] * TANGENT_SPAN >= values[0]
-    return comparable & (values[m] - below < EDGE_SHARE * (values[m - 1] - below))
+def _has_gap(gaps: Any, s: int) -> bool:
+    found = False
+    for m in range(1, gaps.tangent.shape[1]):
+        found |= gaps.tangent[s, m]
+    return found
 
 
 @inlined
-def _cluster_size(spectrum: Any, sizes: Any, real: Any) -> Any:
+def _cluster_size(profile: Any, gaps: Any) -> float:
     """The points of the last ball without a gap, if the next two leap over empty space, or 1.
 
     On a connected shape, variance grows no faster than on a curve: as the square of the count.
     """
-    cluster, solid_size, solid_variance, since_gap = splat(1), splat(0), splat(0), splat(0)
-    for s in range(len(spectrum)):
-        variance, counted, gapped = at(spectrum, s)[0], sizes[s] >= FEWEST_POINTS, since_gap > 0
-        for m in range(1, spectrum.shape[1]):
-            gapped = gapped | (at(real, s)[m] > 0)
-        solid_size = where(counted & ~gapped, sizes[s], solid_size)
-        solid_variance = where(counted & ~gapped, variance, solid_variance)
-        since_gap += where(counted & gapped, 1, 0)
-        next_two = counted & gapped & (since_gap <= 2) & (solid_size > 0)
-        if bits(next_two):
-            growth = sizes[s] / solid_size
-            leap = maximum(variance / (solid_variance * growth * growth), 1)
-            leaps = next_two & (_log(leap) * sqrt(solid_size) > GROWTH_SCATTER)
-            cluster = where(leaps, solid_size, cluster)
-    return cluster
+    spectrum, sizes, _ = profile
+    solid = -1
+    for s in range(len(sizes)):
+        if _has_gap(gaps, s):
+            break
+        if sizes[s] >= FEWEST_POINTS:
+            solid = s
+    if solid >= 0:
+        for s in range(solid + 1, min(solid + 3, len(sizes))):
+            leap = spectrum[s, 0] / spectrum[solid, 0] * (sizes[solid] / sizes[s]) ** 2
+            if sizes[s] > 0 and math.log(leap) * math.sqrt(sizes[solid]) > GROWTH_SCATTER:
+                return sizes[solid]
+    return 1.0
 
 
 @inlined
-def find_dimension(sizes: Any, real: Any, widest: Any) -> Any:
-    """Return the lowest dimension with a fair gap near the finest scale that has any, or 0."""
-    n_scales, n_axes, _ = real.shape
-    finest, strongest, found = splat(0), splat(0), splat(0)
-    clear(widest, n_axes)
+def finest_gap(sizes: Any, gaps: Any, lowest: int) -> int:
+    """Return the least m from `lowest` with a fair gap near the finest scale that has any, or 0."""
+    n_scales, n_axes = gaps.width.shape
+    finest = math.inf
     for s in range(n_scales):
-        for m in range(1, n_axes):
-            gap = minimum(at(real, s)[m], CLEAR_GAP)
-            finest = where((finest == 0) & (gap > 0), sizes[s], finest)
-            near = sizes[s] <= maximum(1.5 * finest, AMPLE_POINTS_PER_DIRECTION * (m + 1))
-            widest[m] = maximum(where(near, gap, 0), widest[m])
-            strongest = maximum(strongest, widest[m])
-    for m in range(n_axes - 1, 0, -1):
-        found = where(widest[m] > strongest / 2, m, found)
-    return where((found == 1) & _is_scan_line(sizes, real), 2, found) if n_axes == 3 else found
+        for m in range(lowest, n_axes):
+            if gaps.tangent[s, m]:
+                finest = min(finest, sizes[s])
+    strongest = 0.0
+    for m in range(lowest, n_axes):
+        strongest = max(strongest, _early_width(sizes, gaps, m, finest))
+    for m in range(lowest, n_axes):
+        if _early_width(sizes, gaps, m, finest) > strongest / 2:
+            return 2 if m == 1 and n_axes == 3 and _is_scan_line(sizes, gaps) else m
+    return 0
 
 
 @inlined
-def _is_scan_line(sizes: Any, real: Any) -> Any:
+def _early_width(sizes: Any, gaps: Any, m: int, finest: float) -> float:
+    """The widest gap after m components in balls not much larger than `finest` points."""
+    widest, largest = 0.0, max(1.5 * finest, AMPLE_POINTS_PER_DIRECTION * (m + 1))
+    for s in range(len(sizes)):
+        if gaps.tangent[s, m] and sizes[s] <= largest:
+            widest = max(widest, gaps.width[s, m])
+    return min(widest, CLEAR_GAP)
+
+
+@inlined
+def _is_scan_line(sizes: Any, gaps: Any) -> bool:
     """Whether a curve shows only among a few points, and gives way to a more lasting surface."""
-    curves, surfaces, too_long = splat(0), splat(0), from_bits(0)
-    for s in range(len(real)):
-        curve = (at(real, s)[1] > 0) & (surfaces == 0)
-        too_long = too_long | (curve & (sizes[s] > LONGEST_SCAN_LINE))
-        curves += where(curve, 1, 0)
-        surfaces += where(~curve & (at(real, s)[2] > 0), 1, 0)
-    return ~too_long & (surfaces > curves)
+    curves, surfaces = 0, 0
+    for s in range(len(sizes)):
+        if gaps.tangent[s, 1] and not surfaces:
+            if sizes[s] > LONGEST_SCAN_LINE:
+                return False
+            curves += 1
+        elif gaps.tangent[s, 2]:
+            surfaces += 1
+    return surfaces > curves
 
 
 @inlined
-def find_range(gaps: Any, m: Any, own: Any) -> tuple[Any, Any, Any, Any]:
-    """Return the first, widest and last scale of the finest run of good gaps, and its widest gap.
-
-    Without such a run, the scales are -1. `own` is a spare strip with a vector for each scale.
-    """
-    n_scales = gaps.shape[1]
-    peak, widest, running = splat(-1), splat(0), from_bits(0)
+def good_range(gaps: Any, m: int) -> GoodRange:
+    """Return the finest run of scales in which the gap after m components is near its widest."""
+    width, n_scales = gaps.width, len(gaps.width)
+    peak = -1
     for s in range(n_scales):
-        own[s] = pick(at(gaps[OPEN], s), m)
-        running = running & (own[s] > 0)
-        if bits(peak < 0):
-            running = running | ((peak < 0) & (pick(at(gaps[REAL], s), m) > 0))
-        wider = running & (own[s] > widest)
-        peak, widest = where(wider, s, peak), where(wider, own[s], widest)
-    first, last, good = peak, peak, minimum(0.7 * widest, CLEAR_GAP)
-    for up in range(1, n_scales):
-        down = n_scales - 1 - up
-        first = where((first == down + 1) & (own[down] >= good), down, first)
-        last = where((last == up - 1) & (own[up] >= good), up, last)
-    return first, peak, last, widest
+        if peak >= 0 and width[s, m] == 0:
+            break
+        if gaps.tangent[s, m] if peak < 0 else width[s, m] > width[peak, m]:
+            peak = s
+    first = last = peak
+    if peak >= 0:
+        good = min(0.7 * width[peak, m], CLEAR_GAP)
+        while first > 0 and width[first - 1, m] >= good:
+            first -= 1
+        while last + 1 < n_scales and width[last + 1, m] >= good:
+            last += 1
+    return GoodRange(first, peak, last)

@@ -8,9 +8,9 @@ from functools import partial
 import numpy as np
 
 from msvd.cloud import Arrays, Cloud, Floats
-from msvd.dimension.balls import Balls, Rows, on_rows
-from msvd.dimension.distances import growth_terms, overruling_dimension
-from msvd.dimension.reading import MEASURES, POSITIONS
+from msvd.dimension.distances import distance_terms
+from msvd.dimension.neighbourhoods import Neighbourhoods, Rows, on_rows
+from msvd.dimension.rule import FULL
 from msvd.dimension.tangents import find_tangents, tangent_size
 from msvd.method import Method
 from msvd.outputs import smallest_radius
@@ -19,8 +19,16 @@ from msvd.outputs import smallest_radius
 # over a pool of the centre's nearest points.
 MOST_AXES_UNPOOLED = 3
 POOL = 31
+# So are those of a cloud this small, where a ball that is flat holds too few points to be sure.
+MOST_POINTS_POOLED = 256
+# The members of a pool share their neighbours, so their distances count this many times less.
+_POOL_OVERLAP = 2
 
-# Reads every centre again, with the dimension that it is given.
+_MEASURES = ["dimension", "fractional_dimension", "confidence"]
+_MEASURES += ["noise", "curvature", "gamma", "noise_limited"]
+_POSITIONS = {"first": "scale_min", "last": "scale_max", "best": "best_scale"}
+
+# Reads every centre: with the dimension that it is given, or freely if that is 0.
 Reader = Callable[[int], Arrays]
 
 
@@ -30,52 +38,57 @@ def estimate_points(cloud: Cloud, centres: Floats, spectra: Arrays, method: Meth
     whole_spectrum = method.n_components in (None, cloud.n_axes)
     if not (whole_spectrum and method.kernel == plain.kernel and method.center == plain.center):
         spectra = cloud.spectra(centres, plain)
-    reading = read_points(cloud, centres, spectra, plain)[0]
+    reading = point_reader(cloud, centres, spectra, plain)(0)
     size = tangent_size(cloud.n_axes, method)
-    arrays = {name: reading[name].astype(method.dtype, copy=False) for name in MEASURES}
+    arrays = {name: reading[name] for name in _MEASURES}
     ladder = np.array([*method.scales, np.nan])
-    for name, position in {"scale_min": "first", "scale_max": "last", "best_scale": "best"}.items():
+    for position, name in _POSITIONS.items():
         arrays[name] = ladder[reading[position]]
     return arrays | {"tangents": find_tangents(cloud, centres, spectra, reading, plain, size)}
 
 
-def read_points(
-    cloud: Cloud, centres: Floats, spectra: Arrays, plain: Method
-) -> tuple[Arrays, Reader]:
-    """Return the reading of each centre, and a way to read them again."""
-    if cloud.n_axes <= MOST_AXES_UNPOOLED:
+def point_reader(cloud: Cloud, centres: Floats, spectra: Arrays, plain: Method) -> Reader:
+    """Gather all that the rule needs about the centres, and return a function that applies it."""
+    types = dict.fromkeys(_MEASURES, plain.dtype) | dict.fromkeys(_POSITIONS, "int16")
+    if cloud.n_axes <= MOST_AXES_UNPOOLED and cloud.n_points > MOST_POINTS_POOLED:
         copies = count_copies(cloud, centres, plain.dtype)
-        singly = partial(_read_singly, spectra, plain, copies, cloud.threads)
-        return singly(0), singly
+        return partial(_read_singly, cloud, spectra, plain, copies, types)
     pools, distances, spectra = _gather_pools(cloud, centres, spectra, plain)
     copies = np.maximum((distances == 0).sum(axis=1), 1.0)
-    copies[copies == POOL] = np.inf  # a heap of unknown size
-    balls = Balls(spectra, plain.scales, copies, cloud.threads)
-    reader = partial(balls.read, pools, balls.sizes[: len(centres)])
-    reading = reader()
-    terms = [term[pools].sum(axis=1) for term in growth_terms(distances)]
-    imposed = overruling_dimension(terms, reading, cloud.n_points, cloud.n_axes)
-    rows = np.flatnonzero(imposed)
-    for name, values in balls.read(pools[rows], balls.sizes[rows], imposed[rows]).items():
-        reading[name][rows] = values
-    return reading, reader
+    copies[copies == POOL] = np.inf  # there may be any number more
+    members = Neighbourhoods(spectra, plain.scales, copies, cloud.n_points, cloud.threads)
+    own_terms = distance_terms(distances, cloud.n_points) / _POOL_OVERLAP
+    terms = np.column_stack([term[pools].sum(axis=1) for term in own_terms.T])
+
+    def read_pooled(imposed: int) -> Arrays:
+        reading = members.read(pools, terms, imposed)
+        # A point is read at the given scales only, and noise that fills them looks like a solid.
+        reading["confidence"][reading["evidence"] == FULL] = 0
+        return {name: reading[name].astype(dtype) for name, dtype in types.items()}
+
+    return read_pooled
 
 
 def _read_singly(
-    spectra: Arrays, plain: Method, copies: Floats, threads: int, imposed: int
+    cloud: Cloud,
+    spectra: Arrays,
+    plain: Method,
+    copies: Floats,
+    types: dict[str, str],
+    imposed: int,
 ) -> Arrays:
     """Read a few thousand points at a time, so that all the work stays in the cache."""
-    types = dict.fromkeys(MEASURES, plain.dtype) | dict.fromkeys(POSITIONS, "int16")
     reading = {name: np.empty(len(copies), dtype) for name, dtype in types.items()}
 
     def read_rows(start: int, stop: int) -> None:
         some = {name: values[start:stop] for name, values in spectra.items()}
-        for name, values in (
-            Balls(some, plain.scales, copies[start:stop]).read_singly(imposed).items()
-        ):
-            reading[name][start:stop] = values
+        found = Neighbourhoods(some, plain.scales, copies[start:stop], cloud.n_points).read_singly(
+            imposed
+        )
+        for name, values in reading.items():
+            values[start:stop] = found[name]
 
-    on_rows(read_rows, len(copies), threads)
+    on_rows(read_rows, len(copies), cloud.threads)
     return reading
 
 

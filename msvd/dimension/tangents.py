@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from msvd.cloud import Arrays, Cloud, Floats
-from msvd.dimension.balls import on_rows
+from msvd.dimension.neighbourhoods import on_rows
 from msvd.kernels.jit import kernel
 from msvd.method import Method
 

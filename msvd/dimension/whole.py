@@ -5,24 +5,40 @@ It climbs a ladder of neighbour counts of its own, so it does not depend on the 
 
 from __future__ import annotations
 
-from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from msvd.cloud import Arrays, Cloud, Floats
-from msvd.dimension.balls import Balls, Rows
-from msvd.dimension.distances import NEAREST, growth_terms, overruling_dimension
-from msvd.dimension.gaps import AMPLE_POINTS_PER_DIRECTION, FEWEST_POINTS
+from msvd.dimension import outline
+from msvd.dimension.by_scale import dimension_by_scale
+from msvd.dimension.distances import MOST_NEIGHBOURS, distance_terms
+from msvd.dimension.gaps import FEWEST_POINTS
+from msvd.dimension.neighbourhoods import Average, Neighbourhoods, Rows
 from msvd.dimension.points import count_copies
+from msvd.dimension.rule import DISTANCES, EVIDENCE, FULL, GAP, NONE, Reading
 from msvd.method import Method
 
-AVERAGED_PROBES = 256
+# The spectra of this many probes are averaged: fewer in many axes, where each one is steadier.
+MOST_PROBES, FEWEST_PROBES, PROBED_VALUES = 256, 32, 2**14
 # Eight steps lead from 8 to the usual 512 points.
 STEPS_PER_DOUBLING = 7 / 6
 USUAL_COUNT = 512
 LARGEST_COUNT = 8192
 # Probes this much noisier than the median, such as a bush on a field, stay out of the average.
 ROUGHEST = 4
+# In balls of a thousand points, the quartiles of true noise differ by less than this factor.
+MOST_UNEVEN = 1.15
+
+
+class _Climb(NamedTuple):
+    """What one ladder shows."""
+
+    ladder: Method
+    average: Average
+    radii: Floats  # (averaged probe, scale)
+    agreement: float
+    even: bool  # whether all probes see the same noise
 
 
 def estimate_whole(cloud: Cloud, probes: Floats, method: Method) -> Arrays:
@@ -32,81 +48,106 @@ def estimate_whole(cloud: Cloud, probes: Floats, method: Method) -> Arrays:
 
 def read_whole(cloud: Cloud, probes: Floats, dtype: str) -> tuple[Arrays, Method]:
     """Return the variables and their ladder. The first `probes` must be a fair sample too."""
-    sample = probes[:AVERAGED_PROBES]
+    sample = probes[: np.clip(PROBED_VALUES // cloud.n_axes, FEWEST_PROBES, MOST_PROBES)]
     copies = count_copies(cloud, sample, dtype)
-    for ladder in _ladders(cloud.n_points, int(np.median(copies)), dtype):
-        spectra = cloud.spectra(sample, ladder)
-        balls = Balls(spectra, ladder.scales, copies)
-        rows, agreement = _majority(balls)
-        reading, spectrum = balls.read_together(rows)
-        # Noise may hide the gap, or barely let it show, until the balls are larger still.
-        if 0 <= reading["first"] < len(ladder.scales) - 3:
-            break
-    distances = cloud.distances(probes, min(NEAREST, cloud.n_points))
-    terms = growth_terms(distances).sum(axis=1)
-    imposed = int(overruling_dimension(terms, reading, cloud.n_points, cloud.n_axes))
-    full = not imposed and reading["dimension"] == cloud.n_axes
-    if full and _is_shell(cloud, probes, ladder, spectrum[-1]):
-        imposed = cloud.n_axes - 1
-    if imposed:
-        reading = balls.read_together(rows, imposed)[0]
-    radii = np.r_[np.median(spectra["radius"][rows], axis=0), np.nan]
-    variables = {
-        "cloud_dimension": reading["dimension"],
-        "cloud_confidence": reading["confidence"] * agreement,
-        "cloud_noise": reading["noise"],
-        "cloud_radius_min": radii[reading["first"]],
-        "cloud_radius_max": radii[reading["last"]],
+    repeats = int(np.median(copies))
+    distinct = cloud.n_points // repeats
+    distances = cloud.distances(probes, min(repeats * (MOST_NEIGHBOURS + 1), cloud.n_points))
+    terms = distance_terms(distances[:, ::repeats], distinct)
+
+    usual, *longer = _ladders(distinct, repeats, dtype)
+    chosen = widest = _climb(cloud, probes, copies, terms, usual)
+    # Noise may hide the gap, or barely let it show, until the balls are larger still.
+    if longer and not 0 <= chosen.average.reading.first < len(usual.scales) - 3:
+        widest = _climb(cloud, probes, copies, terms, longer[0])
+        # But a thickness that changes from place to place, like a forest's, is no noise.
+        if widest.even or chosen.average.reading.evidence == GAP:
+            chosen = widest
+
+    reading = chosen.average.reading
+    good_radii = np.r_[np.median(chosen.radii, axis=0), np.nan]
+    numbers = {
+        "cloud_dimension": reading.dimension,
+        "cloud_fractional_dimension": reading.fractional_dimension,
+        "cloud_dimension_error": reading.dimension_error,
+        "cloud_confidence": reading.confidence * chosen.agreement,
+        "cloud_noise": reading.noise,
+        "cloud_radius_min": good_radii[int(reading.first)],
+        "cloud_radius_max": good_radii[int(reading.last)],
+        "cloud_dimension_by_scale": dimension_by_scale(widest.average, widest.radii, distinct),
+        "cloud_neighbors": widest.ladder.scales,
+        "cloud_radius": np.median(widest.radii, axis=0),
     }
-    return {name: np.array(value, float) for name, value in variables.items()}, ladder
+    variables: Arrays = {name: np.array(value, float) for name, value in numbers.items()}
+    return variables | {"cloud_evidence": np.array(EVIDENCE[int(reading.evidence)])}, chosen.ladder
 
 
-def _ladders(n_points: int, copies: int, dtype: str) -> list[Method]:
+def _ladders(distinct: int, repeats: int, dtype: str) -> list[Method]:
     """The usual ladder and, if the cloud is large enough, a longer one."""
-    distinct = n_points // copies
-    usual = min(USUAL_COUNT, max(distinct // 2, min(distinct, 32)))
+    usual = min(USUAL_COUNT, max(distinct // 2, min(distinct, 64)))
     longer = min(LARGEST_COUNT, distinct // 4)
     ladders = []
     for top in [usual, longer] if longer > 1.5 * usual else [usual]:
         bottom = min(FEWEST_POINTS, top)
         steps = round(STEPS_PER_DOUBLING * np.log2(top / bottom)) + 1
-        counts = np.geomspace(top, bottom, steps).round().astype(int) * copies
+        counts = np.geomspace(top, bottom, steps).round().astype(int) * repeats
         ladders.append(Method(neighbors=tuple(counts), dtype=dtype))
     return ladders
 
 
-def _majority(balls: Balls) -> tuple[Rows, float]:
+def _climb(cloud: Cloud, probes: Floats, copies: Floats, terms: Floats, ladder: Method) -> _Climb:
+    """Apply the rule to the first probes, and check its answer against the cloud's outline."""
+    spectra = cloud.spectra(probes[: len(copies)], ladder)
+    balls = Neighbourhoods(spectra, ladder.scales, copies, cloud.n_points / np.median(copies))
+    single = balls.read_singly()
+    rows, agreement = _majority(balls, single, terms)
+    terms = terms if agreement == 1 else terms[rows]
+    average = balls.read_together(rows, terms)
+
+    if average.reading.evidence == GAP:
+        m, last = int(average.reading.dimension), int(average.reading.last)
+        # The outline costs a decomposition of the probes, so it is asked only where it matters.
+        strictest = balls.read_together(rows, terms, least_extent=outline.BELL_EXTENT)
+        if strictest.reading.dimension != m and (
+            extent := outline.least_extent(probes, m, average.profile.spectrum[last, m])
+        ):
+            average = balls.read_together(rows, terms, least_extent=extent)
+    if average.reading.evidence == NONE and cloud.n_points > 2 * cloud.n_axes:
+        average = balls.read_together(rows, terms, imposed=cloud.n_axes)
+    if average.reading.evidence in (GAP, FULL):
+        m = int(average.reading.dimension)
+        if outline.is_shell(cloud, probes, ladder, average.profile, m):
+            average = average._replace(reading=_as_shell(average.reading))
+
+    even = True
+    if average.reading.evidence == GAP:
+        m, first = int(average.reading.dimension), int(average.reading.first)
+        across = spectra["eigenvalues"][rows, first, m:]
+        low, high = np.sqrt(np.quantile(np.median(across, axis=1), [0.25, 0.75]))
+        even = high <= MOST_UNEVEN * low
+    return _Climb(ladder, average, spectra["radius"][rows], agreement, even)
+
+
+def _as_shell(solid: Reading) -> Reading:
+    """One dimension less than the space that holds it. No scale shows that by a gap."""
+    m = solid.dimension - 1
+    return solid._replace(
+        evidence=DISTANCES, dimension=m, fractional_dimension=m, dimension_error=0.5,
+        confidence=0.4, first=-1, last=-1,
+    )  # fmt: skip
+
+
+def _majority(balls: Neighbourhoods, single: Arrays, terms: Floats) -> tuple[Rows, float]:
     """Return the probes to average, and the share of all that agree with them.
 
     An average would blur a mixed cloud, so where most probes agree, the others are left out.
     """
     rows = np.arange(len(balls.sizes))
-    single = balls.read_singly()
-    found = np.where(single["confidence"] > 0, single["dimension"], 0).astype(int)
+    found = np.where(single["evidence"] == GAP, single["dimension"], 0).astype(int)
     winner = 1 + int(np.bincount(found, minlength=2)[1:].argmax())
     agree = found == winner
     # One ball can miss a slight gap that the average shows.
-    if agree.mean() <= 0.5 or winner > balls.read_together(rows)[0]["dimension"]:
+    if agree.mean() <= 0.5 or winner > balls.read_together(rows).reading.dimension:
         return rows, 1.0
     typical = np.median(single["noise"][agree]) or np.inf
     return rows[agree & (single["noise"] <= ROUGHEST * typical)], float(agree.mean())
-
-
-def _is_shell(cloud: Cloud, probes: Floats, ladder: Method, values: Floats) -> bool:
-    """Whether the last direction, too thick for a gap, crosses a rough shell and not a solid.
-
-    Both put a ball's mean inwards of its centre. In a solid that offset is under two standard
-    deviations, or is skewed by the points deep inside. In a shell it is large and scatters evenly.
-    """
-    count = int(ladder.scales[-1])
-    ample = count >= AMPLE_POINTS_PER_DIRECTION * cloud.n_axes
-    if not (ample and cloud.n_axes > 1 and values[-1] < values[-2] / 2):
-        return False
-    widest = replace(ladder, neighbors=(count,), n_components=1)
-    about_mean, about_centre = (
-        cloud.spectra(probes, replace(widest, center=center))["total_variance"][:, 0]
-        for center in ("mean", "point")
-    )
-    offsets = np.sqrt(np.maximum(about_centre - about_mean, 0) / values[-1])
-    scatter = offsets - offsets.mean()
-    return bool(offsets.mean() > 2.5 and abs(np.mean(scatter**3)) < 0.25 * scatter.std() ** 3)

@@ -4,10 +4,10 @@ import xarray as xr
 
 import msvd
 from msvd import synthetic
-from msvd.variables import VARIABLES
 from tests import manifolds
 
-PER_POINT = [name for name in VARIABLES if VARIABLES[name].dims == ("point",) and name != "row"]
+PER_POINT = ["dimension", "fractional_dimension", "confidence", "noise", "curvature", "gamma"]
+PER_POINT += ["noise_limited", "scale_min", "scale_max", "best_scale"]
 COUNTS = (8, 16, 32, 64, 128, 256)
 POOLED_OR_NOT = pytest.mark.parametrize("ambient", [3, 8])
 
@@ -47,7 +47,8 @@ def test_solids_have_full_dimension_and_no_good_range(name):
     cloud = manifolds.case(name, "none")
     ds = estimate(cloud.points)
     assert ds.cloud_dimension == ds.dimension.median() == cloud.dimension
-    assert ds.cloud_confidence == 0
+    assert ds.cloud_evidence == "full"
+    assert ds.cloud_noise.isnull()
     full = ds.isel(point=ds.dimension == cloud.dimension)
     assert full.noise.isnull().all()
     assert full.scale_min.isnull().all()
