@@ -13,6 +13,8 @@ from msvd.variables import VARIABLES
 # Between these radii, float32 holds every eigenvalue to well within 1e-9·r².
 _FLOAT32_RADII = (1e-17, 1e19)
 _ROUNDING = 1e-15
+# Each variable that holds normals, and the one whose sign follows it.
+_SIGNED_BY = {"normal": "plane_distance", "best_normal": "mean_curvature", "eigenvectors": ""}
 
 
 def smallest_radius(dtype: str) -> float:
@@ -27,6 +29,8 @@ def _wanted(method: Method) -> list[str]:
         "total_variance": method.n_components,
         "eigenvectors": method.vectors,
         "normal": method.normals,
+        "plane_distance": method.normals,
+        "leave_one_out_distance": method.normals,
     }
     return [name for name in Results._fields if optional.get(name, True)]
 
@@ -54,12 +58,23 @@ def finish_results(out: Results, centres: Floats | None, method: Method) -> Arra
     }
     _check_range(out, centres, method)
     if method.viewpoint and centres is not None:
-        towards = np.subtract(method.viewpoint, centres)
-        for normals in (out.normal[:, :, None], out.eigenvectors[:, :, 2:]):
-            if normals.size:
-                away = np.einsum("psca,pa->psc", normals, towards) < 0
-                np.negative(normals, out=normals, where=away[..., None])
+        turn_towards(arrays, np.subtract(method.viewpoint, centres))
     return arrays
+
+
+def turn_towards(arrays: Arrays, directions: Floats) -> None:
+    """Flip, in place, each normal that points away from its row of `directions` (n, 3).
+
+    What is measured along a normal flips with it. A direction of NaN changes nothing.
+    """
+    for name, signed in _SIGNED_BY.items():
+        if name not in arrays:
+            continue
+        normals = arrays[name][:, :, 2:] if name == "eigenvectors" else arrays[name]
+        away = np.einsum("p...a,pa->p...", normals, directions) < 0
+        np.negative(normals, out=normals, where=away[..., None])
+        if signed in arrays:
+            np.negative(arrays[signed], out=arrays[signed], where=away)
 
 
 def _check_range(out: Results, centres: Floats | None, method: Method) -> None:

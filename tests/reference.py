@@ -42,6 +42,18 @@ def brute_force(points, radii=None, neighbors=None, *, at=None, kernel="uniform"
     return out
 
 
+def plane_distances(points, centre, radius, kernel="uniform"):
+    """Return the centre's height above its ball's plane, and above that of the other points."""
+    offsets = points - centre
+    distances = np.linalg.norm(offsets, axis=1)
+    heights = []
+    for inside in (distances <= radius, (distances <= radius) & (distances > 0)):
+        y, w = offsets[inside], WEIGHTS[kernel](distances[inside] / radius)
+        normal = np.linalg.eigh(np.cov(y.T, aweights=w, bias=True)).eigenvectors[:, 0]
+        heights.append(-np.average(y, axis=0, weights=w) @ normal * np.sign(normal[2]))
+    return heights
+
+
 def assert_exact(ds, points, radii=None, neighbors=None, *, at=None, rows=None, **options):
     """Check a result, or these `rows` of it, against the brute force. Scales default to its own."""
     if radii is None and neighbors is None:

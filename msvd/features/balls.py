@@ -26,6 +26,7 @@ class Need(Enum):
     SPACE = "all three eigenvalues of a 3-D cloud"
     LOW_DIMENSION = "a cloud of at most three dimensions"
     NORMALS = "the normals of a 3-D cloud: compute the result with --normals (normals=True)"
+    PLANES = "the planes of a 3-D cloud: compute the result with --normals (normals=True)"
     VECTORS = "the eigenvectors of a 3-D cloud: compute the result with --vectors (vectors=True)"
 
 
@@ -63,6 +64,7 @@ class BallSpectra:
             Need.SPACE: space,
             Need.LOW_DIMENSION: self.n_axes <= 3,
             Need.NORMALS: normals or vectors,
+            Need.PLANES: self._roughness_name in self._variables,
             Need.VECTORS: vectors,
         }[need]
 
@@ -128,6 +130,15 @@ class BallSpectra:
         if "normal" in self._variables:
             return self._variables["normal"].isel(axis=axis).where(self._spans_plane)
         return self.vector(2, axis).where(self._spans_plane)
+
+    @property
+    def _roughness_name(self) -> str:
+        return "leave_one_out_distance" if self.convention.others_plane else "plane_distance"
+
+    @property
+    def roughness(self) -> xr.Variable:
+        """The centre's distance from the plane that the convention fits."""
+        return abs(self._variables[self._roughness_name]).where(self._spans_plane)
 
     def vector(self, component: int, axis: int) -> xr.Variable:
         """One coordinate of one eigenvector."""

@@ -13,12 +13,13 @@ class Convention:
     square_roots: bool = False  # formulas take √λ
     raw_entropy: bool = False  # entropy of the values themselves, not of their shares
     axis_verticality: bool = False  # verticality of the weighted axes, not of the normal
+    others_plane: bool = False  # roughness is from the plane of the ball's other points
     fewest_points: int = 2  # a smaller ball has no shape
 
 
 CONVENTIONS = {
     "default": Convention(),
-    "cloudcompare": Convention(raw_entropy=True, fewest_points=4),
+    "cloudcompare": Convention(raw_entropy=True, others_plane=True, fewest_points=4),
     "jakteristics": Convention(sample_covariance=True, raw_entropy=True),
     "pdal": Convention(
         sample_covariance=True,

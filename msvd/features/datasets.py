@@ -16,6 +16,7 @@ Names = str | Iterable[str] | None
 AXES = ("x", "y", "z")
 _SPECTRA = ("eigenvalues", "n_neighbors", "total_variance", "radius")
 _DIRECTIONS = ("normal", "eigenvectors")
+_DISTANCES = ("plane_distance", "leave_one_out_distance")
 
 
 def available(ds: xr.Dataset, convention: str = "default") -> list[str]:
@@ -26,8 +27,9 @@ def available(ds: xr.Dataset, convention: str = "default") -> list[str]:
 def variables_read(names: Iterable[str], convention: str = "default") -> tuple[str, ...]:
     """The variables that these features may read, of those that a result can hold."""
     known = catalogue(find_convention(convention))
-    directed = any(known[name].need in (Need.NORMALS, Need.VECTORS) for name in names)
-    return _SPECTRA + _DIRECTIONS if directed else _SPECTRA
+    needs = {known[name].need for name in names}
+    directions = _DIRECTIONS if needs & {Need.NORMALS, Need.VECTORS} else ()
+    return _SPECTRA + directions + (_DISTANCES if Need.PLANES in needs else ())
 
 
 def features(ds: xr.Dataset, names: Names = None, convention: str = "default") -> xr.Dataset:

@@ -102,6 +102,9 @@ _FEATURES = {
     "normal_x": Feature("x of the unit normal", Need.NORMALS, lambda b: b.normal(0)),
     "normal_y": Feature("y of the unit normal", Need.NORMALS, lambda b: b.normal(1)),
     "normal_z": Feature("z of the unit normal", Need.NORMALS, lambda b: b.normal(2)),
+    "roughness": Feature(
+        "distance from the ball's plane", Need.PLANES, lambda b: b.roughness, lambda _: 1
+    ),
     "density": Feature(
         "points per volume of the ball",
         Need.LOW_DIMENSION,

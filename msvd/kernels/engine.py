@@ -12,6 +12,7 @@ from msvd.kernels.balls import moment_count
 from msvd.kernels.lanes import LANES
 from msvd.kernels.list_worker import ListWorker
 from msvd.kernels.parallel import each_span, empty_vectors, spans
+from msvd.kernels.ranking import shell_counts
 from msvd.kernels.spectra import Results
 from msvd.kernels.summaries import NO_SUMMARIES, summarise
 from msvd.kernels.sums import MAX_AXES
@@ -58,7 +59,7 @@ class Engine:
     def nearest(self, centres: Tree, n_centres: int, k: int) -> tuple[Integers, Floats]:
         """Return the rows of each centre's k nearest positions, and their distances."""
         found = np.empty((n_centres, k), np.int64), np.empty((n_centres, k))
-        request = self._ranking(centres, np.array([k]))._replace(copies=np.empty(0, np.int64))
+        request = self._ranking(centres, shell_counts(k))._replace(copies=np.empty(0, np.int64))
         self._share_out(
             request, lambda capacity: partial(ListWorker(request, capacity).nearest, found)
         )

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from msvd.kernels.jit import kernel
+from msvd.kernels.jit import inlined, kernel
 
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 _HALF = np.uint64(32)
@@ -20,16 +20,21 @@ def hash_rows(points: NDArray[np.float64]) -> tuple[NDArray[np.uint64], NDArray[
     return hashes, finite
 
 
+@inlined
+def hash_row(points: Any, row: int) -> Any:
+    """The hash of one row, for kernels."""
+    state = _ODD
+    for axis in range(points.shape[1]):
+        value = np.float64(points[row, axis] + 0.0)  # −0 and 0 are one position
+        state ^= value.view(np.uint64)
+        state = (state ^ (state >> _HALF)) * _ODD
+        state = (state ^ (state >> _HALF)) * _ODD
+    return state
+
+
 @kernel
 def _hash_rows(points: Any, hashes: Any, finite: Any) -> None:
     for i in range(len(points)):
-        state = _ODD
-        all_finite = True
+        hashes[i], finite[i] = hash_row(points, i), True
         for axis in range(points.shape[1]):
-            value = np.float64(points[i, axis] + 0.0)  # −0 and 0 are one position
-            all_finite &= bool(np.isfinite(value))
-            state ^= value.view(np.uint64)
-            state = (state ^ (state >> _HALF)) * _ODD
-            state = (state ^ (state >> _HALF)) * _ODD
-        hashes[i] = state
-        finite[i] = all_finite
+            finite[i] &= np.isfinite(points[i, axis])

@@ -6,10 +6,21 @@ from typing import Any
 
 import numpy as np
 
-from msvd.kernels.jit import inlined, kernel
+from msvd.kernels.jit import inlined, kernel, variable
 from msvd.kernels.lanes import count, splat
 from msvd.kernels.selection import vectors_in
 from msvd.kernels.strips import at, shifted
+from msvd.kernels.tree import Integers
+
+_SMALLEST_SHELL = 48
+
+
+def shell_counts(k: int) -> Integers:
+    """Counts that cut a list of k into shells. Ranking is quadratic, so it goes shell by shell."""
+    counts = [k]
+    while counts[-1] > 2 * _SMALLEST_SHELL:
+        counts.append(counts[-1] - max(counts[-1] // 4, _SMALLEST_SHELL))
+    return np.array(counts[::-1])
 
 
 @inlined
@@ -20,30 +31,38 @@ def _precedes(points: Any, first: int, second: int) -> bool:
     return first < second
 
 
+@inlined
+def _rank_shell(
+    squared: Any, rows: Any, size: int, points: Any, indices: Any, distances: Any
+) -> None:
+    """Write `size` entries in order, as far as `indices` has room."""
+    following = shifted(squared, size)[0]
+    shifted(squared, size)[0] = splat(np.inf)
+    for j in range(size):
+        rank = most = 0
+        for i in range(vectors_in(size)):
+            rank += count(squared[i] < squared[0, j])
+            most += count(squared[i] <= squared[0, j])
+        for i in range(size if most > rank + 1 else 0):
+            rank += squared[0, i] == squared[0, j] and _precedes(points, rows[i], rows[j])
+        if rank < len(indices):
+            indices[rank], distances[rank] = rows[j], np.sqrt(squared[0, j])
+    shifted(squared, size)[0] = following
+
+
 @kernel
 def rank_neighbors(found: Any, points: Any, centre_rows: Any, indices: Any, distances: Any) -> None:
     """Write each list's leading entries in order of distance, then of coordinates."""
     for place in range(centre_rows.size):
         leaf, lane = place >> 3, place & 7
-        centre, start = centre_rows[leaf, lane], found.stops[leaf, 0, lane]
+        centre, done = centre_rows[leaf, lane], variable(0)
         if centre < 0:
             continue
-        size, squared, rows = (
-            found.stops[leaf, 1, lane] - start,
-            at(found.squared, start),
-            found.rows[start:],
-        )
-        for j in range(size, indices.shape[1]):  # too far off for float64
+        for shell in range(found.radii.shape[1]):
+            start = found.stops[leaf, shell, lane]
+            size = found.stops[leaf, shell + 1, lane] - start
+            out = indices[centre, done:], distances[centre, done:]
+            _rank_shell(at(found.squared, start), found.rows[start:], size, points, *out)
+            done += size
+        for j in range(done, indices.shape[1]):  # too far off for float64
             indices[centre, j], distances[centre, j] = 0, np.inf
-        following = shifted(squared, size)[0]
-        shifted(squared, size)[0] = splat(np.inf)
-        for j in range(size):
-            rank = most = 0
-            for i in range(vectors_in(size)):
-                rank += count(squared[i] < squared[0, j])
-                most += count(squared[i] <= squared[0, j])
-            for i in range(size if most > rank + 1 else 0):
-                rank += squared[0, i] == squared[0, j] and _precedes(points, rows[i], rows[j])
-            if rank < indices.shape[1]:
-                indices[centre, rank], distances[centre, rank] = rows[j], np.sqrt(squared[0, j])
-        shifted(squared, size)[0] = following

@@ -34,6 +34,8 @@ class Results(NamedTuple):
     total_variance: NDArray[Any]
     eigenvectors: NDArray[Any]
     normal: NDArray[Any]
+    plane_distance: NDArray[Any]
+    leave_one_out_distance: NDArray[Any]
 
 
 class Solver(NamedTuple):
@@ -74,10 +76,10 @@ def normalise(matrix: Any, size: int, second_moment: Any) -> Any:
 
 
 @inlined
-def _covariance(moments: Any, n_axes: int, about_mean: bool, matrix: Any) -> Any:
+def _covariance(moments: Any, weight: Any, n_axes: int, about_mean: bool, matrix: Any) -> Any:
     """Store the covariances, normalised, and return their traces."""
     sums = moments + 1
-    inverse, second_moment = 1 / sums[0], splat(0)
+    inverse, second_moment = 1 / weight, splat(0)
     for a in range(n_axes):
         row = sums + triangle(a + 1)
         mean = row[0] * inverse if about_mean else splat(0)
@@ -151,6 +153,25 @@ def put_results(
         _put_vectors(out, rows, scale, values, vectors, n_vectors, n_axes)
 
 
+@inlined
+def _plane_distance(moments: Any, weight: Any, values: Any, vectors: Any) -> Any:
+    """(centre − mean)·normal, or NaN where the points span no plane."""
+    along = splat(0)
+    for axis in range(3):
+        along -= moments[1 + triangle(axis + 1)] * vectors[3 * axis + 2]
+    return where(values[1] > _COLLINEAR * values[0], along / weight, np.nan)
+
+
+@inlined
+def _leave_one_out_distance(moments: Any, matrix: Any, values: Any, vectors: Any) -> Any:
+    """The centre adds 1 to the weight and nothing to the other sums, so it is easily removed."""
+    weight = moments[1] - 1
+    _covariance(moments, weight, 3, True, matrix)
+    solve_3x3(matrix, values, vectors, True)
+    distance = abs(_plane_distance(moments, weight, values, vectors))
+    return where((moments[0] > 3) & (weight > 0), distance, np.nan)
+
+
 def solve_moments(
     moments: Floats, rows: Any, skipped: Any, about_mean: bool, solver: Solver, out: Results
 ) -> None:
@@ -170,9 +191,14 @@ def _solve_3d(
     for i in range(len(moments)):
         for scale in range(skipped[i], moments.shape[1]):
             ball = at(moments[i], scale)
-            trace = _covariance(ball, 3, about_mean, matrix)
+            trace = _covariance(ball, ball[1], 3, about_mean, matrix)
             solve_3x3(matrix, values, vectors, solver.vectors.size > 0)
             put_results(out, rows[i], scale, ball[0], ball[1], trace, solver, 3)
+            if len(out.plane_distance):
+                distance = _plane_distance(ball, ball[1], values, vectors)
+                _put_one(out.plane_distance, rows[i], scale, distance)
+                distance = _leave_one_out_distance(ball, matrix, values, vectors)
+                _put_one(out.leave_one_out_distance, rows[i], scale, distance)
 
 
 @kernel
@@ -184,7 +210,7 @@ def _solve_any(
     for i in range(len(moments)):
         for scale in range(skipped[i], moments.shape[1]):
             ball = at(moments[i], scale)
-            trace = _covariance(ball, n_axes, about_mean, matrix)
+            trace = _covariance(ball, ball[1], n_axes, about_mean, matrix)
             solve(matrix, n_axes, values, vectors, n_vectors, solver.scratch)
             put_results(out, rows[i], scale, ball[0], ball[1], trace, solver, n_axes)
 

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import msvd
 from msvd.features import CONVENTIONS, available
-from tests.reference import brute_force
+from tests.reference import brute_force, plane_distances
 
 RADII = [0.12, 0.2, 0.4]
 NORMAL = ["normal_x", "normal_y", "normal_z"]
@@ -223,3 +223,16 @@ def test_the_table_trains_a_classifier():
     assert_array_equal(table.sel(feature="sphericity_0p25"), ds.msvd.features().sphericity[:, 0])
     forest = RandomForestClassifier(5, random_state=0)
     assert cross_val_score(forest, table, np.repeat([0, 1], 300), cv=2).min() > 0.95
+
+
+@pytest.mark.parametrize("kernel", ["uniform", "biweight"])
+def test_roughness_is_the_distance_from_the_plane(kernel):
+    points = np.random.default_rng(5).random((400, 3)) * [4, 4, 0.3] + 1e6
+    ds = msvd.spectra(points, 0.8, normals=True, kernel=kernel).isel(scale=0)
+    own, others = np.transpose([plane_distances(points, p, 0.8, kernel) for p in points])
+    assert_allclose(ds.plane_distance, own, atol=1e-7)
+    assert_allclose(ds.msvd.features("roughness").roughness, abs(own), atol=1e-7)
+    assert_allclose(ds.msvd.features("roughness", "cloudcompare").roughness, abs(others), atol=1e-7)
+
+    below = msvd.spectra(points, 0.8, normals=True, kernel=kernel, viewpoint=[1e6, 1e6, 0])
+    assert_allclose(below.plane_distance[:, 0], -own, atol=1e-7)

@@ -82,11 +82,11 @@ def test_cloudcompare(scan, tmp_path):
     command = "CloudCompare -SILENT -AUTO_SAVE OFF -C_EXPORT_FMT ASC -PREC 9 -O in.xyz "
     command += "".join(f"-FEATURE {field} {RADIUS} " for field in fields.values())
     command += "".join(f"-DENSITY {RADIUS} -TYPE {kind} " for kind in ("VOLUME", "SURFACE"))
-    command += "-SAVE_CLOUDS FILE out.xyz"
+    command += f"-ROUGH {RADIUS} -SAVE_CLOUDS FILE out.xyz"
     environment = os.environ | {"QT_QPA_PLATFORM": "offscreen"}
     subprocess.run(command.split(), cwd=tmp_path, env=environment, check=True, capture_output=True)
     columns = np.loadtxt(tmp_path / "out.xyz").T[3:]
-    theirs = dict(zip([*fields, "density", "surface_density"], columns, strict=True))
+    theirs = dict(zip([*fields, "density", "surface_density", "roughness"], columns, strict=True))
 
     ds = msvd.spectra(points, [RADIUS], normals=True)
     assert_agree(ds, "cloudcompare", theirs, 1e-5)
