@@ -1,4 +1,5 @@
 import pickle
+from pathlib import Path
 
 import dask.array as da
 import dask.dataframe as dd
@@ -115,6 +116,15 @@ def test_a_store_without_any_chunk_is_not_a_cloud_at_the_origin(tmp_path):
     zarr.create_array(tmp_path / "a.zarr", shape=(10, 3), chunks=(5, 1), dtype="f8")
     with pytest.raises(InputError, match="is missing"):
         read(tmp_path / "a.zarr")
+
+
+@pytest.mark.parametrize("opener", [Path, lambda path: xr.open_zarr(path, consolidated=False)])
+def test_a_lost_chunk_of_a_filter_s_column_is_named(tmp_path, opener):
+    frame = pd.DataFrame(POINTS, columns=list("xyz")).assign(kind=2)
+    frame.to_xarray().chunk(index=100).to_zarr(tmp_path / "a.zarr", consolidated=False)
+    (tmp_path / "a.zarr/kind/c/1").unlink()
+    with pytest.raises(InputError, match=r"kind/c/1 .*is missing"):
+        read(opener(tmp_path / "a.zarr"), where="kind == 2")
 
 
 def test_no_chunk_of_an_ingested_store_may_be_missing(tmp_path):
