@@ -224,7 +224,7 @@ def test_a_dask_dataframe_keeps_its_labels_out_of_the_axes():
 
 def test_what_read_gives_is_an_input_again(tmp_path):
     source = xr.DataArray(POINTS, {"kind": ("n", np.arange(400))}, ("n", "axis"))
-    cloud = read(source, crs="EPSG:2263")
+    cloud = read(source, crs="+proj=utm +zone=32 +datum=WGS84 +units=us-ft")
     again = read(cloud)
     xr.testing.assert_identical(again, cloud)
     assert again.position.attrs["units"] == "US survey foot"
