@@ -1,9 +1,11 @@
 """Real servers on loopback, as fixtures: S3, Azure, the web, and a Dask cluster that speaks TLS."""
 
 import base64
+import io
 import json
 import os
 import random
+import re
 import socket
 import subprocess
 import sys
@@ -126,7 +128,21 @@ class _Files(SimpleHTTPRequestHandler):
     def send_head(self):
         if status := self.server.answer(self.path):
             return self.send_error(status)
-        return super().send_head()
+        asked = re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))
+        if not (self.server.ranges and asked):
+            return super().send_head()
+        with open(self.translate_path(self.path), "rb") as file:
+            file.seek(int(asked[1]))
+            data = file.read(int(asked[2]) + 1 - int(asked[1]))
+        self.send_response(206)
+        self.send_header("Content-Length", len(data))
+        self.end_headers()
+        return io.BytesIO(data)
+
+    def copyfile(self, source, target):
+        data = source.read()
+        self.server.sent.append((self.path, len(data)))
+        target.write(data)
 
     def list_directory(self, path):
         return super().list_directory(path) if self.server.lists else self.send_error(404)
@@ -137,10 +153,11 @@ class _Files(SimpleHTTPRequestHandler):
 
 @pytest.fixture
 def web(tmp_path):
-    """Serves `tmp_path` at `url`, without ranges. `answer(path)` may give a status to fail with."""
+    """Serves `tmp_path` at `url`, and notes what it `sent`. `answer(path)` may give a failure."""
     with ThreadingHTTPServer((LOOPBACK, 0), partial(_Files, directory=tmp_path)) as server:
         server.url = f"http://{LOOPBACK}:{server.server_port}"
-        server.lists, server.answer = False, lambda path: None
+        server.lists = server.ranges = False
+        server.answer, server.sent = lambda path: None, []
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
         server.shutdown()

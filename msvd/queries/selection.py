@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from msvd.variables import VARIABLES
+from msvd.variables import VARIABLES, computed
 
 
 def take_rows(ds: xr.Dataset, rows: np.ndarray) -> xr.Dataset:
@@ -50,7 +50,7 @@ def with_scale_dimension(ds: xr.Dataset) -> xr.Dataset:
     """A result of which one scale was selected, as a ladder of that one."""
     if "scale" in ds.dims:
         return ds
-    per_ball = [n for n, v in VARIABLES.items() if "scale" in v.dims and n in ds.data_vars]
+    per_ball = [n for n in computed(ds) if "scale" in VARIABLES[n].dims and n in ds.data_vars]
     ladders = {name: ds[name].expand_dims("scale").variable for name in per_ball}
     ds = ds.assign_coords(scale=ds.variables["scale"].set_dims("scale")).assign(ladders)
     return ds.transpose("point", "scale", ..., missing_dims="ignore")

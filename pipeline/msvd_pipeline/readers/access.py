@@ -4,15 +4,20 @@ from __future__ import annotations
 
 import errno
 import io
+import json
 import os
+import posixpath
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, BinaryIO, cast
+from urllib.parse import urlsplit
 
 from msvd.errors import InputError
-from msvd_pipeline.storage.locations import Location, filesystem, is_url, redact
+from msvd_pipeline.storage.locations import Location, absolute, filesystem, is_url, redact
+from msvd_pipeline.storage.retries import retrying
 
-_READ_AHEAD = 4 << 20
+#: The most, which is also the size up to which a remote file is fetched whole; and the least.
+_READ_AHEAD, _LEAST_READ_AHEAD = 4 << 20, 16 << 10
 # What the system answers when a damaged header sends a parser to an impossible offset.
 _BAD_FILE_CODES = (None, errno.EINVAL, errno.EOVERFLOW)
 
@@ -79,6 +84,26 @@ def entry_type(location: str) -> str | None:
         return None
 
 
+def read_json(location: str, kind: str) -> Any:
+    def read() -> Any:
+        with open_file(location, kind) as file:
+            return json.load(file)
+
+    return retrying(read, location)
+
+
+def beside(location: str, reference: str) -> str:
+    """The file that another refers to. A signed URL's query is passed on to its neighbours."""
+    if "://" in reference:
+        return absolute(reference)
+    reference = reference.replace("\\", "/")
+    if not is_url(location):
+        return os.path.normpath(os.path.join(os.path.dirname(location), reference))
+    url = urlsplit(location)
+    path = posixpath.normpath(posixpath.join(posixpath.dirname(url.path), reference))
+    return url._replace(path=path).geturl()
+
+
 def missing(location: Location) -> InputError:
     return InputError(f"{redact(location)} does not exist. Check the path.")
 
@@ -116,7 +141,7 @@ def _open(location: str) -> BinaryIO:
     if not is_url(location):
         return open(location, "rb")
     fs, path = filesystem(location)
-    file = fs.open(path, "rb", block_size=_READ_AHEAD)
+    file = fs.open(path, "rb", block_size=_READ_AHEAD, cache_type="readahead")
     if (file.size or 0) <= _READ_AHEAD:
         with file:
             return io.BytesIO(file.read())
@@ -124,11 +149,15 @@ def _open(location: str) -> BinaryIO:
 
 
 class _RemoteFile(io.RawIOBase):
-    """Remembers a failure of the storage, which parsers would report as a damaged file."""
+    """Reads ahead only as reading proves sequential, so that an index saves what it should.
+
+    It remembers a failure of the storage, which parsers would report as a damaged file.
+    """
 
     def __init__(self, file: Any, location: str) -> None:
         self.file, self.location = file, location
         self.failure: Exception | None = None
+        self._run = range(0)  # the bytes that were last read without a jump
 
     def readable(self) -> bool:
         return True
@@ -143,6 +172,10 @@ class _RemoteFile(io.RawIOBase):
         return self.file.tell()
 
     def readinto(self, buffer: Any) -> int:
+        at = self.file.tell()
+        start = self._run.start if 0 <= at - self._run.stop <= _LEAST_READ_AHEAD else at
+        self._run = range(start, at + len(buffer))
+        self.file.cache.blocksize = min(max((at - start) // 2, _LEAST_READ_AHEAD), _READ_AHEAD)
         try:
             return self.file.readinto(buffer)
         except ValueError:

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import glob
+import itertools
 import json
 import os
 import re
 from typing import Any
 
 from msvd.errors import InputError
+from msvd_pipeline.readers import hugging_face
 from msvd_pipeline.readers.access import entry_type, is_refusal, missing, reaching
+from msvd_pipeline.readers.vpc import Listing, listed_files
 from msvd_pipeline.storage.locations import (
     absolute,
     base_name,
@@ -41,6 +44,7 @@ FORMATS = {
     for suffix in suffixes.split()
 }
 _ZARR_MARKERS = ("zarr.json", ".zgroup", ".zarray")
+_EPT = "ept.json"
 _AZURE_CONTAINER = re.compile(r"(abfss?|az)://[^/@:]+@[^/]+")
 _NOT_DATA = re.compile(r"[._~]|(readme|licen[cs]e|copying)\b", re.IGNORECASE)
 
@@ -60,7 +64,8 @@ def suffixes(location: str) -> tuple[str, str]:
 
 
 def _may_be_zarr(location: str) -> bool:
-    return FORMATS.get(suffixes(location)[0], "zarr_input") == "zarr_input"
+    suffix = suffixes(location)[0]
+    return FORMATS.get(suffix, "zarr_input") == "zarr_input" and suffix not in (".vpc", ".json")
 
 
 def is_zarr(location: str) -> bool:
@@ -82,12 +87,14 @@ def _is_file(location: str) -> bool:
 def format_of(location: str) -> str:
     """The name of the module that reads the location."""
     suffix, compression = suffixes(location)
+    if base_name(location) == _EPT:
+        return "ept"
     if is_zarr(location):
         return "zarr_input"
     if suffix not in FORMATS:
         raise InputError(
             f"{redact(location)} has no suffix that names a known format. "
-            f"Rename or convert it to one of: {' '.join(FORMATS)}."
+            f"Rename or convert it to one of: {' '.join(FORMATS)} .vpc."
         )
     if compression and FORMATS[suffix] != "text":
         raise InputError(f"{redact(location)}: only text is read compressed. Unpack it first.")
@@ -96,22 +103,52 @@ def format_of(location: str) -> str:
 
 def expand(inputs: Any) -> list[str]:
     """The files and stores that paths, URLs, globs and folders stand for, in row order."""
+    return list(expand_listed(inputs))
+
+
+def expand_listed(inputs: Any) -> dict[str, Listing | None]:
+    """The same, each with what a virtual point cloud says of it, if it comes from one."""
     patterns = [inputs] if is_location(inputs) else list(inputs)
     if not patterns or not all(map(os.fspath, patterns)):
         raise InputError("No input is given. Name a file, a folder or a glob.")
-    found: dict[str, str] = {}
+    found: dict[str, tuple[str, Listing | None]] = {}
     for pattern in patterns:
         with reaching(pattern):
             locations = _expand_one(absolute(pattern))
-        for location in locations:
+        for location, listing in itertools.chain.from_iterable(map(_listed, locations)):
             key = location if is_url(location) else os.path.realpath(location)
             if key in found:
                 raise InputError(
                     f"{redact(location)} is given twice, which would double its points. "
                     "Name each input once."
                 )
-            found[key] = location
-    return list(found.values())
+            found[key] = (location, listing)
+    return dict(found.values())
+
+
+def _listed(location: str) -> list[tuple[str, Listing | None]]:
+    return listed_files(location) if suffixes(location)[0] == ".vpc" else [(location, None)]
+
+
+def _in_folder(folder: str) -> list[str]:
+    fs, path = filesystem(folder)
+    entries = {base_name(each): each for each in _as_locations(folder, fs.ls(path, detail=False))}
+    if _EPT in entries:
+        return [entries[_EPT]]
+    if parts := hugging_face.saved_parts(folder, entries):
+        return [file for part in parts for file in _expand_one(part)]
+    known = [
+        location
+        for name, location in entries.items()
+        if suffixes(name)[0] in FORMATS and not _NOT_DATA.match(name)
+    ]
+    if members := _without_own(known):
+        return members
+    splits = hugging_face.hub_folders(folder, entries)
+    below = [
+        file for each in splits if entry_type(each) == "directory" for file in _in_folder(each)
+    ]
+    return [file for file in below if FORMATS.get(suffixes(file)[0]) == "parquet"]
 
 
 def _expand_one(location: str) -> list[str]:
@@ -121,12 +158,7 @@ def _expand_one(location: str) -> list[str]:
     if found == "directory":
         if suffixes(location)[0] == ".zarr":
             return [location]
-        members = [
-            member
-            for member in _as_locations(location, fs.ls(path, detail=False))
-            if suffixes(member)[0] in FORMATS and not _NOT_DATA.match(base_name(member))
-        ]
-        if members := _without_own(members):
+        if members := _in_folder(location):
             return members
         raise NoMatchError(
             f"The folder {redact(location)} holds no point cloud files. To search its "
