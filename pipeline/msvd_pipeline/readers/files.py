@@ -38,12 +38,17 @@ FORMATS = {
         "ptx": ".ptx",
         "obj": ".obj",
         "npy": ".npy",
+        "npz": ".npz",
+        "matlab": ".mat",
+        "tensors": ".safetensors",
+        "annotated": ".h5ad",
         "hdf": ".h5 .hdf5 .hdf .he5 .nc .nc4 .cdf",
         "zarr_input": ".zarr",
     }.items()
     for suffix in suffixes.split()
 }
 _ZARR_MARKERS = ("zarr.json", ".zgroup", ".zarray")
+_ANNDATA_MARKERS = ("obsm/zarr.json", "obsm/.zgroup")
 _EPT = "ept.json"
 _AZURE_CONTAINER = re.compile(r"(abfss?|az)://[^/@:]+@[^/]+")
 _NOT_DATA = re.compile(r"[._~]|(readme|licen[cs]e|copying)\b", re.IGNORECASE)
@@ -90,7 +95,8 @@ def format_of(location: str) -> str:
     if base_name(location) == _EPT:
         return "ept"
     if is_zarr(location):
-        return "zarr_input"
+        is_annotated = any(_is_file(join(location, name)) for name in _ANNDATA_MARKERS)
+        return "annotated" if is_annotated else "zarr_input"
     if suffix not in FORMATS:
         raise InputError(
             f"{redact(location)} has no suffix that names a known format. "
