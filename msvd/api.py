@@ -38,6 +38,7 @@ def spectra(
     normals: bool = False,
     viewpoint: ArrayLike | None = None,
     estimate: bool = False,
+    denoise: bool = False,
     dtype: DTypeLike = "float32",
     threads: int | None = None,
 ) -> xr.Dataset:
@@ -77,7 +78,9 @@ def spectra(
     """
     settings: dict[str, Any] = {"radii": radii, "neighbors": neighbors, "viewpoint": viewpoint}
     settings |= {"kernel": kernel, "center": center, "n_components": n_components, "dtype": dtype}
-    method = Method(vectors=vectors, normals=normals, estimate=estimate, **settings)
+    method = Method(
+        vectors=vectors, normals=normals, estimate=estimate, denoise=denoise, **settings
+    )
     coordinates = as_points(points)
     centres = coordinates if at is None else as_points(at, "at")
     if centres.shape[1] != coordinates.shape[1]:

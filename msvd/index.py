@@ -41,7 +41,7 @@ class Index:
             available_cores() if threads is None else positive_integer("threads", threads)
         )
         self._given = points
-        self._points = _contiguous(points)
+        self._points = read_only(points)
         self._frame = principal_frame(self._points)
         self._own = self._sort(self._points)
         copies = self._own.copies.counts if self._own.copies else np.empty(0, np.int64)
@@ -78,7 +78,7 @@ class Index:
 
         They add across the parts of a cloud. `spectra_from_moments` reads the total.
         """
-        tree = build_tree(_contiguous(centres), self._frame, None, self.threads)
+        tree = build_tree(read_only(centres), self._frame, None, self.threads)
         balls = self._balls(tree, radii, method)._replace(counts=np.empty(0, np.int64))
         by_lane = self._engine.moments(tree, balls)
         # The padding's row is −1, which is the spare one.
@@ -92,12 +92,12 @@ class Index:
             return _Sorted(points, tree, None)
         del tree
         copies = find_copies(points)
-        distinct = _contiguous(points[copies.distinct])
+        distinct = read_only(points[copies.distinct])
         tree = build_tree(distinct, self._frame, copies.counts, self.threads)
         return _Sorted(distinct, tree, copies)
 
     def _sort_centres(self, centres: Floats) -> _Sorted:
-        return self._own if centres is self._given else self._sort(_contiguous(centres))
+        return self._own if centres is self._given else self._sort(read_only(centres))
 
     def _balls(self, centres: Tree, radii: ArrayLike, method: Method) -> BallSettings:
         radii = np.asarray(radii, np.float64)
@@ -127,7 +127,14 @@ def spectra_from_moments(moments: Floats, method: Method, centres: Floats | None
     return finish_results(out, centres, method)
 
 
-def _contiguous(points: Floats) -> Floats:
+def spatial_order(points: Floats, threads: int) -> NDArray[np.int64]:
+    """Return the finite rows in an order in which each run of them keeps to a small region."""
+    points = read_only(points)
+    rows = build_tree(points, principal_frame(points), None, threads).rows.ravel()
+    return rows[rows >= 0]
+
+
+def read_only(points: Floats) -> Floats:
     """A read-only view, so that kernels are compiled for one kind of array."""
     view = np.ascontiguousarray(points, np.float64).view()
     view.flags.writeable = False

@@ -4,13 +4,28 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+import numpy as np
+
 from msvd.cloud import Arrays, Cloud, Floats
 from msvd.dimension import estimate_points, wants_vectors
+from msvd.geometry import refine_estimates
 from msvd.method import Method
+from msvd.outputs import turn_towards
 
 
 def measure(cloud: Cloud, centres: Floats, method: Method) -> Arrays:
-    """Return the variables that have one row per centre."""
+    """Return the variables that have one row per centre, and depend only on its surroundings."""
+    return stored_part(measure_all(cloud, centres, method), method)
+
+
+def stored_part(arrays: Arrays, method: Method) -> Arrays:
+    """Drop what `measure_all` gives only for linking points."""
+    unwanted = {"scatter", "is_sheet"} | (set() if method.denoise else {"denoised"})
+    return {name: values for name, values in arrays.items() if name not in unwanted}
+
+
+def measure_all(cloud: Cloud, centres: Floats, method: Method) -> Arrays:
+    """`measure`, with all else that `msvd.geometry.fit_points` found on the way."""
     if not method.estimate:
         return cloud.spectra(centres, method)
     vectors = method.vectors or wants_vectors(centres, method)
@@ -18,4 +33,7 @@ def measure(cloud: Cloud, centres: Floats, method: Method) -> Arrays:
     arrays |= estimate_points(cloud, centres, arrays, method)
     if not method.vectors:
         arrays.pop("eigenvectors", None)
+    arrays |= refine_estimates(cloud, centres, arrays, method)
+    if method.viewpoint and "best_normal" in arrays:
+        turn_towards(arrays, np.subtract(method.viewpoint, centres))
     return arrays

@@ -35,6 +35,7 @@ class Method:
     viewpoint: tuple[float, ...] | None = None
     estimate: bool = False
     dtype: str = "float32"
+    denoise: bool = False
 
     def __post_init__(self) -> None:
         if self.radii is not None and self.neighbors is not None:
@@ -51,7 +52,9 @@ class Method:
             if (value := getattr(self, name)) is not None:
                 object.__setattr__(self, name, clean(value))
         object.__setattr__(self, "dtype", _dtype(self.dtype))
-        if self.viewpoint is not None and not (self.vectors or self.normals):
+        if self.denoise:
+            object.__setattr__(self, "estimate", True)
+        if self.viewpoint is not None and not (self.vectors or self.normals or self.estimate):
             raise InputError("A viewpoint orients normals. Ask for normals or vectors as well.")
 
     @property

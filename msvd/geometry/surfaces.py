@@ -1,0 +1,83 @@
+"""The surface through each centre of a cloud in 3-D."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from msvd.cloud import Cloud, Floats
+from msvd.geometry.blending import Blend, blend
+from msvd.geometry.patches import Level, cover
+from msvd.geometry.signs import make_upright
+from msvd.index import spatial_order
+from msvd.kernels.parallel import each, spans
+
+# Centres are taken in blocks, which bounds the memory. Each block fits some patches of the next.
+BLOCK_ROWS = 2**16
+# Noise below this share of the smallest ball's radius is taken for that much, so that the slight
+# misfit of exact data makes no outlier.
+LEAST_NOISE = 0.03
+# The thickness below which a level shows a sheet, and above which it shows none. In between, a
+# sheet gets thinner by this factor from level to level, and the edge of a solid does not.
+_SHEET, _SOLID, _THINNING = 0.1, 0.65, 0.9
+
+
+class Surface(NamedTuple):
+    """One row a centre; NaN where the centre is not finite or no ball spans a plane."""
+
+    frame: Floats  # (n, axis, 3): two tangents and the normal
+    move: Floats  # (n, 3): from the centre to the surface
+    mean_curvature: Floats  # positive where the surface bends away from the normal
+    gaussian_curvature: Floats
+    scatter: Floats  # the standard deviation of the cloud about the surface
+    outlier_score: Floats
+    is_sheet: NDArray[np.bool_]  # False where the points fill a volume at every level
+
+
+def fit_surfaces(cloud: Cloud, centres: Floats) -> Surface:
+    """Return the surface at each centre. It does not depend on which other centres are asked."""
+    shapes = (3, 3), (3,), (), (), (), ()
+    floats = (np.full((len(centres), *shape), np.nan) for shape in shapes)
+    surface = Surface._make([*floats, np.zeros(len(centres), bool)])
+    order = spatial_order(centres, cloud.threads)
+
+    def fit_block(span: tuple[int, int]) -> None:
+        rows = order[slice(*span)]
+        block = centres[rows]
+        levels = cover(cloud, block)
+        with np.errstate(all="ignore"):
+            found = _describe(levels, blend(levels, block))
+        for whole, values in zip(surface, found, strict=True):
+            whole[rows] = values
+
+    n_blocks = cloud.threads * -(-len(order) // (cloud.threads * BLOCK_ROWS))
+    each(fit_block, spans(len(order), 1 + len(order) // max(n_blocks, 1)), cloud.threads)
+    return surface
+
+
+def _describe(levels: list[Level], found: Blend) -> Surface:
+    frame = make_upright(np.ascontiguousarray(found.frame))
+    mean_curvature = np.einsum("pa,pa->p", found.bending, frame[:, :, 2])
+    # The first level is too small to show a shape by itself.
+    thickness = found.thickness[len(levels) > 1 :]
+    last, before = thickness[-1], thickness[max(len(thickness) - 2, 0)]
+    is_sheet = (np.fmin.reduce(thickness) < _SHEET) | (
+        last < np.minimum(_THINNING * before, _SOLID)
+    )
+    curvatures, score = (mean_curvature, found.gaussian_curvature), _outlier_score(levels, found)
+    return Surface(frame, found.move, *curvatures, found.scatter, score, is_sheet)
+
+
+def _outlier_score(levels: list[Level], found: Blend) -> Floats:
+    """The distance from the surface in standard deviations.
+
+    Among other outliers, that surface is as loose as they are far apart. So the score is at least
+    that looseness, in point spacings of the densest level.
+    """
+    spacing = np.fmin.reduce([level.radii * (np.pi / level.count) ** 0.5 for level in levels])
+    noise = np.hypot(found.scatter, LEAST_NOISE * spacing)
+    distance = np.sqrt(np.einsum("pa,pa->p", found.move, found.move))
+    looseness = np.sqrt(np.fmin.reduce(found.misfit[:3])) / spacing
+    return np.hypot(distance / noise, looseness)
