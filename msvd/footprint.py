@@ -27,9 +27,10 @@ def result_bytes(n_axes: int, method: Method) -> int:
     if not method.estimate:
         return total
     sizes = {"axis": n_axes, "tangent": tangent_size(n_axes, method)}
+    absent = {"position", "row"} | (set() if method.denoise else {"denoised"})
     for name, variable in VARIABLES.items():
         of_point = variable.dims[:1] == ("point",) and "scale" not in variable.dims
-        if of_point and name not in ("position", "row"):
+        if of_point and name not in absent:
             values = math.prod(sizes[dim] for dim in variable.dims[1:])
             total += values * np.dtype(variable.dtype or method.dtype).itemsize
     return total

@@ -38,13 +38,13 @@ _THIN = 0.25
 # curvature times n, the Gaussian curvature and their weight; and the last level's own n·nᵀ.
 _TENSOR, _MOVE, _MISFIT, _MOVE_WEIGHT = 0, 6, 9, 10
 _MEAN, _GAUSSIAN, _CURVATURE_WEIGHT, _LAST_TENSOR, _SUMS = 11, 14, 15, 16, 22
-_FOUND = 17
+_FOUND = 11
 
 
 class Blend(NamedTuple):
     """The surface at each centre. It is NaN where no patch spans a plane."""
 
-    frame: Floats  # (n, axis, 3): two tangents and the normal, each of either sign
+    normal: Floats  # (n, 3), of either sign
     move: Floats  # (n, 3): from the centre to the surface
     bending: Floats  # (n, 3): the mean curvature times the normal that the surface bends away from
     gaussian_curvature: Floats
@@ -67,19 +67,19 @@ def blend(levels: list[Level], centres: Floats) -> Blend:
     last_misfit, chance = misfit[0], np.full(n_centres, np.inf)
     for level, own_misfit, own_thickness in zip(levels, misfit, thickness, strict=True):
         growth = np.fmin(np.fmax(own_misfit / last_misfit, 1), np.e)
-        terms = centres, variance, level.count**_COUNT_POWER * growth**_GROWTH_POWER, chance
+        terms = centres, variance, level.size**_COUNT_POWER * growth**_GROWTH_POWER, chance
         # The padding of the lists is −1, and so gets the last prior.
         priors, thick = np.zeros(len(level.patches) + 1), level.patches[:, column.THICKNESS]
         np.power(thick, _THICKNESS_POWER, out=priors[:-1], where=thick > 0)
         _add_level(level, priors, terms, sums)
         # The sampling variance of a principal direction.
-        chance = own_thickness / (level.count * np.maximum(1 - own_thickness, 0.05) ** 2)
+        chance = own_thickness / (level.size * np.maximum(1 - own_thickness, 0.05) ** 2)
         last_misfit, chance = own_misfit, np.fmin(chance, np.inf)
 
     found = np.empty((n_centres, _FOUND))
     _finish(sums, found)
-    frame, move, bending, rest = np.split(found, [9, 12, 15], axis=1)
-    return Blend(frame.reshape(-1, 3, 3), move, bending, *rest.T, misfit, thickness)
+    normal, move, bending, rest = np.split(found, [3, 6, 9], axis=1)
+    return Blend(normal, move, bending, rest[:, 0], rest[:, 1], misfit, thickness)
 
 
 def _pool(level: Level) -> Floats:
@@ -213,12 +213,11 @@ def _finish(sums: Any, out: Any) -> None:
         solve_3x3(own + _TENSOR, values, vectors, True)
         per_move, per_curvature = known / own[_MOVE_WEIGHT], known / own[_CURVATURE_WEIGHT]
         for a in range(3):
-            for j in range(3):
-                found[3 * a + j] = known * vectors[3 * a + 2 - j]
-            found[9 + a] = own[_MOVE + a] * per_move
-            found[12 + a] = own[_MEAN + a] * per_curvature
-        found[15] = own[_GAUSSIAN] * per_curvature
-        found[16] = sqrt(own[_MISFIT] * per_move)
+            found[a] = known * vectors[3 * a]
+            found[3 + a] = own[_MOVE + a] * per_move
+            found[6 + a] = own[_MEAN + a] * per_curvature
+        found[9] = own[_GAUSSIAN] * per_curvature
+        found[10] = sqrt(own[_MISFIT] * per_move)
         for lane in range(min(LANES, len(out) - first)):
             for i in range(_FOUND):
                 out[first + lane, i] = found[i, lane]

@@ -32,11 +32,11 @@ _REACH = 1.6
 class Level(NamedTuple):
     """The patches of one count."""
 
-    count: int
+    size: int  # the points of each patch
     patches: Floats  # (P, COLUMNS)
     listed: NDArray[np.int32]  # (anchors, MOST_LISTED): rows of `patches`, padded with −1
     anchors: Integers  # each centre's row of `listed`
-    radii: Floats  # for each centre, the radius that holds `count` points about its anchor
+    radii: Floats  # for each centre, the radius that holds `size` points about its anchor
 
 
 def cover(cloud: Cloud, centres: Floats) -> list[Level]:

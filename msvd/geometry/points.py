@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from msvd.cloud import Arrays, Cloud, Floats
 from msvd.geometry.manifolds import fit_manifolds
 from msvd.geometry.signs import make_upright
 from msvd.geometry.surfaces import Surface, fit_surfaces
+from msvd.kernels.jit import kernel
 from msvd.kernels.tree import Integers
 from msvd.method import Method
 
@@ -66,19 +69,24 @@ def refine_estimates(cloud: Cloud, centres: Floats, estimates: Arrays, method: M
 
 def _on_surfaces(surface: Surface, dimension: Floats, tangents: Floats) -> Arrays:
     """A sheet counts even where the given scales are too small for its noise, or cross a crease."""
-    on_plane = (dimension == 2) & ~np.isnan(surface.scatter)
-    np.copyto(
-        tangents[..., :2],
-        surface.frame[..., : min(tangents.shape[2], 2)],
-        where=on_plane[:, None, None],
-    )
+    _span_planes(surface.best_normal, dimension == 2, tangents)
     is_sheet = (dimension == 2) | ((dimension != 1) & surface.is_sheet)
     elsewhere = np.flatnonzero(~is_sheet)
     surface.move[elsewhere] = np.where(dimension[elsewhere, None] == 3, 0, np.nan)
     surface.mean_curvature[elsewhere] = surface.gaussian_curvature[elsewhere] = np.nan
-    found = surface._asdict()
-    found["best_normal"] = found.pop("frame")[..., 2]
-    return found
+    return surface._asdict()
+
+
+@kernel
+def _span_planes(normals: Any, wanted: Any, tangents: Any) -> None:
+    """Store the x and y axes, turned as far as it takes to turn z into each upright normal."""
+    for i in range(len(normals)):
+        if wanted[i] and not np.isnan(normals[i, 0]):
+            for j in range(min(tangents.shape[2], 2)):
+                tangents[i, 2, j] = -normals[i, j]
+                for axis in range(2):
+                    lean = normals[i, axis] * normals[i, j] / (1 + normals[i, 2])
+                    tangents[i, axis, j] = (axis == j) - lean
 
 
 @np.errstate(invalid="ignore", divide="ignore")

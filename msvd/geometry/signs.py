@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from msvd.cloud import Floats
 from msvd.kernels.jit import kernel
 
@@ -12,8 +14,8 @@ _CLEARLY_NON_ZERO = 1e-6
 
 
 def make_upright(vectors: Floats) -> Floats:
-    """Flip columns of (n, axis, ·) in place, so that each one's last clear coordinate is positive."""
-    _flip(vectors)
+    """Flip vectors (n, axis) or (n, axis, m) in place, so the last clear entry is positive."""
+    _flip(np.atleast_3d(vectors))
     return vectors
 
 

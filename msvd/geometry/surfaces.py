@@ -27,7 +27,7 @@ _SHEET, _SOLID, _THINNING = 0.1, 0.65, 0.9
 class Surface(NamedTuple):
     """One row a centre; NaN where the centre is not finite or no ball spans a plane."""
 
-    frame: Floats  # (n, axis, 3): two tangents and the normal
+    best_normal: Floats  # (n, 3)
     move: Floats  # (n, 3): from the centre to the surface
     mean_curvature: Floats  # positive where the surface bends away from the normal
     gaussian_curvature: Floats
@@ -38,7 +38,7 @@ class Surface(NamedTuple):
 
 def fit_surfaces(cloud: Cloud, centres: Floats) -> Surface:
     """Return the surface at each centre. It does not depend on which other centres are asked."""
-    shapes = (3, 3), (3,), (), (), (), ()
+    shapes = (3,), (3,), (), (), (), ()
     floats = (np.full((len(centres), *shape), np.nan) for shape in shapes)
     surface = Surface._make([*floats, np.zeros(len(centres), bool)])
     order = spatial_order(centres, cloud.threads)
@@ -58,8 +58,8 @@ def fit_surfaces(cloud: Cloud, centres: Floats) -> Surface:
 
 
 def _describe(levels: list[Level], found: Blend) -> Surface:
-    frame = make_upright(np.ascontiguousarray(found.frame))
-    mean_curvature = np.einsum("pa,pa->p", found.bending, frame[:, :, 2])
+    normal = make_upright(found.normal.copy())
+    mean_curvature = np.einsum("pa,pa->p", found.bending, normal)
     # The first level is too small to show a shape by itself.
     thickness = found.thickness[len(levels) > 1 :]
     last, before = thickness[-1], thickness[max(len(thickness) - 2, 0)]
@@ -67,7 +67,7 @@ def _describe(levels: list[Level], found: Blend) -> Surface:
         last < np.minimum(_THINNING * before, _SOLID)
     )
     curvatures, score = (mean_curvature, found.gaussian_curvature), _outlier_score(levels, found)
-    return Surface(frame, found.move, *curvatures, found.scatter, score, is_sheet)
+    return Surface(normal, found.move, *curvatures, found.scatter, score, is_sheet)
 
 
 def _outlier_score(levels: list[Level], found: Blend) -> Floats:
