@@ -76,7 +76,7 @@ def _outlier_score(levels: list[Level], found: Blend) -> Floats:
     Among other outliers, that surface is as loose as they are far apart. So the score is at least
     that looseness, in point spacings of the densest level.
     """
-    spacing = np.fmin.reduce([level.radii * (np.pi / level.count) ** 0.5 for level in levels])
+    spacing = np.fmin.reduce([level.radii * (np.pi / level.size) ** 0.5 for level in levels])
     noise = np.hypot(found.scatter, LEAST_NOISE * spacing)
     distance = np.sqrt(np.einsum("pa,pa->p", found.move, found.move))
     looseness = np.sqrt(np.fmin.reduce(found.misfit[:3])) / spacing
