@@ -44,3 +44,12 @@ class Cloud(Protocol):
 
     def distances(self, centres: Floats, k: int) -> Floats:
         """Return only the distances of `nearest`, which spares a tiled cloud the coordinates."""
+
+
+def compact(found: Nearest) -> Nearest:
+    """The same neighbours, without the points that are no one's."""
+    used = np.zeros(len(found.points), bool)
+    used[found.indices] = True
+    if used.all():
+        return found
+    return Nearest(found.points[used], (np.cumsum(used) - 1)[found.indices], found.distances)

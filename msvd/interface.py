@@ -3,7 +3,7 @@
 The rest of this package can change without a look at the pipeline.
 """
 
-from msvd.cloud import Arrays, Nearest
+from msvd.cloud import Arrays, Nearest, compact
 from msvd.dimension import estimate_whole
 from msvd.dimension.points import MOST_AXES_UNPOOLED, POOL
 from msvd.footprint import result_bytes
@@ -11,7 +11,6 @@ from msvd.index import Index, spectra_from_moments
 from msvd.kernels.copies import find_copies
 from msvd.kernels.jit import inlined, kernel
 from msvd.kernels.parallel import available_cores, spans
-from msvd.kernels.search import sweep_bytes as search_bytes
 from msvd.kernels.tree import MAX_KEYS as MOST_CUT_AXES
 from msvd.kernels.tree import principal_frame
 from msvd.measure import measure
@@ -32,6 +31,7 @@ __all__ = [  # noqa: RUF022
     # Answering as a cloud, from points in memory
     "Arrays",
     "Nearest",
+    "compact",
     "Index",
     "spectra_from_moments",
     "find_copies",
@@ -43,7 +43,6 @@ __all__ = [  # noqa: RUF022
     "with_point_index",
     # Sizing
     "allocate_results",
-    "search_bytes",
     "result_bytes",
     "memory_limit",
     "show_bytes",

@@ -6,10 +6,10 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
-from msvd.interface import Arrays, Index, Method, Nearest
+from msvd.interface import Arrays, Index, Method, Nearest, compact
 from msvd_pipeline.tiles.catalogue import Tiles
 from msvd_pipeline.tiles.geometry import Reach, beyond, inside, project
-from msvd_pipeline.tiles.streaming import Answers, CellStream, compact
+from msvd_pipeline.tiles.streaming import Answers, CellStream
 from msvd_pipeline.tiles.workfiles import Section, count_rows
 
 T = TypeVar("T")

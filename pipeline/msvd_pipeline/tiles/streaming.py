@@ -6,7 +6,15 @@ from typing import TypeVar
 
 import numpy as np
 
-from msvd.interface import MOST_CUT_AXES, Arrays, Index, Method, Nearest, spectra_from_moments
+from msvd.interface import (
+    MOST_CUT_AXES,
+    Arrays,
+    Index,
+    Method,
+    Nearest,
+    compact,
+    spectra_from_moments,
+)
 from msvd_pipeline.tiles.catalogue import Tiles
 from msvd_pipeline.tiles.dense import DenseCluster, find_dense_cluster
 from msvd_pipeline.tiles.geometry import middle, reach
@@ -128,15 +136,6 @@ class CellStream:
     def _centres_per_sum(self, n_axes: int, method: Method) -> int:
         """As many as let the moments take the room of one piece's coordinates."""
         return max(1, self.limit * n_axes // (len(method.scales) * (n_axes + 1) ** 2))
-
-
-def compact(found: Nearest) -> Nearest:
-    """The same neighbours, without the points that are no one's."""
-    used = np.zeros(len(found.points), bool)
-    used[found.indices] = True
-    if used.all():
-        return found
-    return Nearest(found.points[used], (np.cumsum(used) - 1)[found.indices], found.distances)
 
 
 def _batches(rows: np.ndarray, step: int) -> list[np.ndarray]:

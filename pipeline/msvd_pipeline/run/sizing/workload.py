@@ -17,7 +17,6 @@ from msvd.interface import (
     POOL,
     Method,
     result_bytes,
-    search_bytes,
 )
 from msvd_pipeline import readers
 from msvd_pipeline.config import Settings
@@ -101,13 +100,12 @@ class Workload:
 
     @property
     def solver_bytes(self) -> int:
-        """Of one thread's neighbour lists, and the matrices that it decomposes side by side."""
+        """Of the matrices that one thread decomposes side by side."""
         method = self.method
         count = self.n_rows if method.radii else min(self.n_rows, 2 * self.largest_count)
         order = min(self.n_axes, count)
         vectors = method.vectors or method.estimate
-        lists = search_bytes(self.n_rows, self.n_axes)
-        return lists + 32 * (self._n_scales + 1) * order**2 + 256 * order * self.n_axes * vectors
+        return 32 * (self._n_scales + 1) * order**2 + 256 * order * self.n_axes * vectors
 
     @property
     def centre_seconds(self) -> float:
