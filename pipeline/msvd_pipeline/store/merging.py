@@ -1,0 +1,117 @@
+"""The metadata of several results, as if one run had made them from all their files."""
+
+from __future__ import annotations
+
+import json
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import fields
+from typing import Any
+
+from msvd.errors import InputError
+from msvd.interface import Method
+from msvd_pipeline.storage.folder import Folder
+from msvd_pipeline.store.metadata import RECORD, Root
+
+Results = Sequence[tuple[Folder, Root]]
+_COUNTS = ("n_rows", "n_points", "n_non_finite", "n_filtered", "tiles", "retries", "seconds")
+_FORM = ("crs", "originals", "conversion")
+
+
+def check_alike(results: Results) -> None:
+    """Refuse results whose values do not mean the same."""
+    (first, model), *others = [(folder, _meaning(root)) for folder, root in results]
+    for folder, meaning in others:
+        for name, value in meaning.items():
+            if value != model[name]:
+                shown = " and ".join(str(each)[:60] for each in (model[name], value))
+                raise InputError(
+                    f"{first} and {folder} differ in their {name} ({shown}), so they are not one "
+                    "result. Open them apart, or make them with one job."
+                )
+
+
+def _meaning(root: Root) -> dict[str, Any]:
+    names = ["msvd_format_version", "axes", "units", *(each.name for each in fields(Method))]
+    mapping = root.members.get("spatial_ref", {}).get("attributes", {})
+    return {"coordinate system": mapping.get("crs_wkt")} | {
+        n: root.attributes.get(n) for n in names
+    }
+
+
+def number_files(
+    results: Results, records: Sequence[dict[str, Any]]
+) -> tuple[list[dict[str, Any]], list[list[int]]]:
+    """The files whose rows the results have, and for each result the numbers of its own."""
+    files: dict[Any, tuple[int, dict[str, Any]]] = {}
+    holders: dict[tuple[Any, str], Folder] = {}
+    numbers: list[list[int]] = []
+    for (folder, _), record in zip(results, records, strict=True):
+        numbers.append([])
+        for i, file in enumerate(record["at"] or record["inputs"]):
+            is_array = file["location"].startswith("<")  # all arrays have one label
+            key = (folder.url, i) if is_array else file["location"]
+            part = (key, str(record["settings"].get("bounds")))
+            if part in holders:
+                raise InputError(
+                    f"{holders[part]} and {folder} both hold the points of {file['location']}. "
+                    "Name one result for each file, such as those of one date."
+                )
+            holders[part] = folder
+            numbers[-1].append(files.setdefault(key, (len(files), file))[0])
+    return [file for _, file in files.values()], numbers
+
+
+def merged_record(records: Sequence[dict[str, Any]], files: list[dict[str, Any]]) -> dict[str, Any]:
+    """Medians and whole-cloud estimates do not follow from those of the parts, so are left out."""
+    stages: Counter[str] = Counter()
+    for record in records:
+        stages.update(record["stages"])
+    return records[0] | {
+        **{name: sum(record[name] for record in records) for name in _COUNTS},
+        "n_results": len(records),
+        "inputs": files,
+        "at": [],
+        "summary": [],
+        "whole": {},
+        "variables": _union(record["variables"] for record in records),
+        "warnings": _union(record.get("warnings", []) for record in records),
+        "stages": dict(stages),
+        "started": min(record["started"] for record in records),
+        "finished": max(record["finished"] for record in records),
+    }
+
+
+def merged_attributes(results: Results, record: dict[str, Any]) -> dict[str, Any]:
+    """The attributes that all share, and those that describe the whole."""
+    first, *others = [root.attributes for _, root in results]
+    shared = {n: v for n, v in first.items() if all(other.get(n) == v for other in others)}
+    shared.pop("coordinates", None)
+    mapping = results[0][1].members.get("spatial_ref", {}).get("attributes", {})
+    origins = [json.loads(each["origin"]) for each in (first, *others)]
+    return shared | {
+        RECORD: json.dumps(record),
+        "inputs": json.dumps([file["location"] for file in record["inputs"]]),
+        "n_non_finite": record["n_non_finite"],
+        "origin": json.dumps(_merged_origin(origins, mapping.get("crs_wkt"))),
+    }
+
+
+def _merged_origin(origins: list[dict[str, Any]], crs: str | None) -> dict[str, Any]:
+    def form(origin: dict[str, Any]) -> list[Any]:
+        conversion = (origin.get("conversion") or {}) | {"label": ""}
+        return [(origin | {"conversion": conversion}).get(name) for name in _FORM]
+
+    merged = origins[0] | {"columns": _union(each.get("columns", []) for each in origins)}
+    has_one_form = all(form(each) == form(origins[0]) for each in origins)
+    if not has_one_form:  # an export then gives the coordinates that were computed on
+        merged = {n: v for n, v in merged.items() if n not in _FORM} | {"crs": crs, "originals": {}}
+    if headers := [header for each in origins for header in each.get("las", [])]:
+        grids = {json.dumps(header["grid"]): {"grid": header["grid"]} for header in headers}
+        merged["las"] = [headers[0], *list(grids.values())[1:]]
+        merged["all_las"] = has_one_form and all(each.get("all_las") for each in origins)
+    return merged
+
+
+def _union(groups: Any) -> list[str]:
+    return list(dict.fromkeys(name for group in groups for name in group))
