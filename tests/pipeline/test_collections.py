@@ -112,3 +112,16 @@ def test_a_result_that_is_replaced_or_failed_is_not_passed_over(job, results):
     (results / "latest.json").write_text(json.dumps(pointer))
     with pytest.warns(MsvdWarning, match="no result for t1"):
         assert open_result(results).sizes["point"] == 520
+
+
+def test_results_of_arrays_are_not_taken_for_one_file(tmp_path):
+    for i in range(2):
+        msvd.run(TILES[i], tmp_path / f"{i}.zarr", radii=[2])
+    assert_array_equal(open_result(tmp_path).row, np.arange(560))
+
+
+def test_public_tiles_that_spell_their_system_differently(cases, tmp_path):
+    tiles = [cases / "ign_77050_627760.laz", cases / "ign_77055_627760.laz"]
+    msvd.run(tiles, tmp_path / "{stem}.zarr", each=True, radii=[0.5])
+    export(open_result(tmp_path, dask=False), tmp_path / "all.laz", features=["planarity"])
+    assert_array_equal(msvd.read(tmp_path / "all.laz").position, msvd.read(tiles).position)

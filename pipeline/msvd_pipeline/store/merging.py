@@ -10,12 +10,16 @@ from typing import Any
 
 from msvd.errors import InputError
 from msvd.interface import Method
+from msvd_pipeline.readers.crs import crs_name, same_crs
 from msvd_pipeline.storage.folder import Folder
 from msvd_pipeline.store.metadata import RECORD, Root
 
 Results = Sequence[tuple[Folder, Root]]
 _COUNTS = ("n_rows", "n_points", "n_non_finite", "n_filtered", "tiles", "retries", "seconds")
+_SYSTEM = "coordinate system"
 _FORM = ("crs", "originals", "conversion")
+#: The parts of a conversion that may spell one system in several ways.
+_NAMING = ("label", "reprojection")
 
 
 def check_alike(results: Results) -> None:
@@ -23,8 +27,9 @@ def check_alike(results: Results) -> None:
     (first, model), *others = [(folder, _meaning(root)) for folder, root in results]
     for folder, meaning in others:
         for name, value in meaning.items():
-            if value != model[name]:
-                shown = " and ".join(str(each)[:60] for each in (model[name], value))
+            pair = (model[name], value)
+            if not (same_crs(*pair) if name == _SYSTEM else pair[0] == pair[1]):
+                shown = " and ".join(map(crs_name if name == _SYSTEM else str, pair))
                 raise InputError(
                     f"{first} and {folder} differ in their {name} ({shown}), so they are not one "
                     "result. Open them apart, or make them with one job."
@@ -33,10 +38,11 @@ def check_alike(results: Results) -> None:
 
 def _meaning(root: Root) -> dict[str, Any]:
     names = ["msvd_format_version", "axes", "units", *(each.name for each in fields(Method))]
-    mapping = root.members.get("spatial_ref", {}).get("attributes", {})
-    return {"coordinate system": mapping.get("crs_wkt")} | {
-        n: root.attributes.get(n) for n in names
-    }
+    return {_SYSTEM: _crs(root)} | {name: root.attributes.get(name) for name in names}
+
+
+def _crs(root: Root) -> str | None:
+    return root.members.get("spatial_ref", {}).get("attributes", {}).get("crs_wkt")
 
 
 def number_files(
@@ -49,7 +55,7 @@ def number_files(
     for (folder, _), record in zip(results, records, strict=True):
         numbers.append([])
         for i, file in enumerate(record["at"] or record["inputs"]):
-            is_array = file["location"].startswith("<")  # all arrays have one label
+            is_array = isinstance(file["identity"], str)  # all arrays have one label
             key = (folder.url, i) if is_array else file["location"]
             part = (key, str(record["settings"].get("bounds")))
             if part in holders:
@@ -87,23 +93,25 @@ def merged_attributes(results: Results, record: dict[str, Any]) -> dict[str, Any
     first, *others = [root.attributes for _, root in results]
     shared = {n: v for n, v in first.items() if all(other.get(n) == v for other in others)}
     shared.pop("coordinates", None)
-    mapping = results[0][1].members.get("spatial_ref", {}).get("attributes", {})
     origins = [json.loads(each["origin"]) for each in (first, *others)]
     return shared | {
         RECORD: json.dumps(record),
         "inputs": json.dumps([file["location"] for file in record["inputs"]]),
         "n_non_finite": record["n_non_finite"],
-        "origin": json.dumps(_merged_origin(origins, mapping.get("crs_wkt"))),
+        "origin": json.dumps(_merged_origin(origins, _crs(results[0][1]))),
     }
 
 
 def _merged_origin(origins: list[dict[str, Any]], crs: str | None) -> dict[str, Any]:
     def form(origin: dict[str, Any]) -> list[Any]:
-        conversion = (origin.get("conversion") or {}) | {"label": ""}
-        return [(origin | {"conversion": conversion}).get(name) for name in _FORM]
+        conversion = origin.get("conversion") or {}
+        return [origin.get("originals"), {n: v for n, v in conversion.items() if n not in _NAMING}]
 
     merged = origins[0] | {"columns": _union(each.get("columns", []) for each in origins)}
-    has_one_form = all(form(each) == form(origins[0]) for each in origins)
+    has_one_form = all(
+        form(each) == form(merged) and same_crs(each.get("crs"), origins[0].get("crs"))
+        for each in origins
+    )
     if not has_one_form:  # an export then gives the coordinates that were computed on
         merged = {n: v for n, v in merged.items() if n not in _FORM} | {"crs": crs, "originals": {}}
     if headers := [header for each in origins for header in each.get("las", [])]:
