@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from msvd import queries
 from msvd.features import features, optimal, table
 from msvd.features.datasets import Names
+from msvd.result import label_by_scale
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -21,28 +22,114 @@ class MsvdAccessor:
         self._ds = ds
 
     def features(self, names: Names = None, convention: str = "default") -> xr.Dataset:
-        """One variable (point, scale) per feature: those named, or all that the result allows.
+        """Derive geometric features from the eigenvalues. On a stored result they are lazy.
 
-        `convention` is "default", "cloudcompare", "jakteristics" or "pdal".
+        Parameters
+        ----------
+        names : str or list of str, optional
+            The features. The default is all that the result allows.
+        convention : {"default", "cloudcompare", "jakteristics", "pdal"}
+            Whose formulas to follow.
+
+        Returns
+        -------
+        xarray.Dataset
+            One variable of shape (point, scale) for each feature.
+
+        Examples
+        --------
+        >>> ds = msvd.spectra(np.random.default_rng(0).random((300, 3)), radii=[0.2, 0.4])
+        >>> ds.msvd.features(["planarity", "linearity"]).planarity.shape
+        (300, 2)
         """
         return features(self._ds, names, convention)
 
     def optimal(
         self, names: Names = None, convention: str = "default", min_neighbors: int = 8
     ) -> xr.Dataset:
-        """Each point's `optimal_scale`, where eigenentropy is least, and the features there."""
+        """Find each point's scale of least eigenentropy, and the features there.
+
+        Parameters
+        ----------
+        names, convention
+            As for `features`.
+        min_neighbors : int
+            Balls with fewer points do not compete, since a handful always looks ordered.
+
+        Returns
+        -------
+        xarray.Dataset
+            `optimal_scale` and each feature, of shape (point,). NaN where no ball competes.
+
+        Examples
+        --------
+        >>> ds = msvd.spectra(np.random.default_rng(0).random((300, 3)), radii=[0.2, 0.4])
+        >>> ds.msvd.optimal("planarity").optimal_scale.shape
+        (300,)
+        """
         return optimal(self._ds, names, convention, min_neighbors)
 
     def table(self, names: Names = None, convention: str = "default") -> xr.DataArray:
-        """An array (point, feature) for scikit-learn, with a column per feature and scale."""
+        """Lay the features out as a matrix for scikit-learn.
+
+        Parameters
+        ----------
+        names, convention
+            As for `features`.
+
+        Returns
+        -------
+        xarray.DataArray of shape (point, feature)
+            A column for each feature and scale.
+
+        Examples
+        --------
+        >>> ds = msvd.spectra(np.random.default_rng(0).random((300, 3)), radii=[0.2, 0.4])
+        >>> ds.msvd.table("planarity").feature.values.tolist()
+        ['planarity_0p2', 'planarity_0p4']
+        """
         return table(self._ds, names, convention)
 
     def within(self, lower: ArrayLike, upper: ArrayLike) -> xr.Dataset:
-        """The points in a closed box. Corners (x, y) take every height."""
+        """Select the points in a closed box.
+
+        Parameters
+        ----------
+        lower, upper : array-like of shape (D,), or of fewer leading axes
+            The corners. Corners (x, y) take every height.
+
+        Returns
+        -------
+        xarray.Dataset
+            The result at those points, in their order.
+
+        Examples
+        --------
+        >>> ds = msvd.spectra(np.random.default_rng(0).random((300, 3)), radii=[0.2, 0.4])
+        >>> bool(ds.msvd.within((0, 0), (0.5, 0.5)).position[:, :2].max() <= 0.5)
+        True
+        """
         return queries.within(self._ds, lower, upper)
 
     def nearest(self, location: ArrayLike) -> xr.Dataset:
-        """The point nearest to a location, with its `distance`. (x, y) measures in plan."""
+        """Select the point nearest to a location. Ties go to the first row.
+
+        Parameters
+        ----------
+        location : array-like of shape (D,), or of fewer leading axes
+            A location (x, y) measures in plan.
+
+        Returns
+        -------
+        xarray.Dataset
+            The result at that one point, with its `distance`.
+
+        Examples
+        --------
+        >>> points = np.random.default_rng(0).random((300, 3))
+        >>> msvd.spectra(points, radii=[0.2, 0.4]).msvd.nearest(points[17]).row.item()
+        17
+        """
         return queries.nearest(self._ds, location)
 
     def raster(
@@ -54,16 +141,95 @@ class MsvdAccessor:
         statistic: str = "mean",
         convention: str = "default",
     ) -> xr.DataArray:
-        """A north-up grid of a feature, variable or axis, with the result's coordinate system.
+        """Grid a value, with north up and the result's coordinate system.
 
-        `statistic` is "mean", "min", "max", "sum" or "count". Without `scale`, each is a layer.
+        Parameters
+        ----------
+        name : str
+            A feature, a variable or an axis.
+        cell : float
+            The side of a cell. Edges are multiples of it, so neighbouring rasters line up.
+        scale : float, optional
+            The one scale to take. By default, each is a layer.
+        statistic : {"mean", "min", "max", "sum", "count"}
+            What to take of the values in a cell. NaN values are skipped.
+        convention : str
+            As for `features`.
+
+        Returns
+        -------
+        xarray.DataArray of shape (y, x), or (scale, y, x) where several scales remain
+            A cell without values is NaN, or 0 for "count".
+
+        Examples
+        --------
+        >>> ds = msvd.spectra(np.random.default_rng(0).random((300, 3)), radii=[0.2, 0.4])
+        >>> ds.msvd.raster("planarity", 0.25, scale=0.4).shape
+        (4, 4)
         """
         return queries.raster(
             self._ds, name, cell, scale=scale, statistic=statistic, convention=convention
         )
 
+    def dimension_by_scale(self) -> xr.DataArray:
+        """Return the dimension that the whole cloud shows at each scale. It needs `estimate`.
+
+        Returns
+        -------
+        xarray.DataArray of shape (neighbors,)
+            The dimension in balls of each number of points, with their median `radius`.
+
+        Examples
+        --------
+        >>> tube = msvd.synthetic.sample(msvd.synthetic.sphere(1), 2000, ambient=3, noise=0.1)
+        >>> ds = msvd.spectra(tube.points, radii=[0.2, 0.4], estimate=True)
+        >>> ds.msvd.dimension_by_scale().sel(neighbors=[8, 512]).values
+        array([3., 1.])
+        """
+        return label_by_scale(self._ds)
+
     def plot(self, point: int | None = None, ax: "Axes | None" = None) -> "Axes":
-        """Plot the spectrum against scale, of one point or of the whole cloud."""
+        """Plot the singular values against scale, with tangents, curvature and noise told apart.
+
+        Parameters
+        ----------
+        point : int, optional
+            The point to show. The default is an average over the cloud.
+        ax : matplotlib.axes.Axes, optional
+            Where to draw. The default is a new figure.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+
+        Examples
+        --------
+        >>> sphere = msvd.synthetic.sample(msvd.synthetic.sphere(), 500, noise=0.01)
+        >>> msvd.spectra(sphere.points, radii=[0.3, 0.5, 0.8]).msvd.plot().get_title()
+        'Mean of 500 points: dimension 2'
+        """
         from msvd.plot import plot_spectra
 
         return plot_spectra(self._ds, point=point, ax=ax)
+
+    def plot_dimension(self, ax: "Axes | None" = None) -> "Axes":
+        """Plot `dimension_by_scale` against radius.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            Where to draw. The default is a new figure.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+
+        Examples
+        --------
+        >>> points = np.random.default_rng(0).random((300, 3))
+        >>> msvd.spectra(points, radii=[0.2, 0.4], estimate=True).msvd.plot_dimension().get_ylabel()
+        'dimension'
+        """
+        from msvd.plot import plot_dimension
+
+        return plot_dimension(label_by_scale(self._ds), ax)

@@ -92,7 +92,7 @@ class MultiscaleSVD(BaseEstimator):
         Examples
         --------
         >>> X = np.random.default_rng(0).normal(size=(500, 4))
-        >>> MultiscaleSVD().fit(X).evidence_
+        >>> msvd.MultiscaleSVD().fit(X).evidence_
         'full'
         """
         given = validate_data(self, X, dtype=float)
@@ -139,7 +139,7 @@ class MultiscaleSVD(BaseEstimator):
         --------
         >>> from msvd import synthetic
         >>> X = synthetic.sample(synthetic.sphere(1), 2000, ambient=3, noise=0.1).points
-        >>> MultiscaleSVD().fit(X).plot().get_ylabel()
+        >>> msvd.MultiscaleSVD().fit(X).plot().get_ylabel()
         'dimension'
         """
         from msvd.plot import plot_dimension

@@ -63,6 +63,34 @@ def log_counts(factors, genes, level, n=1500):
     return build
 
 
+def cell_types(factors, types, genes, n=1500):
+    """Counts as above, whose factors form clusters."""
+
+    def build(random):
+        states = random.normal(random.choice(random.normal(0, 3, (types, factors)), n))
+        return np.log1p(
+            random.poisson(np.exp(1 + states @ random.normal(0, 0.12, (factors, genes))))
+        )
+
+    return build
+
+
+def unequal_blobs(axes):
+    def build(random):
+        parts = (1, 1200), (0.3, 500), (2, 300), (0.6, 60)
+        return np.vstack([random.normal(random.normal(0, 4, axes), s, (n, axes)) for s, n in parts])
+
+    return build
+
+
+def with_near_copies(draw, share):
+    def build(random):
+        points = draw(random)
+        return np.vstack([points, random.normal(points[: int(share * len(points))], 1e-4)])
+
+    return build
+
+
 def network(latent, width, ambient, n=2000):
     """The output of a random network with one hidden layer, as a stand-in for an embedding."""
 
@@ -131,6 +159,10 @@ GENERATED = {
     ),
     "strays": (2, 2, with_strays(lifted(shape(synthetic.torus(), 2000), 10, 0.02), 0.1)),
     "rounded": (4, 4, rounded(stretched([1] * 4), 0.25)),
+    "unequal-blobs": (7, 7, unequal_blobs(7)),
+    "cell-types": (6, 6, cell_types(6, 8, 300)),
+    "near-copies": (5, 5, with_near_copies(lifted(stretched([1] * 5), 20, 0.01), 0.2)),
+    "shares": (7, 7, lambda random: random.dirichlet([2] * 8, 2000)),
     "few-circle": (1, 1, lifted(shape(synthetic.sphere(1), 30), 5, 0.01)),
     "few-plane": (2, 2, lifted(shape(synthetic.cube(2), 30), 10, 0.01)),
     "few-sphere": (2, 2, shape(synthetic.sphere(2), 50)),
@@ -150,13 +182,15 @@ def _digit(digit, rows, folder):
         return stored["X"][stored["y"] == digit][:rows]
 
 
-# Each is made from the folder of public files, which those from scikit-learn do not need.
-REAL = {
+# Real data come with scikit-learn, or lie in the folder of public files.
+BUNDLED = {
     "iris": (2, 4, lambda _: datasets.load_iris().data),
     "wine": (5, 10, lambda _: zscore(datasets.load_wine().data)),
     "breast-cancer": (6, 12, lambda _: zscore(datasets.load_breast_cancer().data)),
     "diabetes": (5, 9, lambda _: datasets.load_diabetes().data),
     "digits": (7, 13, lambda _: datasets.load_digits().data),
+}
+IN_FILES = {
     "mnist-1": (6, 12, partial(_digit, 1, 500)),
     "mnist-2": (10, 16, partial(_digit, 2, 500)),
     "mnist-7-few": (6, 14, partial(_digit, 7, 60)),
@@ -173,5 +207,5 @@ def generated(name, seed=0):
 
 def real(name, folder=None):
     """Return the points, and the least and greatest right answer."""
-    least, most, load = REAL[name]
+    least, most, load = (BUNDLED | IN_FILES)[name]
     return np.asarray(load(folder), float), least, most

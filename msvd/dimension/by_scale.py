@@ -16,6 +16,13 @@ from msvd.dimension.rule import FAR_FEWER, FULL, GAP, LEAST_EXTENT
 
 _MOST_STEPS = 4
 
+EXPLANATIONS = {
+    "gap": "The dimension rests on a gap in the local spectra.",
+    "distances": "No gap shows the dimension, so it rests on the distances between neighbours.",
+    "full": "Neither a gap nor the distances show fewer dimensions than there are axes.",
+    "none": "The distinct points are too few to show a dimension.",
+}
+
 
 def dimension_by_scale(average: Average, radii: Floats, n_points: float) -> Floats:
     """Return the dimension that each scale shows by itself, given the probes' `radii`.

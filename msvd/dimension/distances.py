@@ -29,7 +29,7 @@ def distance_terms(distances: Floats, n_points: int) -> Floats:
     """Return, for rows of ascending `distances` from 0, the terms that add up over a pool.
 
     In m dimensions the steps j·ln(r_j+1 / r_j) are independent, with mean 1/m. The terms are the
-    number of steps, their sum, and their number times a typical r².
+    number of steps, their sum, and their number times the geometric mean of r².
     """
     k = min(MOST_NEIGHBOURS, max(n_points // 10, 4))
     terms = np.zeros((len(distances), 3))
@@ -46,7 +46,8 @@ def distance_terms(distances: Floats, n_points: int) -> Floats:
         usual = np.maximum(TWIN_STEP * steps[:, j + 1 :].mean(axis=1), ranks[j] * np.log(2))
         used[steps[:, j] > usual, : j + 1] = False
     count = used.sum(axis=1)
-    terms[rows] = np.c_[count, steps.sum(axis=1, where=used), count * near[:, (k - 1) // 2] ** 2]
+    typical = np.exp(np.log(np.where(used, near[:, :-1], 1)).sum(axis=1) / count)
+    terms[rows] = np.c_[count, steps.sum(axis=1, where=used), count * typical**2]
     return terms
 
 

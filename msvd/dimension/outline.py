@@ -18,13 +18,13 @@ _MOST_FITTED_POINTS = 256
 LINE_EXTENT, BELL_EXTENT = 9.0, 20.0
 
 
-def least_extent(probes: Floats, m: int, across: float) -> float:
-    """How far a shape of m dimensions must extend beyond noise of variance `across`, or 0.
+def least_extent(probes: Floats, m: int, noise: float) -> float:
+    """How far a shape of m dimensions must extend beyond its `noise`, or 0.
 
-    Only a straight shape, which is hardly thicker as a whole than in one ball, has to do more.
+    Only a straight shape, which is as a whole hardly thicker than its noise, has to do more.
     """
     scores, spreads, _ = np.linalg.svd(probes - probes.mean(axis=0), full_matrices=False)
-    if spreads[m] > np.sqrt(3 * len(probes) * across):
+    if spreads[m] > np.sqrt(3 * len(probes)) * noise:
         return 0.0
     kurtosis = len(probes) * (scores[:, :m] ** 4).sum(axis=0).mean()  # 1.8 if uniform, 3 if normal
     return BELL_EXTENT if kurtosis > 2.6 else LINE_EXTENT if m == 1 else 0.0

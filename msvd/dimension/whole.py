@@ -46,8 +46,13 @@ def estimate_whole(cloud: Cloud, probes: Floats, method: Method) -> Arrays:
     return read_whole(cloud, probes, method.dtype)[0]
 
 
-def read_whole(cloud: Cloud, probes: Floats, dtype: str) -> tuple[Arrays, Method]:
-    """Return the variables and their ladder. The first `probes` must be a fair sample too."""
+def read_whole(
+    cloud: Cloud, probes: Floats, dtype: str, widest_count: int = LARGEST_COUNT
+) -> tuple[Arrays, Method]:
+    """Return the variables and their ladder. The first `probes` must be a fair sample too.
+
+    The climb beyond the usual ladder ends at balls of `widest_count` points.
+    """
     sample = probes[: np.clip(PROBED_VALUES // cloud.n_axes, FEWEST_PROBES, MOST_PROBES)]
     copies = count_copies(cloud, sample, dtype)
     repeats = int(np.median(copies))
@@ -55,7 +60,7 @@ def read_whole(cloud: Cloud, probes: Floats, dtype: str) -> tuple[Arrays, Method
     distances = cloud.distances(probes, min(repeats * (MOST_NEIGHBOURS + 1), cloud.n_points))
     terms = distance_terms(distances[:, ::repeats], distinct)
 
-    usual, *longer = _ladders(distinct, repeats, dtype)
+    usual, *longer = _ladders(distinct, repeats, dtype, widest_count)
     chosen = widest = _climb(cloud, probes, copies, terms, usual)
     # Noise may hide the gap, or barely let it show, until the balls are larger still.
     if longer and not 0 <= chosen.average.reading.first < len(usual.scales) - 3:
@@ -82,10 +87,10 @@ def read_whole(cloud: Cloud, probes: Floats, dtype: str) -> tuple[Arrays, Method
     return variables | {"cloud_evidence": np.array(EVIDENCE[int(reading.evidence)])}, chosen.ladder
 
 
-def _ladders(distinct: int, repeats: int, dtype: str) -> list[Method]:
+def _ladders(distinct: int, repeats: int, dtype: str, widest_count: int) -> list[Method]:
     """The usual ladder and, if the cloud is large enough, a longer one."""
     usual = min(USUAL_COUNT, max(distinct // 2, min(distinct, 64)))
-    longer = min(LARGEST_COUNT, distinct // 4)
+    longer = min(LARGEST_COUNT, widest_count, distinct // 4)
     ladders = []
     for top in [usual, longer] if longer > 1.5 * usual else [usual]:
         bottom = min(FEWEST_POINTS, top)
@@ -100,16 +105,16 @@ def _climb(cloud: Cloud, probes: Floats, copies: Floats, terms: Floats, ladder: 
     spectra = cloud.spectra(probes[: len(copies)], ladder)
     balls = Neighbourhoods(spectra, ladder.scales, copies, cloud.n_points / np.median(copies))
     single = balls.read_singly()
-    rows, agreement = _majority(balls, single, terms)
-    terms = terms if agreement == 1 else terms[rows]
+    rows, agreement = _majority(balls, single)
+    terms = terms[rows] if _differ(terms[rows], terms) else terms
     average = balls.read_together(rows, terms)
 
     if average.reading.evidence == GAP:
-        m, last = int(average.reading.dimension), int(average.reading.last)
+        m = int(average.reading.dimension)
         # The outline costs a decomposition of the probes, so it is asked only where it matters.
         strictest = balls.read_together(rows, terms, least_extent=outline.BELL_EXTENT)
         if strictest.reading.dimension != m and (
-            extent := outline.least_extent(probes, m, average.profile.spectrum[last, m])
+            extent := outline.least_extent(probes, m, average.reading.noise)
         ):
             average = balls.read_together(rows, terms, least_extent=extent)
     if average.reading.evidence == NONE and cloud.n_points > 2 * cloud.n_axes:
@@ -128,6 +133,12 @@ def _climb(cloud: Cloud, probes: Floats, copies: Floats, terms: Floats, ladder: 
     return _Climb(ladder, average, spectra["radius"][rows], agreement, even)
 
 
+def _differ(some: Floats, every: Floats) -> bool:
+    """Whether the distance terms of some probes stray from those of all by more than chance."""
+    (count, logs, _), (all_count, all_logs, _) = some.sum(axis=0), every.sum(axis=0)
+    return bool(abs(logs * all_count - all_logs * count) > 4 * all_logs * np.sqrt(count))
+
+
 def _as_shell(solid: Reading) -> Reading:
     """One dimension less than the space that holds it. No scale shows that by a gap."""
     m = solid.dimension - 1
@@ -137,7 +148,7 @@ def _as_shell(solid: Reading) -> Reading:
     )  # fmt: skip
 
 
-def _majority(balls: Neighbourhoods, single: Arrays, terms: Floats) -> tuple[Rows, float]:
+def _majority(balls: Neighbourhoods, single: Arrays) -> tuple[Rows, float]:
     """Return the probes to average, and the share of all that agree with them.
 
     An average would blur a mixed cloud, so where most probes agree, the others are left out.

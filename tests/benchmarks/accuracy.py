@@ -1,38 +1,82 @@
 """Accuracy at default settings, beside scikit-dimension."""
 
+import os
 import warnings
 from collections import Counter
+from itertools import islice
+from pathlib import Path
 
 import numpy as np
 import skdim
+from sklearn.neighbors import NearestNeighbors
 
 import msvd
 from msvd import synthetic
-from tests import manifolds
+from tests import manifolds, ordinary
 from tests.benchmarks.harness import Row
 
-PEERS = ("lPCA", "MLE", "TwoNN", "MOM", "CorrInt", "MiND_ML")
+PEERS = ("TwoNN", "MLE", "lPCA", "ESS")
+# ESS is slow, so it is averaged over this many.
+ESS_POINTS = 10
 COUNTS = np.geomspace(8, 512, 13).round()
 # Seeds from here on played no part in the design of the rule.
 SEED = 100
 
 
 def run(quick):
-    names = ["torus", "sphere-4"] if quick else manifolds.CASES
+    fits = []
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        yield from _shapes(names)
+        yield from _ordinary(quick, fits)
+        yield from _shapes(["torus", "sphere-4"] if quick else manifolds.CASES, fits)
         yield _mixtures(list(manifolds.MIXTURES)[: 1 if quick else None], quick)
-        yield _published(2 if quick else None)
+        yield _published(2 if quick else None, fits)
         yield _nine_sphere(1 if quick else 10)
+        yield from _calibration(fits)
 
 
-def _shapes(names):
+def _fit(points, least, most, fits):
+    """Fit, and note the fit with its range of right answers in `fits`."""
+    fits.append((msvd.MultiscaleSVD().fit(points), least, most))
+    return fits[-1][0]
+
+
+def _ordinary(quick, fits):
+    folder = os.environ.get("MSVD_TEST_CASES")
+    real = ordinary.BUNDLED | (ordinary.IN_FILES if folder else {})
+    kinds = {
+        "Ordinary data, generated": (ordinary.generated(name, SEED) for name in ordinary.GENERATED),
+        "Ordinary data, real": (ordinary.real(name, Path(folder or "")) for name in real),
+    }
+    far = Counter()
+    for title, sets in kinds.items():
+        right = Counter()
+        for points, least, most in islice(sets, 2 if quick else None):
+            found = {"msvd": _fit(points, least, most, fits).dimension_} | _peers(points)
+            right.update(_within(found, least, most) | {"cases": 1})
+            near = _within(found, least // 2 + 1, 2 * most - 1)
+            far.update({way: 1 - count for way, count in near.items()} | {"cases": 1})
+        yield Row(title, _score(right), "≥ 88%")
+    yield Row("Ordinary data, off by a factor of two or more", _score(far), "none")
+
+
+def _calibration(fits):
+    sure = [a <= fit.dimension_ <= b for fit, a, b in fits if fit.confidence_ >= 0.5]
+    yield Row("Right, among answers with confidence ≥ 0.5", f"{sum(sure)} of {len(sure)}", "≥ 95%")
+    near = [
+        abs(f.fractional_dimension_ - a) <= 2 * f.dimension_error_ for f, a, b in fits if a == b
+    ]
+    yield Row(
+        "A known dimension within two standard errors", f"{sum(near)} of {len(near)}", "≥ 90%"
+    )
+
+
+def _shapes(names, fits):
     exact, high, noise, ratios = Counter(), Counter(), Counter(), []
     for name in names:
         for level in manifolds.LEVELS:
             cloud = manifolds.case(name, level, seed=SEED)
-            fit = msvd.MultiscaleSVD().fit(cloud.points)
+            fit = _fit(cloud.points, cloud.dimension, cloud.dimension, fits)
             ds = msvd.spectra(cloud.points, estimate=True)
             ours = {"msvd": fit.dimension_, "by point": ds.dimension.median().item()}
             right = _right(ours | _peers(cloud.points), cloud.dimension)
@@ -75,12 +119,13 @@ def _mixtures(names, quick):
     return Row("Dimension at each point of mixed clouds", _score(right), "≥ 95%")
 
 
-def _published(limit):
+def _published(limit, fits):
     suite, right = skdim.datasets.BenchmarkManifolds(random_state=SEED), Counter()
     for name, points in list(suite.generate(n=2500).items())[:limit]:
-        found = {"msvd": msvd.MultiscaleSVD().fit(points).dimension_} | _peers(points)
-        right.update(_right(found, suite.truth.loc[name, "Intrinsic Dimension"]) | {"cases": 1})
-    return Row("scikit-dimension's benchmark manifolds", _score(right), "≥ 20 of 24")
+        true = suite.truth.loc[name, "Intrinsic Dimension"]
+        found = {"msvd": _fit(points, true, true, fits).dimension_} | _peers(points)
+        right.update(_right(found, true) | {"cases": 1})
+    return Row("scikit-dimension's benchmark manifolds", _score(right), "≥ 22 of 24")
 
 
 def _nine_sphere(seeds):
@@ -95,20 +140,38 @@ def _nine_sphere(seeds):
 
 
 def _peers(points):
-    return {name: getattr(skdim.id, name)().fit(points).dimension_ for name in PEERS}
+    """Each peer at its defaults, on the distinct rows. One that fails has no answer."""
+    points, found = np.unique(points, axis=0), {}
+    for name in PEERS:
+        try:
+            found[name] = _ess(points) if name == "ESS" else _plain_peer(name, points)
+        except (ValueError, IndexError, ZeroDivisionError):
+            found[name] = np.nan
+    return found
+
+
+def _plain_peer(name, points):
+    return getattr(skdim.id, name)().fit(points).dimension_
+
+
+def _ess(points):
+    centres = np.random.default_rng(0).permutation(points)[:ESS_POINTS]
+    search = NearestNeighbors(n_neighbors=min(101, len(points))).fit(points)
+    balls = search.kneighbors(centres, return_distance=False)[:, 1:]
+    return np.mean([skdim.id.ESS().fit_once(points[rows]).dimension_ for rows in balls])
 
 
 def _right(found, true):
-    return {way: int(np.sum(np.round(dimension) == true)) for way, dimension in found.items()}
+    return _within(found, true, true)
 
 
-def _score(right):
-    """msvd's score, that of the median over `spectra`'s points, and the best peer's."""
-    cases = right["cases"]
-    parts = [f"{right['msvd']} of {cases} ({right['msvd'] / cases:.0%})"]
-    if "by point" in right:
-        parts.append(f"by point {right['by point']}")
-    if peers := [name for name in PEERS if name in right]:
-        best = max(peers, key=right.get)
-        parts.append(f"{best} {right[best]} ({right[best] / cases:.0%})")
-    return "; ".join(parts)
+def _within(found, least, most):
+    rounded = {way: np.round(dimension) for way, dimension in found.items()}
+    return {way: int(np.sum((least <= m) & (m <= most))) for way, m in rounded.items()}
+
+
+def _score(counts):
+    """msvd's count, then that of the median over `spectra`'s points and those of the peers."""
+    cases = counts["cases"]
+    others = [f"{way} {counts[way]}" for way in ("by point", *PEERS) if way in counts]
+    return "; ".join([f"{counts['msvd']} of {cases} ({counts['msvd'] / cases:.0%})", *others])

@@ -10,6 +10,23 @@ from tests.benchmarks.harness import Row, timed
 
 
 def run(quick):
+    yield from _at_points(quick)
+    yield _of_the_whole(quick)
+
+
+def _of_the_whole(quick):
+    """The size of the Isomap faces."""
+    n, ambient = (200, 256) if quick else (698, 1024)
+    points = synthetic.sample(synthetic.ripples(3), n, ambient=ambient, noise=0.002).points
+    whole, _ = timed(lambda: msvd.MultiscaleSVD().fit(points).dimension_, repeats=2)
+    each, _ = timed(lambda: msvd.MultiscaleSVD().fit(points).dimension_pw_)
+    return Row(
+        f"Dimension of {n} points in {ambient:,}-D as a whole",
+        f"{whole:.2f} s, and {each:.1f} s with that of each point",
+    )
+
+
+def _at_points(quick):
     n = 2000 if quick else 20_000
     points = synthetic.sample(synthetic.ripples(4), n, ambient=32, noise=0.02).points
     # Worker processes can cost the peer more than they save, so it gets the better of both ways.

@@ -218,3 +218,40 @@ def test_a_few_points_of_a_sphere_are_not_confidently_its_span():
 def test_one_axis_is_full_dimensional():
     ds = estimate(synthetic.sample(synthetic.cube(1), 200).points)
     assert share(ds, 1) == ds.cloud_dimension == 1
+
+
+@pytest.mark.parametrize("scales", [{}, {"neighbors": COUNTS}])
+def test_noise_holds_at_single_points(scales):
+    random = np.random.default_rng(0)
+    ds = estimate(np.c_[35 * random.random((10_000, 2)), random.normal(0, 0.02, 10_000)], **scales)
+    assert (abs(ds.noise / 0.02 - 1) < 0.25).mean() > 0.95
+    assert ds.noise.min() > 0
+    assert ds.curvature.median() < 0.01
+
+
+def test_real_ground_is_nowhere_free_of_noise(data):
+    ds = estimate(msvd.read(data / "autzen_trim.laz", where="classification == 2"))
+    assert (ds.noise == 0).mean() < 0.001
+
+
+@pytest.mark.parametrize("n", [3000, 15_000])
+def test_curvature_holds_at_single_points(n):
+    ds = estimate(0.1 * sphere(3, n))
+    assert (abs(ds.curvature / 10 - 1) < 0.2).mean() > 0.9
+    assert ds.curvature.min() > 0
+
+
+def test_curvature_that_noise_hides_is_unknown():
+    ds = estimate(sphere(3, 20_000), neighbors=[16, 32, 64])
+    assert (ds.dimension == 2).mean() > 0.5
+    assert ds.curvature.isnull().mean() > 0.8
+
+
+def test_an_input_column_keeps_the_name_of_a_variable_that_is_not_computed():
+    points = sphere(3, 300)
+    columns = {name: ("point", np.arange(300)) for name in ("fractional_dimension", "noise")}
+    cloud = xr.Dataset(columns, {"position": (("point", "axis"), points)})
+    plain, estimated = msvd.spectra(cloud), estimate(cloud)
+    assert plain.fractional_dimension[7] == plain.input_noise[7] == 7
+    assert estimated.input_fractional_dimension[7] == 7
+    assert estimated.fractional_dimension.median() == pytest.approx(2, abs=0.1)

@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 from sklearn.utils.estimator_checks import check_estimator
@@ -61,3 +63,15 @@ def test_extreme_magnitudes_give_the_same_noise_or_a_clear_error():
     assert fit(points * 1e-100).noise_ * 1e100 == pytest.approx(fit(points).noise_)
     with pytest.raises(msvd.InputError, match="cannot square"):
         fit(np.vstack([points, np.full(6, 1e200)]))
+
+
+def test_points_are_read_only_on_demand_and_a_new_fit_forgets_them(monkeypatch):
+    circle, sphere = (synthetic.sample(synthetic.sphere(m), 400, ambient=5).points for m in (1, 2))
+    with monkeypatch.context() as patch:
+        patch.setattr("msvd.estimator.point_reader", None)
+        found = fit(circle)
+    circle[:] = 0  # the fit keeps points of its own
+    assert np.median(pickle.loads(pickle.dumps(found)).dimension_pw_) == 1
+    assert np.median(found.dimension_pw_) == 1
+    assert np.median(found.fit(sphere).fractional_dimension_pw_) == pytest.approx(2, abs=0.05)
+    assert not hasattr(msvd.MultiscaleSVD(), "dimension_pw_")

@@ -54,3 +54,21 @@ def test_constant_data_say_so():
 def test_an_unknown_point_is_named():
     with pytest.raises(msvd.InputError, match="no point 5000"):
         draw(msvd.spectra(POINTS), point=5000)
+
+
+def test_dimension_against_scale():
+    ds, fit = msvd.spectra(POINTS, estimate=True), msvd.MultiscaleSVD().fit(POINTS)
+    for plot, values in [
+        (ds.msvd.plot_dimension, ds.msvd.dimension_by_scale()),
+        (fit.plot, fit.dimension_by_scale_),
+    ]:
+        ax = plot(Figure().subplots())
+        ax.figure.draw_without_rendering()
+        np.testing.assert_array_equal(ax.lines[0].get_xydata(), np.c_[values.radius, values])
+
+
+def test_dimension_against_scale_needs_an_estimate_and_distinct_points():
+    with pytest.raises(msvd.InputError, match="estimate"):
+        msvd.spectra(POINTS).msvd.plot_dimension()
+    ds = msvd.spectra(np.ones((20, 3)), estimate=True)
+    assert "Too few" in ds.msvd.plot_dimension(Figure().subplots()).texts[0].get_text()

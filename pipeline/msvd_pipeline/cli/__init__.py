@@ -9,6 +9,7 @@ import click
 COMMANDS = {
     "run": "Compute multiscale spectra of a cloud, or run a job file.",
     "plan": "Show what a run would need, without running it.",
+    "dimension": "Estimate the intrinsic dimension of a cloud, or of each label in it.",
     "ingest": "Convert point clouds to a Zarr store.",
     "info": "Describe an input or a result, or verify a result.",
     "export": "Write a result's features to LAS, LAZ, PLY, Parquet or CSV.",

@@ -10,7 +10,7 @@ from typing import Any
 
 from msvd.errors import InputError
 from msvd_pipeline import jobs, readers, store
-from msvd_pipeline.cli import summaries
+from msvd_pipeline.cli import estimates, summaries
 from msvd_pipeline.cli.log import as_json
 from msvd_pipeline.cli.session import Session
 from msvd_pipeline.config import Settings, make_settings
@@ -54,6 +54,20 @@ def plan(session: Session, flags: Flags, arguments: Sequence[str], json: bool) -
     session.log.result(
         as_json(dataclasses.asdict(planned), 2) if json else summaries.of_plan(planned)
     )
+
+
+def dimension(
+    session: Session, flags: Flags, arguments: Sequence[str], by: str | None, json: bool
+) -> None:
+    from msvd_pipeline.dimension import find_dimensions
+
+    answers = find_dimensions(_settings(arguments, flags), by)
+    if by is None:
+        text = as_json(answers[None], 2) if json else estimates.of_cloud(answers[None])
+    else:
+        named = {"" if label is None else str(label): each for label, each in answers.items()}
+        text = as_json(named, 2) if json else estimates.of_labels(by, named)
+    session.log.result(text)
 
 
 def ingest(session: Session, flags: Flags, arguments: Sequence[str]) -> None:

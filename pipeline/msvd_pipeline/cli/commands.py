@@ -46,6 +46,18 @@ def plan(arguments: tuple[str, ...], as_json: bool, **_: Any) -> None:
     _perform("plan", arguments, as_json)
 
 
+@command([*ReadSettings.model_fields, "workers", "memory"])
+@inputs_or_job
+@click.option("--by", metavar="COLUMN", help="Give an answer for each value of this column.")
+@json_flag
+def dimension(arguments: tuple[str, ...], by: str | None, as_json: bool, **_: Any) -> None:
+    """Estimate the intrinsic dimension and the noise of a cloud. Nothing is written.
+
+    Several inputs are one cloud. For an answer at every point, use `run --estimate`.
+    """
+    _perform("dimension", arguments, by, as_json)
+
+
 @command(
     [
         *ReadSettings.model_fields,

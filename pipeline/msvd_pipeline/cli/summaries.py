@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import zip_longest
 from typing import TYPE_CHECKING, Any
+
+from msvd_pipeline.cli import estimates
+from msvd_pipeline.cli.formatting import number, table
 
 if TYPE_CHECKING:
     from msvd_pipeline.jobs import JobOutcome, Outcome
@@ -77,12 +79,12 @@ def of_plan(plan: Plan) -> str:
         "rough time": _duration(plan.seconds),
     }
     rows = zip_longest(plan.scales, plan.expected_neighbors)
-    table = _table(
+    scales = table(
         [_scale_heading(plan.scale_kind, plan.units), "expected neighbours"],
-        [(f"{scale:g}", _number(count, digits=1)) for scale, count in rows],
+        [(f"{scale:g}", number(count, digits=1)) for scale, count in rows],
     )
     return "\n".join(
-        [f"{plan.n_rows:,} points in {plan.n_axes}-D", *_facts(facts), *table, *plan.notes]
+        [f"{plan.n_rows:,} points in {plan.n_axes}-D", *_facts(facts), *scales, *plan.notes]
     )
 
 
@@ -102,21 +104,10 @@ def _findings(record: Record) -> list[str]:
         return []
     heading = _scale_heading(record["scale_kind"], record["units"])
     rows = [
-        (f"{row['scale']:g}", _number(row["median_neighbors"]), f"{row['share_too_few']:.1%}")
+        (f"{row['scale']:g}", number(row["median_neighbors"]), f"{row['share_too_few']:.1%}")
         for row in record["summary"]
     ]
-    return _table([heading, "median neighbours", "fewer than 3"], rows) + _estimate(record)
-
-
-def _estimate(record: Record) -> list[str]:
-    if not (whole := record["whole"]):
-        return []
-    dimension, noise = _number(whole["cloud_dimension"]), _number(whole["cloud_noise"])
-    confidence = _number(whole["cloud_confidence"], digits=2)
-    if record["units"] and noise != "unknown":
-        noise += f" {record['units']}"
-    caveat = "" if whole["cloud_confidence"] else ": no good range of scales was found"
-    return [f"Whole cloud: dimension {dimension}, noise {noise}, confidence {confidence}{caveat}"]
+    return table([heading, "median neighbours", "fewer than 3"], rows) + estimates.of_record(record)
 
 
 def _scale_heading(kind: str, units: str | None) -> str:
@@ -138,12 +129,6 @@ def _facts(facts: Record) -> list[str]:
     ]
 
 
-def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> list[str]:
-    lines = [headings, *rows]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    return ["  " + "  ".join(map(str.rjust, line, widths)) for line in lines]
-
-
 def _plain(value: Any, separator: str) -> str:
     match value:
         case list():
@@ -163,16 +148,10 @@ def _shortened(items: Sequence[str], separator: str) -> str:
     return separator.join(items)
 
 
-def _number(value: float | None, digits: int = 3) -> str:
-    if value is None or math.isnan(value):
-        return "unknown"
-    return f"{value:,.0f}" if value >= 10 ** (digits - 1) else f"{value:.{digits}g}"
-
-
 def _size(n_bytes: float) -> str:
     for unit, size in [("TB", 1e12), ("GB", 1e9), ("MB", 1e6)]:
         if n_bytes >= size:
-            return f"{_number(n_bytes / size, 2)} {unit}"
+            return f"{number(n_bytes / size, 2)} {unit}"
     return "under 1 MB"
 
 

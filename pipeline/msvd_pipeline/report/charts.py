@@ -8,7 +8,8 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from msvd.plot import plot_spectra
+from msvd.plot import plot_dimension, plot_spectra
+from msvd.result import label_by_scale
 from msvd_pipeline.report.text import in_unit, number
 from msvd_pipeline.report.views import data_url
 
@@ -26,12 +27,19 @@ def spectra_chart(points: xr.Dataset) -> str:
     return _draw(plot_spectra, points)
 
 
+def dimension_chart(points: xr.Dataset) -> str:
+    """The cloud's dimension against scale, as a data URL; empty if the result has none."""
+    if "cloud_dimension_by_scale" not in points:
+        return ""
+    return _draw(plot_dimension, label_by_scale(points))
+
+
 def ball_chart(points: xr.Dataset) -> str:
     """Points in a ball against its radius, whichever of the two the scales fix, as a data URL."""
     return _draw(_plot_balls, points)
 
 
-def _draw(plot: Callable[..., object], points: xr.Dataset) -> str:
+def _draw(plot: Callable[..., object], points: xr.Dataset | xr.DataArray) -> str:
     file = io.BytesIO()
     with matplotlib.rc_context(_STYLE):  # type: ignore[arg-type]
         figure = Figure(figsize=(5.6, 3.9), layout="constrained")

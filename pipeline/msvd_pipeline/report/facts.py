@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from msvd.dimension.by_scale import EXPLANATIONS, describe_scales
 from msvd.features import available, features
 from msvd.method import Method
 from msvd_pipeline.readers.crs import crs_name
@@ -47,6 +48,21 @@ def headlines(sample: Sample) -> Pairs:
     return found
 
 
+def findings(points: xr.Dataset) -> str:
+    """What the cloud's dimension rests on, and how it changes with scale."""
+    if "cloud_evidence" not in points:
+        return ""
+    sentences = [EXPLANATIONS[str(points["cloud_evidence"].item())]]
+    if (error := float(points["cloud_dimension_error"])) >= 0:
+        value = float(points["cloud_fractional_dimension"])
+        sentences.append(f"As a real number, it is {value:.2f} ± {max(error, 0.01):.2f}.")
+    dimensions, radii = (
+        points[f"cloud_{x}"].values.tolist() for x in ("dimension_by_scale", "radius")
+    )
+    sentences.append(describe_scales(dimensions, radii, lambda r: with_unit(number(r), points)))
+    return " ".join(sentences).strip()
+
+
 def plan_bounds(points: xr.Dataset) -> str:
     """For example "x from 0 to 120 and y from 40 to 80"."""
     columns = zip("xy", points["position"].values.T, strict=False)
@@ -58,7 +74,7 @@ def cautions(sample: Sample) -> Iterator[str]:
     """What a reader should know before trusting the maps."""
     points = sample.points
     if "cloud_confidence" in points and not points["cloud_confidence"] >= _WEAK:
-        yield "No range of scales shows a clear gap, so the cloud's dimension is a rough guide."
+        yield "The evidence is weak, so the cloud's dimension is a rough guide."
     if missing := sample.n_drawn - points.sizes["point"]:
         yield (
             f"{share(missing / sample.n_drawn)} of the rows have no result, and are left out "

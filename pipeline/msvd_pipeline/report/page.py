@@ -19,9 +19,21 @@ _MARK = b"msvd report</title>"
 def write_report(
     result: locations.Location | xr.Dataset, path: locations.Location, overwrite: bool = False
 ) -> None:
-    """Write one self-contained HTML page about a result, given as a location or a dataset.
+    """Write one self-contained HTML page about a result.
 
-    An earlier report is replaced, and any other page only with `overwrite`.
+    Parameters
+    ----------
+    result : path, URL or xarray.Dataset
+        A stored result, or one in memory, whole or a selection of its points.
+    path : path or URL
+        The page to write. Its name must end with .html.
+    overwrite : bool
+        Also replace a file that is no msvd report. An earlier report is always replaced.
+
+    Examples
+    --------
+    >>> ds = msvd.spectra(np.random.default_rng(0).random((300, 3)), radii=[0.2, 0.4])
+    >>> write_report(ds, "cube.html")
     """
     if not locations.base_name(path).lower().endswith((".html", ".htm")):
         raise InputError(f"A report is a web page: end {locations.redact(path)} with .html.")
@@ -50,6 +62,7 @@ def _render(result: xr.Dataset, title: str) -> str:
         "n_axes": result.sizes["axis"],
         "estimated": "dimension" in result,
         "headlines": facts.headlines(sample),
+        "findings": facts.findings(sample.points),
         "cautions": list(facts.cautions(sample)),
         "data": facts.data_facts(result),
         "settings": facts.settings(result),
@@ -61,6 +74,7 @@ def _render(result: xr.Dataset, title: str) -> str:
             "atlas": draw_atlas(sample.points),
             "bounds": facts.plan_bounds(sample.points),
             "spectra_chart": charts.spectra_chart(sample.points),
+            "dimension_chart": charts.dimension_chart(sample.points),
             "ball_chart": charts.ball_chart(sample.points),
             "scale_table": facts.scale_table(sample.points),
             "dimension_shares": facts.dimension_shares(sample.points),

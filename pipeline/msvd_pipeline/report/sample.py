@@ -7,7 +7,7 @@ import xarray as xr
 
 from msvd.errors import InputError
 from msvd.queries.selection import with_scale_dimension
-from msvd.variables import VARIABLES
+from msvd.variables import VARIABLES, computed
 
 MAX_ROWS = 500_000
 MAX_BYTES = 80 << 20
@@ -15,7 +15,8 @@ MAX_BYTES_READ = 4 << 30
 
 _SHOWN = ["eigenvalues", "n_neighbors", "total_variance", "radius", "normal"]
 _SHOWN += ["dimension", "confidence", "noise", "scale_min", "scale_max"]
-_SHOWN += [name for name, variable in VARIABLES.items() if not variable.dims]
+_SHOWN += ["segment", "outlier_score"]
+_SHOWN += [name for name in VARIABLES if name.startswith("cloud_")]
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,7 @@ def _shown(result: xr.Dataset) -> xr.Dataset:
     result = with_scale_dimension(result)
     if not result.sizes.get("point"):
         raise InputError("A report needs a selection of points, and this one has none.")
-    names = [name for name in _SHOWN if name in result]
+    names = [name for name in computed(result) if name in _SHOWN]
     if "eigenvectors" in result and "normal" not in result and result.sizes["axis"] == 3:
         names.append("eigenvectors")
     # Selecting variables by name would drop `position`, whose axis dimension they may lack.
