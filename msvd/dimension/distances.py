@@ -82,6 +82,19 @@ def from_counts(profile: Any, first: int) -> Estimate:
 
 
 @inlined
+def from_spread(profile: Any, s: int) -> float:
+    """The number of equal directions whose sample would spread as evenly as the ball at scale s.
+
+    For n + 1 points in m such directions, Σλ² / (Σλ)² is about (n + m + 1) / (n·m).
+    """
+    total, squares, n = 0.0, 0.0, profile.sizes[s] - 1
+    for value in profile.spectrum[s]:
+        total += value / profile.spectrum[s, 0]
+        squares += (value / profile.spectrum[s, 0]) ** 2
+    return (n + 1) / max(n * squares / total**2 - 1, 0.0)
+
+
+@inlined
 def solid_reading(m: float, n_points: float) -> float:
     """What distances read in a flat solid of m dimensions.
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from msvd.kernels.jit import helper, inlined
+from msvd.kernels.jit import inlined
 
 FEWEST_POINTS = 8
 POINTS_PER_DIRECTION = 2
@@ -88,28 +88,35 @@ def chance_gaps(scatters: Any, size: float, m: int, standard: Any) -> tuple[floa
 @inlined
 def measure_gaps(profile: Any, scatters: Any, standard: Any, gaps: Any) -> None:
     """Fill `gaps`."""
-    _fill_gaps(profile, 1.0, scatters, standard, gaps)
-    # Two clusters make a line and three a plane, so there each cluster counts as one point.
-    cluster = _cluster_size(profile, gaps)
-    if cluster > 1:
-        _fill_gaps(profile, cluster, scatters, standard, gaps)
-
-
-@helper
-def _fill_gaps(profile: Any, cluster: float, scatters: Any, standard: Any, gaps: Any) -> None:
-    spectrum = profile.spectrum
+    spectrum, sizes, _ = profile
     n_scales, n_axes = spectrum.shape
     for s in range(n_scales):
         for m in range(1, n_axes):
-            above, below = spectrum[s, m - 1], spectrum[s, m]
-            sampling, asked = chance_gaps(scatters, profile.sizes[s] / cluster, m, standard)
-            # Since ln x < x − 1, most logarithms can be saved.
-            gap = math.log(above / below) - sampling if above > below * (1 + asked) else 0.0
-            rest = spectrum[s, m + 1] if m + 1 < n_axes else 0.0
-            comparable = above * TANGENT_SPAN >= spectrum[s, 0]
-            beyond_an_edge = below - rest < EDGE_SHARE * (above - rest)
-            gaps.width[s, m] = gap if gap > asked else 0.0
-            gaps.tangent[s, m] = gap > asked and comparable and beyond_an_edge
+            _measure(spectrum, s, m, sizes[s], scatters, standard, gaps)
+    # Two clusters make a line and three a plane. So where the distance between clusters has opened
+    # a gap, by raising the eigenvalue above it, each cluster counts as one point.
+    cluster = _scale_of_clusters(profile, gaps)
+    if cluster >= 0:
+        for s in range(cluster + 1, n_scales):
+            for m in range(1, n_axes):
+                rise = spectrum[s, m - 1] / spectrum[cluster, m - 1]
+                if gaps.width[s, m] and math.log(rise) > gaps.width[s, m] / 2:
+                    _measure(spectrum, s, m, sizes[s] / sizes[cluster], scatters, standard, gaps)
+
+
+@inlined
+def _measure(
+    spectrum: Any, s: int, m: int, size: float, scatters: Any, standard: Any, gaps: Any
+) -> None:
+    above, below = spectrum[s, m - 1], spectrum[s, m]
+    sampling, asked = chance_gaps(scatters, size, m, standard)
+    # Since ln x < x − 1, most logarithms can be saved.
+    gap = math.log(above / below) - sampling if above > below * (1 + asked + sampling) else 0.0
+    rest = spectrum[s, m + 1] if m + 1 < spectrum.shape[1] else 0.0
+    comparable = above * TANGENT_SPAN >= spectrum[s, 0]
+    beyond_an_edge = below - rest < EDGE_SHARE * (above - rest)
+    gaps.width[s, m] = gap if gap > asked else 0.0
+    gaps.tangent[s, m] = gap > asked and comparable and beyond_an_edge
 
 
 @inlined
@@ -121,8 +128,8 @@ def _has_gap(gaps: Any, s: int) -> bool:
 
 
 @inlined
-def _cluster_size(profile: Any, gaps: Any) -> float:
-    """The points of the last ball without a gap, if the next two leap over empty space, or 1.
+def _scale_of_clusters(profile: Any, gaps: Any) -> int:
+    """The last scale without a gap, if the next two leap over empty space, or else -1.
 
     On a connected shape, variance grows no faster than on a curve: as the square of the count.
     """
@@ -137,8 +144,8 @@ def _cluster_size(profile: Any, gaps: Any) -> float:
         for s in range(solid + 1, min(solid + 3, len(sizes))):
             leap = spectrum[s, 0] / spectrum[solid, 0] * (sizes[solid] / sizes[s]) ** 2
             if sizes[s] > 0 and math.log(leap) * math.sqrt(sizes[solid]) > GROWTH_SCATTER:
-                return sizes[solid]
-    return 1.0
+                return solid
+    return -1
 
 
 @inlined

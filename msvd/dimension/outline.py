@@ -16,6 +16,8 @@ _MOST_FITTED_POINTS = 256
 # In place of the rule's LEAST_EXTENT. Clusters in a row pass for a line more easily than for a
 # curve, and a straight shape with no edges is little more than the long axes of a Gaussian.
 LINE_EXTENT, BELL_EXTENT = 9.0, 20.0
+# Several factors that stand out from this many axes each are a model of the data, not long axes.
+_AXES_PER_FACTOR = 10
 
 
 def least_extent(probes: Floats, m: int, noise: float) -> float:
@@ -23,6 +25,8 @@ def least_extent(probes: Floats, m: int, noise: float) -> float:
 
     Only a straight shape, which is as a whole hardly thicker than its noise, has to do more.
     """
+    if m > 1 and probes.shape[1] > _AXES_PER_FACTOR * m:
+        return 0.0
     scores, spreads, _ = np.linalg.svd(probes - probes.mean(axis=0), full_matrices=False)
     if spreads[m] > np.sqrt(3 * len(probes)) * noise:
         return 0.0
@@ -40,7 +44,7 @@ def is_shell(cloud: Cloud, probes: Floats, ladder: Method, profile: Profile, m: 
     if m < 2 or min(profile.sizes[-1], fitted) < 3 * m:
         return False
     # A few tight clusters lie on a sphere too. They show as a leap that no curve could make.
-    if (np.diff(np.log(profile.spectrum[:, 0] / profile.sizes.clip(1) ** 2)) > np.log(2)).any():
+    if (np.diff(np.log(profile.spectrum[:, 0] / profile.sizes.clip(1) ** 2)) > 0.2).any():
         return False
     if m < len(values) and values[m] > values[m - 1] / 4:  # the widest balls need more than m axes
         return False

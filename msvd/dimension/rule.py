@@ -19,6 +19,7 @@ from msvd.dimension.distances import (
     MOST_NEIGHBOURS,
     from_counts,
     from_distances,
+    from_spread,
     solid_reading,
     with_edges,
 )
@@ -47,9 +48,10 @@ from msvd.kernels.jit import helper, inlined, kernel, variable
 EVIDENCE = ("none", "gap", "distances", "full")
 NONE, GAP, DISTANCES, FULL = range(len(EVIDENCE))
 
-# To pass off the other directions as noise, a shape must extend well beyond it: the variance
-# ratios of its m directions must multiply to this. One common factor in ten axes reaches 2.3.
-LEAST_EXTENT = 3.5
+# To pass off the other directions as noise, a shape must extend well beyond it: (λ_m / λ_m+1)ᵐ
+# must reach this. One common factor in ten axes reaches 2.3 at m = 1, and three clusters that
+# overlap reach about 5 at m = 2.
+LEAST_EXTENT, LEAST_SHEET_EXTENT = 3.5, 6.0
 # A ball with more than this share of the cloud shows its outline, not its local shape.
 LOCAL_SHARE = 1 / 4
 # So wide a gap, a sevenfold drop, holds even if what lies behind it is not white noise.
@@ -146,6 +148,9 @@ def _decide(profile: Any, gap: Any, terms: Any, given: Any, own_sizes: Any) -> R
     # A curve cannot hide behind a later gap, so there the distances see scan lines.
     plausible = n_axes > 1 and near.value > (1.5 if gap.m else 0.5)
     far_fewer = plausible and near.value + near.error < FAR_FEWER * solid
+    if far_fewer and not gap.m and near.value > 4:
+        # In many dimensions, distances read low in small solid clusters too. Their balls are round.
+        far_fewer = from_spread(profile, _finest(profile.sizes)) < FAR_FEWER * n_axes
     if given.imposed:
         far_fewer = not gap.m and given.imposed < n_axes
 
@@ -230,19 +235,26 @@ def _extent_margin(profile: Any, gaps: Any, m: int, scales: Any, given: Any) -> 
         excess = profile.sizes[s] / (LOCAL_SHARE * given.n_points)
         # Tangent variance grows as the count to the power 2/m.
         widest = max(widest, gaps.width[s, m] - (2 / m * math.log(excess) if excess > 1 else 0))
-    return widest - math.log(given.least_extent) / m
+    usual = LEAST_SHEET_EXTENT if m == 2 else LEAST_EXTENT
+    return widest - math.log(max(given.least_extent, usual)) / m
 
 
 @inlined
 def _opens_over_a_void(profile: Any, gaps: Any, m: int, n_points: float) -> bool:
-    """Whether counts grow far more slowly than rᵐ before the gap opens, as between clusters."""
-    _, sizes, squares = profile
+    """Whether λ_m leaps before its gap opens, as when a ball reaches the next cluster.
+
+    Along a tangent space, variance grows only as the count to the power 2/m.
+    """
+    spectrum, sizes, _ = profile
     for s in range(len(sizes) - 1):
         if gaps.tangent[s, m]:
             break
-        if sizes[s] >= FEWEST_POINTS and sizes[s + 1] > 0:
-            slope = 2 * math.log(sizes[s + 1] / sizes[s]) / math.log(squares[s + 1] / squares[s])
-            if slope < FAR_FEWER * solid_reading(m, n_points * MOST_NEIGHBOURS / sizes[s]):
+        if sizes[s] >= AMPLE_POINTS_PER_DIRECTION * m / 2 and sizes[s + 1] > 0:
+            # Sampling lowers the least of m equal eigenvalues, and most in the smaller ball.
+            sampling = (1 - math.sqrt((m - 1) / sizes[s])) / (1 - math.sqrt((m - 1) / sizes[s + 1]))
+            rise = spectrum[s + 1, m - 1] / spectrum[s, m - 1] * sampling**2
+            least = FAR_FEWER * solid_reading(m, n_points * MOST_NEIGHBOURS / sizes[s])
+            if rise > (sizes[s + 1] / sizes[s]) ** (2 / least):
                 return True
     return False
 
