@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from msvd.cloud import Arrays, Floats
@@ -18,6 +18,7 @@ from msvd.dimension.points import point_reader
 from msvd.dimension.tangents import find_tangents
 from msvd.dimension.whole import read_whole
 from msvd.errors import InputError, MsvdWarning
+from msvd.geometry import fit_points
 from msvd.index import Index
 from msvd.kernels.copies import find_copies
 from msvd.method import Method
@@ -28,10 +29,12 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-class MultiscaleSVD(BaseEstimator):
-    """Estimate intrinsic dimension, noise and tangent spaces. It chooses its own scales.
+class MultiscaleSVD(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
+    """Estimate intrinsic dimension, noise and tangent spaces, and denoise or score new points.
 
-    Repeated rows count once. To choose the scales, use `msvd.spectra(X, estimate=True)`.
+    It chooses its own scales; to give them, use `msvd.spectra(X, estimate=True)`. Repeated rows
+    count once.
+
     `fit` finds the answer for the whole cloud. Those for single points cost far more, and are
     computed when one of them is first read.
 
@@ -123,6 +126,50 @@ class MultiscaleSVD(BaseEstimator):
             )
         return self
 
+    def transform(self, X: ArrayLike) -> Floats:
+        """Move points onto the manifold that was fitted, which removes the noise across it.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            New points, or those of the fit.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_features)
+            The points, denoised. Where the data fill their space, they stay as they are.
+
+        Examples
+        --------
+        >>> X = msvd.synthetic.sample(msvd.synthetic.sphere(), 2000, noise=0.01).points
+        >>> moved = msvd.MultiscaleSVD().fit(X).transform([[0, 0, 1.03]])
+        >>> round(float(moved[0, 2]), 2)
+        1.0
+        """
+        return self._place(X)["denoised"]
+
+    def score_samples(self, X: ArrayLike) -> Floats:
+        """Score how well points fit the manifold, given the noise near them.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            New points, or those of the fit.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            The negative of `outlier_score`: lower is stranger, as in scikit-learn.
+
+        Examples
+        --------
+        >>> X = msvd.synthetic.sample(msvd.synthetic.sphere(), 2000, noise=0.01).points
+        >>> on, off = msvd.MultiscaleSVD().fit(X).score_samples([[0, 0, 1], [0, 0, 1.1]])
+        >>> bool(off < on)
+        True
+        """
+        return -self._place(X)["outlier_score"]
+
     def plot(self, ax: Axes | None = None) -> Axes:
         """Plot the dimension against scale.
 
@@ -168,9 +215,13 @@ class MultiscaleSVD(BaseEstimator):
         check_is_fitted(self)
         return self._fitted.tangents
 
+    def _place(self, X: ArrayLike) -> Arrays:
+        check_is_fitted(self)
+        return self._fitted.place(validate_data(self, X, dtype=float, order="C", reset=False))
+
     def _at_points(self, name: str) -> Floats:
         check_is_fitted(self)
-        return self._fitted.readings[0][name]
+        return self._fitted.readings[0][name][self._fitted.rows]
 
 
 @dataclass
@@ -185,21 +236,40 @@ class _Fitted:
 
     @cached_property
     def readings(self) -> tuple[Arrays, Arrays]:
-        """Each row's own reading, and each point's given the dimension of the whole."""
+        """Each point's own reading, and its reading given the dimension of the whole."""
         cloud = Index(self.points, self.threads)
-        read = point_reader(
-            cloud, self.points, cloud.spectra(self.points, self.ladder), self.ladder
-        )
-        return {name: values[self.rows] for name, values in read(0).items()}, read(self.dimension)
+        spectra = cloud.spectra(self.points, self.ladder)
+        read = point_reader(cloud, self.points, spectra, self.ladder)
+        return read(0), read(self.dimension)
 
     @cached_property
     def tangents(self) -> Floats:
-        if not self.dimension:
-            return np.empty((len(self.rows), self.points.shape[1], 0))
-        cloud, reading = Index(self.points, self.threads), self.readings[1]
-        return find_tangents(cloud, self.points, {}, reading, self.ladder, self.dimension)[
-            self.rows
-        ]
+        """For each row of X, in the dimension of the whole."""
+        points, m, reading = self.points, self.dimension, self.readings[1]
+        if not m:
+            return np.empty((len(self.rows), points.shape[1], 0))
+        cloud = Index(points, self.threads)
+        tangents = find_tangents(cloud, points, {}, reading, self.ladder, m)
+        if m < cloud.n_axes:
+            sizes = self._sizes(reading["best"])
+            fit_points(cloud, points, np.full(len(points), m), sizes, tangents)
+        return tangents[self.rows]
+
+    def place(self, centres: Floats) -> Arrays:
+        """Fit the manifold at any centres, each in the dimension of the point nearest to it."""
+        cloud = Index(self.points, self.threads)
+        nearest = cloud.nearest(centres, 1).indices[:, 0]
+        own, shared = self.readings
+        # A point's own dimension counts where it is sure, as in a mixed cloud.
+        sure = own["confidence"][nearest] >= 0.5
+        dimension = np.where(sure, own["dimension"][nearest], self.dimension or np.nan)
+        best = np.where(sure, own["best"][nearest], shared["best"][nearest])
+        no_tangents = np.empty((len(centres), cloud.n_axes, 0))
+        return fit_points(cloud, centres, dimension, self._sizes(best), no_tangents)
+
+    def _sizes(self, best: NDArray[Any]) -> NDArray[np.int64]:
+        """The counts at these positions of the ladder. No position, -1, gives the largest."""
+        return np.array(self.ladder.scales, np.int64)[best]
 
 
 def _even_sample(points: Floats) -> Floats:

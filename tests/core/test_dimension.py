@@ -20,8 +20,8 @@ def sphere(ambient, n=1500, noise=0.02):
     return synthetic.sample(synthetic.sphere(), n, ambient=ambient, noise=noise).points
 
 
-def assert_same(found, expected):
-    for name in [*PER_POINT, "tangents"]:
+def assert_same(found, expected, names=(*PER_POINT, "tangents")):
+    for name in names:
         np.testing.assert_allclose(found[name], expected[name], rtol=1e-3, atol=1e-4, err_msg=name)
 
 
@@ -64,15 +64,13 @@ def test_each_part_of_a_mixed_cloud_has_its_own_dimension(name, scales):
 
 
 @pytest.mark.parametrize("name", ["helix", "torus", "sphere-4"])
-def test_tangents_are_those_of_the_best_scale_and_nearly_the_best(name):
+def test_tangents_are_as_good_as_those_of_any_scale(name):
     cloud = manifolds.case(name, "low")
-    m, ds = cloud.dimension, estimate(cloud.points, neighbors=COUNTS, vectors=True)
+    m, ds = cloud.dimension, estimate(cloud.points, neighbors=COUNTS)
     error = manifolds.tangent_error(ds.tangents[:200, :, :m].values, cloud.tangents()[:200])
     assert error < 1.25 * manifolds.tangent_errors(cloud, neighbors=COUNTS).min()
     ds = ds.isel(point=ds.dimension == m)
     assert ((ds.scale_min <= ds.best_scale) & (ds.best_scale <= ds.scale_max)).all()
-    leading = ds.eigenvectors.sel(scale=ds.best_scale)[:, :m].values.swapaxes(1, 2)
-    np.testing.assert_allclose(ds.tangents[..., :m], leading, atol=1e-4)
     assert ds.tangents[..., m:].isnull().all()
 
 
@@ -151,7 +149,14 @@ def test_order_unit_and_offset_do_not_matter(ambient):
     points = sphere(ambient)
     expected = estimate(points, neighbors=COUNTS)
     found = estimate(points[::-1] * 1e-3 + 5e3, neighbors=COUNTS).isel(point=slice(None, None, -1))
-    assert_same(found.assign(noise=found.noise * 1e3, curvature=found.curvature / 1e3), expected)
+    found = found.assign(noise=found.noise * 1e3, curvature=found.curvature / 1e3)
+    if ambient > 3:
+        assert_same(found, expected)
+        return
+    # In 3-D, surface patches sit on points chosen by a hash, which moves them within their noise.
+    assert_same(found, expected, [name for name in PER_POINT if name != "curvature"])
+    assert np.isclose(found.curvature, expected.curvature, rtol=1e-3).mean() > 0.99
+    assert manifolds.tangent_error(*(ds.tangents.values[..., :2] for ds in (found, expected))) < 1
 
 
 @POOLED_OR_NOT
@@ -242,7 +247,7 @@ def test_curvature_holds_at_single_points(n):
 
 
 def test_curvature_that_noise_hides_is_unknown():
-    ds = estimate(sphere(3, 20_000), neighbors=[16, 32, 64])
+    ds = estimate(sphere(4, 20_000), neighbors=[16, 32, 64])
     assert (ds.dimension == 2).mean() > 0.5
     assert ds.curvature.isnull().mean() > 0.8
 

@@ -75,3 +75,36 @@ def test_points_are_read_only_on_demand_and_a_new_fit_forgets_them(monkeypatch):
     assert np.median(found.dimension_pw_) == 1
     assert np.median(found.fit(sphere).fractional_dimension_pw_) == pytest.approx(2, abs=0.05)
     assert not hasattr(msvd.MultiscaleSVD(), "dimension_pw_")
+
+
+@pytest.mark.parametrize(("m", "ambient"), [(1, 3), (2, 3), (3, 10)])
+def test_new_points_are_denoised_and_scored(m, ambient):
+    cloud = synthetic.sample(synthetic.sphere(m), 2300, ambient=ambient, noise=0.02)
+    found, new = fit(cloud.points[300:]), cloud.points[:300]
+
+    def misfit(points):
+        inside = points @ cloud.frame
+        nearest = inside / np.linalg.norm(inside, axis=1, keepdims=True) @ cloud.frame.T
+        return np.linalg.norm(points - nearest, axis=1).mean()
+
+    assert misfit(found.transform(new)) < 0.5 * misfit(new)
+    assert np.mean(found.score_samples(1.25 * new) < found.score_samples(new).min()) > 0.9
+
+
+def test_each_part_of_a_mixed_cloud_is_denoised_in_its_own_dimension():
+    clean, true = manifolds.mixture("wire-through-sphere", 0)
+    noisy = manifolds.mixture("wire-through-sphere", 0.01)[0]
+    before, after = (
+        np.linalg.norm(points - clean, axis=1)
+        for points in (noisy, msvd.MultiscaleSVD().fit_transform(noisy))
+    )
+    # What remains is the noise along the shape: on one axis of three, or on two.
+    for m, share in [(1, 0.6), (2, 0.85)]:
+        assert np.median(after[true == m]) < share * np.median(before[true == m])
+
+
+def test_a_solid_is_left_alone_and_still_shows_its_outliers():
+    points = np.random.default_rng(0).normal(size=(500, 5))
+    found = fit(points)
+    np.testing.assert_array_equal(found.transform(points), points)
+    assert found.score_samples([[6] * 5]) < found.score_samples(points).min()

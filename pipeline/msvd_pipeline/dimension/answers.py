@@ -36,7 +36,7 @@ def find_dimensions(settings: Settings, by: str | None) -> dict[Any, dict[str, A
     # Reading and solving take the rest.
     capacity = max(room * 3 // 4 - threads * load.solver_bytes, room // 4) // load.index_bytes
     source = LabelledInput(load.cloud, by, batch_rows)
-    answers = {
+    answers: dict[Any, dict[str, Any]] = {
         label: {"points": size, "axes": len(source.axes), "units": load.cloud.units} | _plain(whole)
         for label, size, whole in _estimate_each(source, capacity, threads)
     }

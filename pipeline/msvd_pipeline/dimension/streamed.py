@@ -30,7 +30,8 @@ class StreamedCloud:
         #: The most points in a piece of the input, and the most that are carried to the next.
         self.carried = capacity // 3
         self._held: tuple[np.ndarray, int, Index] | None = None
-        self.n_points, probes = 0, []
+        self.n_points = 0
+        probes: list[np.ndarray] = []
         for piece in self._pieces():
             self.n_points += len(piece)
             probes = [probe_points(np.concatenate([*probes, probe_points(piece)]))]
