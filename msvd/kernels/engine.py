@@ -27,7 +27,7 @@ _SPAN_VECTORS = 2**14
 _MAX_SPAN = 256
 # Long lists take long even for a few centres, so those too are shared out.
 _FEWEST_SPANS = 4
-# So many leaves can share a sweep of the cloud.
+# A leaf's search starts from the radii of the one before, so spans are never shorter than this.
 _MIN_SPAN = 8
 
 

@@ -1,23 +1,53 @@
-"""Spectra of balls with fewer points than axes, through their smaller Gram matrices."""
+"""Spectra of balls with fewer points than axes, through their smaller Gram matrices.
+
+The products of the largest ball's points are computed once. Each smaller ball is a prefix of its
+list, so its matrix is a corner of that one, weighted and moved to the ball's mean.
+"""
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from msvd.kernels.balls import clear, triangle
 from msvd.kernels.eigen import solve
 from msvd.kernels.jit import helper, inlined, kernel
-from msvd.kernels.lanes import maximum, splat, sqrt, where
-from msvd.kernels.products import BATCH, add_products, gather, lay_out, longest_run
+from msvd.kernels.lanes import LANES, maximum, splat, sqrt, where
+from msvd.kernels.parallel import empty_vectors
+from msvd.kernels.products import BATCH, gather, lay_out, longest_run
+from msvd.kernels.rows import load_square
 from msvd.kernels.spectra import normalise, put_results
-from msvd.kernels.strips import at
+from msvd.kernels.strips import PARTS, at, registers, shifted
+from msvd.kernels.tree import Floats
 
 # Below this many axes, the covariance is the cheaper matrix whatever the ball.
 MIN_AXES = 16
 # An eigenvalue below this share of the trace gives no direction.
 _NULL = 1e-13
+# So many axes of a ball's points are multiplied at a time, to stay in the cache.
+_AXES = 256
+# The products of so many points with so many vectors of points stay in registers.
+_DOWN, _ACROSS = (8, 2) if PARTS == 1 else (4, 1)
+
+
+class GramScratch(NamedTuple):
+    """Working memory for balls up to some size."""
+
+    origin: Floats  # (_AXES,)
+    panels: Floats  # (vectors of points, _AXES, 8): one ball's offsets from its origin
+    square: Floats  # (points, vectors of points, 8): their products
+    products: Floats  # a packed triangle, with those of one ball in each lane
+    means: Floats  # each point's product with the ball's mean
+
+    @classmethod
+    def allocate(cls, size: int) -> GramScratch:
+        vectors = size // LANES + 1 + _ACROSS
+        panels = empty_vectors(vectors, _AXES)
+        panels.fill(0)
+        size = (vectors - _ACROSS) * LANES
+        square, products = empty_vectors(size, vectors), empty_vectors(triangle.py_func(size))
+        return cls(np.zeros(_AXES), panels, square, products, empty_vectors(size))
 
 
 def small_balls(stops: Any, n_axes: int) -> tuple[Any, int]:
@@ -28,28 +58,96 @@ def small_balls(stops: Any, n_axes: int) -> tuple[Any, int]:
     return (sizes < n_axes).sum(axis=1), int(sizes[sizes < n_axes].max(initial=0))
 
 
+@inlined
+def _multiply_panels(scratch: Any, size: int, steps: int) -> None:
+    """Add the panels' products to the lower half of the square."""
+    block = registers()
+    for a in range(0, size, _DOWN):
+        left = shifted(at(scratch.panels, a >> 3), a & 7)
+        for b in range(0, (a >> 3) + 1, _ACROSS):
+            right = at(scratch.panels, b)
+            clear(block, _DOWN * _ACROSS)
+            for step in range(steps):
+                for i in range(_DOWN):
+                    for j in range(_ACROSS):
+                        block[i * _ACROSS + j] += left[step, i] * right[j * _AXES + step]
+            for i in range(_DOWN):
+                for j in range(_ACROSS):
+                    at(scratch.square, a + i)[b + j] += block[i * _ACROSS + j]
+
+
+@helper
+def _multiply(
+    scratch: Any, points: Any, rows: Any, centres: Any, lane: int, about_mean: bool
+) -> None:
+    """Store the products of some rows' offsets in one lane.
+
+    A covariance is taken from offsets to the first row, so that copies of it give exactly 0.
+    """
+    size, n_axes, block = len(rows), points.shape[1], registers()
+    for i in range(size):
+        clear(at(scratch.square, i), (i >> 3) + 1)
+    for start in range(0, n_axes if size else 0, _AXES):
+        steps = min(_AXES, n_axes - start)
+        for step in range(steps):
+            axis = start + step
+            scratch.origin[step] = points[rows[0], axis] if about_mean else centres[axis, lane]
+        for first in range(0, size, LANES):
+            panel, eight = at(scratch.panels, first >> 3), rows[first:]
+            for step in range(0, steps, LANES):
+                load_square(block, points, eight, start + step)
+                for i in range(LANES):
+                    panel[step + i] = block[i] - scratch.origin[step + i]
+        _multiply_panels(scratch, size, steps)
+    for i in range(size):
+        source, target = at(scratch.square, i), at(scratch.products, triangle(i))
+        for j in range(i + 1):
+            target[j, lane] = source[0, j]
+
+
+@inlined
+def _weigh(scratch: Any, size: int, roots: Any, weight: Any, about_mean: bool, matrix: Any) -> Any:
+    """Store the Gram matrices of the first points, and return the second moment of the offsets."""
+    means, inverse = at(scratch.means, 0), 1 / weight
+    second_moment = squared_mean = splat(0)
+    for i in range(size):
+        source, row, mean = at(scratch.products, triangle(i)), matrix + triangle(i), splat(0)
+        for j in range(i + 1):
+            factor = roots[i] * roots[j] * inverse
+            row[j] = where(factor > 0, factor * source[j], 0)
+        for j in range(i):
+            mean += row[j] * roots[j]
+            means[j] += row[j] * roots[i]
+        means[i] = mean + row[i] * roots[i]
+        second_moment += row[i]
+    for i in range(size if about_mean else 0):
+        means[i] *= inverse
+        squared_mean += means[i] * roots[i]
+    for i in range(size if about_mean else 0):
+        row = matrix + triangle(i)
+        means[i] -= 0.5 * squared_mean * inverse * roots[i]
+        for j in range(i + 1):
+            row[j] -= means[i] * roots[j] + means[j] * roots[i]
+    return second_moment
+
+
 @helper
 def _tabulate(
     members: Any, size: int, points: Any, centres: Any, weight: Any, about_mean: bool, start: int
-) -> Any:
-    """Fill a table (axis, member) whose products sum to the covariance, for a batch of axes.
-
-    Return how many axes they are, and their part of the second moment about the centre.
-    """
+) -> int:
+    """Fill a table (axis, member) of weighted offsets for a batch of axes. Return their number."""
     table, roots = at(members.table, 0), at(members.roots, 0)
     stop = min(start + BATCH, points.shape[1])
     for j in range(size):
         gather(table + j, size, points, members.rows[j], roots[j], centres, start, stop)
-    scale, second_moment = sqrt(1 / weight), splat(0)
-    for axis in range(stop - start):
+    for axis in range(stop - start if about_mean else 0):
         row, mean = table + axis * size, splat(0)
         for j in range(size):
             mean += roots[j] * row[j]
-            second_moment += row[j] * row[j]
-        mean = mean / weight if about_mean else splat(0)
+        mean /= weight
         for j in range(size):
-            row[j] = (row[j] - roots[j] * mean) * scale
-    return stop - start, second_moment / weight
+            row[j] -= roots[j] * mean
+    return stop - start
 
 
 @inlined
@@ -97,6 +195,7 @@ def gram_spectra(
     power: int,
     about_mean: bool,
     members: Any,
+    scratch: Any,
     solver: Any,
     out: Any,
 ) -> None:
@@ -105,29 +204,23 @@ def gram_spectra(
     matrix, values, vectors = at(solver.matrix, 0), at(solver.values, 0), at(solver.vectors, 0)
     table, roots, coefficients = at(members.table, 0), at(members.roots, 0), at(solver.spare, 0)
     for leaf in range(len(centres)):
+        starts, own = found.stops[leaf, 0], at(centres, leaf)
+        for lane in range(LANES):
+            listed = found.rows[starts[lane] : found.stops[leaf, small[leaf], lane]]
+            _multiply(scratch, points, listed, own, lane, about_mean)
         for scale in range(small[leaf]):
-            starts, stops, own = (
-                found.stops[leaf, 0],
-                found.stops[leaf, scale + 1],
-                at(centres, leaf),
-            )
+            stops = found.stops[leaf, scale + 1]
             size, radius = max(longest_run(starts, stops), 1), at(found.radii, leaf)[scale]
             held = lay_out(members, found, starts, stops, 0, size, copies, radius, power)
-            weight, second_moment = splat(0), splat(0)
+            weight = splat(0)
             for j in range(size):
                 weight += roots[j] * roots[j]
-            clear(matrix, triangle(size))
-            for start in range(0, n_axes, BATCH):
-                steps, part = _tabulate(members, size, points, own, weight, about_mean, start)
-                add_products(matrix, table, steps, size)
-                second_moment += part
+            second_moment = _weigh(scratch, size, roots, weight, about_mean, matrix)
             trace = normalise(matrix, size, second_moment)
             clear(values, n_axes)
             solve(matrix, size, values, coefficients, min(n_vectors, size), solver.scratch)
             for start in range(0, n_axes if n_vectors else 0, BATCH):
-                for axis in range(
-                    _tabulate(members, size, points, own, weight, about_mean, start)[0]
-                ):
+                for axis in range(_tabulate(members, size, points, own, weight, about_mean, start)):
                     target = vectors + (start + axis) * n_vectors
                     _combine(target, n_vectors, table + axis * size, size, coefficients)
             _orthonormalise(vectors, values, n_vectors, n_axes)

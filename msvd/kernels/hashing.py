@@ -13,10 +13,11 @@ _ODD = np.uint64(0x9E3779B97F4A7C15)
 _HALF = np.uint64(32)
 
 
-def hash_rows(points: NDArray[np.float64]) -> tuple[NDArray[np.uint64], NDArray[np.bool_]]:
+def hash_rows(points: NDArray[Any]) -> tuple[NDArray[np.uint64], NDArray[np.bool_]]:
     """Return each row's hash, and whether the row is finite."""
     hashes, finite = np.empty(len(points), np.uint64), np.empty(len(points), np.bool_)
-    _hash_rows(np.ascontiguousarray(points, np.float64), hashes, finite)
+    kind = np.float32 if points.dtype == np.float32 else np.float64
+    _hash_rows(np.ascontiguousarray(points, kind), hashes, finite)
     return hashes, finite
 
 

@@ -26,30 +26,25 @@ CROWDED = LANES
 
 
 class Lists(NamedTuple):
-    """The lists of a few leaves of centres. `of_leaf` drops the first axis."""
+    """The lists of a leaf of centres."""
 
-    squared: Floats  # (leaves, 8, vectors, 8): squared distances
-    rows: Integers  # (leaves, 8, capacity)
-    sizes: Integers  # (leaves, 9)
-    state: Floats  # (leaves, ·, 8)
-    spare: Floats  # (2, vectors, 8), for all leaves
+    squared: Floats  # (8, vectors, 8): squared distances
+    rows: Integers  # (8, capacity)
+    sizes: Integers  # (9,)
+    state: Floats  # (·, 8)
+    spare: Floats  # (2, vectors, 8)
 
     @classmethod
-    def allocate(cls, n_leaves: int, capacity: int) -> Lists:
+    def allocate(cls, capacity: int) -> Lists:
         # One more vector keeps the lists out of each other's cache sets.
         vectors = capacity // LANES + 1
         return cls(
-            empty_vectors(n_leaves, LANES, vectors),
-            np.empty((n_leaves, LANES, vectors * LANES), np.int64),
-            np.zeros((n_leaves, CROWDED + 1), np.int64),
-            empty_vectors(n_leaves, HIGH + MAX_KEYS),
+            empty_vectors(LANES, vectors),
+            np.empty((LANES, vectors * LANES), np.int64),
+            np.zeros(CROWDED + 1, np.int64),
+            empty_vectors(HIGH + MAX_KEYS),
             empty_vectors(2, vectors),
         )
-
-
-@inlined
-def of_leaf(lists: Any, i: int) -> Any:
-    return Lists(lists.squared[i], lists.rows[i], lists.sizes[i], lists.state[i], lists.spare)
 
 
 @inlined

@@ -8,7 +8,7 @@ import numpy as np
 
 from msvd.kernels.balls import BOX_MARGIN, magnitude, squared_reach
 from msvd.kernels.descent import enclosing_radius
-from msvd.kernels.jit import inlined, kernel
+from msvd.kernels.jit import helper, inlined, kernel, variable
 from msvd.kernels.lanes import (
     LANES,
     bits,
@@ -21,9 +21,9 @@ from msvd.kernels.lanes import (
     sqrt,
     where,
 )
-from msvd.kernels.lists import BOUNDS, MAGNITUDES, keep_within, kth_squared, of_leaf
+from msvd.kernels.lists import BOUNDS, MAGNITUDES, keep_within, kth_squared
 from msvd.kernels.parallel import empty_vectors
-from msvd.kernels.search import DEFERRED, FULL, search, sweep
+from msvd.kernels.search import search
 from msvd.kernels.selection import vectors_in
 from msvd.kernels.strips import at, registers
 from msvd.kernels.tree import Floats, Integers
@@ -128,6 +128,16 @@ def _store_lists(lists: Any, stops: Any, used: int, found: Any) -> int:
     return used
 
 
+@helper
+def store_balls(lists: Any, counts: Any, copies: Any, found: Any, leaf: int, used: int) -> int:
+    """Cut a leaf's lists into balls, and add them to the `used` entries of `found`.
+
+    Return how many are used then, or −1 if there is no room.
+    """
+    _cut_balls(lists, counts, copies, at(found.radii, leaf), found.stops[leaf])
+    return _store_lists(lists, found.stops[leaf], used, found)
+
+
 @kernel
 def list_neighbors(
     tree: Any,
@@ -138,7 +148,8 @@ def list_neighbors(
     counts: Any,
     summaries: Any,
     notes: Any,
-    searches: Any,
+    lists: Any,
+    stack: Any,
     found: Any,
 ) -> int:
     """List the balls of some leaves of `centres`, and return how many leaves had room.
@@ -146,40 +157,25 @@ def list_neighbors(
     Balls hold `counts` points each, or if that is empty have `radii` (leaves or 1, scales, 8).
     """
     n_axes, n_scales = len(frame.basis), found.radii.shape[1]
-    k, used, n_done, must_sweep = counts[n_scales - 1] if len(counts) else 0, 0, 0, False
-    for twig in range(len(searches.marks)):
-        searches.marks[twig] = 0
+    k, used = counts[n_scales - 1] if len(counts) else 0, variable(0)
     for leaf in range(len(centres)):
-        own, own_radii, slot = at(centres, leaf), at(found.radii, leaf), leaf - n_done
+        own, own_radii = at(centres, leaf), at(found.radii, leaf)
         magnitudes, whole = magnitude(own, n_axes), (summaries, notes, leaf, own_radii, n_scales)
         for scale in range(n_scales):
             own_radii[scale] = at(radii, min(leaf, len(radii) - 1))[scale]
         radius = guess = splat(np.inf) if k else own_radii[n_scales - 1]
-        if k and leaf and not must_sweep:
+        if k and leaf:
             previous = at(found.radii, leaf - 1) + (n_scales - 1)
             radius = enclosing_radius(own, at(centres, leaf - 1), previous, n_axes)
             guess = minimum(radius, _GUESS * largest(maximum(previous[0], 0)))
         while True:
-            # Only a finished search shows whether a guess was enough.
-            guessing, bound = bits(guess < radius), squared_reach(guess, magnitudes)
-            patience = tree.twigs if guessing else searches.patience
-            outcome = search(tree, frame, own, bound, k, whole, searches, slot, patience)
-            if outcome == FULL:
-                return n_done
-            if not guessing or _all_hold(of_leaf(searches.lists, slot), k, guess, magnitudes):
+            bound = squared_reach(guess, magnitudes)
+            if not search(tree, frame, own, bound, k, whole, lists, stack):
+                return leaf
+            if not bits(guess < radius) or _all_hold(lists, k, guess, magnitudes):
                 break
             guess = radius
-        must_sweep |= outcome == DEFERRED
-        if must_sweep and slot + 1 < len(searches.lists.sizes) and leaf + 1 < len(centres):
-            continue
-        if must_sweep and not sweep(tree, centres[n_done:], k, searches):
-            return n_done
-        for ready in range(slot + 1):
-            lists, stops = of_leaf(searches.lists, ready), found.stops[n_done]
-            _cut_balls(lists, counts, copies, at(found.radii, n_done), stops)
-            used = _store_lists(lists, stops, used, found)
-            if used < 0:
-                return n_done
-            n_done += 1
-        must_sweep = False
-    return n_done
+        used = store_balls(lists, counts, copies, found, leaf, used)
+        if used < 0:
+            return leaf
+    return len(centres)

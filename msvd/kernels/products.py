@@ -10,11 +10,12 @@ from msvd.kernels.balls import clear, inverse_square, smooth_weight, triangle
 from msvd.kernels.jit import helper, inlined, kernel
 from msvd.kernels.lanes import LANES, first_lanes, splat, sqrt, where
 from msvd.kernels.parallel import empty_vectors
-from msvd.kernels.strips import at, load_where, registers, shifted, transpose
+from msvd.kernels.rows import load_square
+from msvd.kernels.strips import PARTS, at, load_where, part, registers, transpose
 from msvd.kernels.tree import Floats, Integers
 
-# Products are summed in square blocks of this side, which stay in registers.
-_BLOCK = 4
+# Products are summed in blocks of this shape, which stay in registers.
+_DOWN, _ACROSS = 4, 4 if PARTS == 1 else 3
 # So many neighbours, or axes, are gathered at a time, to stay in the cache.
 BATCH = 32
 
@@ -89,32 +90,35 @@ def gather(
     """Store weighted offsets of eight rows from their centres, for some axes, `stride` apart."""
     block = registers()
     for first in range(start, stop, LANES):
-        for lane in range(LANES):
-            source = shifted(at(points, rows[lane]), first)
-            block[lane] = load_where(source, first_lanes(stop - first))
-        transpose(block)
+        load_square(block, points, rows, first)
         for i in range(LANES):
             if first + i < stop:
                 offset = where(root > 0, root * (block[i] - centres[first + i]), 0)
                 target[(first - start + i) * stride] = offset
 
 
+@inlined
+def _add_block(sums: Any, table: Any, steps: int, width: int, a: int, b: int) -> None:
+    block = part(registers(), 0)
+    clear(block, _DOWN * _ACROSS)
+    for step in range(steps):
+        row = table + step * width
+        for i in range(_DOWN):
+            for j in range(_ACROSS):
+                block[i * _ACROSS + j] += row[a + i] * row[b + j]
+    for i in range(_DOWN):
+        for j in range(_ACROSS):
+            if b + j <= a + i < width:
+                sums[triangle(a + i) + b + j] += block[i * _ACROSS + j]
+
+
 @helper
-def add_products(sums: Any, table: Any, steps: int, width: int) -> None:
+def _add_products(sums: Any, table: Any, steps: int, width: int) -> None:
     """Add the products of the columns of a (steps, width) table to a packed triangle."""
-    block = registers()
-    for a in range(0, width, _BLOCK):
-        for b in range(0, a + 1, _BLOCK):
-            clear(block, _BLOCK * _BLOCK)
-            for step in range(steps):
-                row = table + step * width
-                for i in range(_BLOCK):
-                    for j in range(_BLOCK):
-                        block[i * _BLOCK + j] += row[a + i] * row[b + j]
-            for i in range(_BLOCK):
-                for j in range(_BLOCK):
-                    if b + j <= a + i < width:
-                        sums[triangle(a + i) + b + j] += block[i * _BLOCK + j]
+    for a in range(0, width, _DOWN):
+        for b in range(0, min(a + _DOWN, width), _ACROSS):
+            for which in range(PARTS):
+                _add_block(part(sums, which), part(table, which), steps, width, a, b)
 
 
 @kernel
@@ -145,4 +149,4 @@ def listed_moments(
                     row = table + j * (n_axes + 1)
                     root = row[0] = at(members.roots, j)[0]
                     gather(row + 1, 1, points, members.rows[j], root, at(centres, leaf), 0, n_axes)
-                add_products(sums + 1, table, size, n_axes + 1)
+                _add_products(sums + 1, table, size, n_axes + 1)

@@ -153,7 +153,7 @@ def test_copies_that_differ_by_a_rounding():
 
 @pytest.mark.parametrize("options", [{}, OPTIONS[1]], ids=["uniform", "biweight"])
 def test_clouds_that_fill_many_dimensions(options):
-    """The tree rules little out here, so searches share a sweep of the cloud."""
+    """The tree rules little out here, so the points are screened."""
     rng = np.random.default_rng(4)
     points = rng.standard_normal((30_000, 24)) * rng.uniform(0.7, 1.1, (30_000, 1))
     points[:2000] = 20 + 1e-3 * points[:2000, :1]  # a line, where the tree does prune
