@@ -11,6 +11,7 @@ import pyarrow.csv
 import pyarrow.parquet
 import pye57
 import pypcd4
+import pyproj
 import xarray as xr
 import zarr
 
@@ -58,6 +59,25 @@ def formats(points):
             "laspy",
             lambda path: write_las(path, points, 32632, intensity=intensity),
             bare_las,
+        ),
+        "mercator.laz": (
+            "laspy and pyproj",
+            lambda path: write_las(
+                path, to_mercator(points), 3857, scale=1e-6, intensity=intensity
+            ),
+            bare_mercator,
+        ),
+        "geo.parquet": (
+            "pyarrow",
+            lambda path: pyarrow.parquet.write_table(
+                pyarrow.table(frame).replace_schema_metadata({"crs": "EPSG:32632"}), path
+            ),
+            lambda path: stacked(pyarrow.parquet.read_table(path)),
+        ),
+        "utm.h5": (
+            "h5py",
+            lambda path: dataset.assign_attrs(crs="EPSG:32632").to_netcdf(path, engine="h5netcdf"),
+            lambda path: bare_arrays(h5py.File(path)),
         ),
         "csv": (
             "pyarrow",
@@ -108,6 +128,15 @@ def stacked(table):
 def bare_las(path):
     las = laspy.read(path)
     return las.xyz, [np.array(las[name]) for name in list(las.point_format.dimension_names)[3:]]
+
+
+def to_mercator(points):
+    return np.transpose(pyproj.Transformer.from_crs(32632, 3857).transform(*points.T))
+
+
+def bare_mercator(path):
+    position, columns = bare_las(path)
+    return np.column_stack(pyproj.Transformer.from_crs(3857, 32632).transform(*position.T)), columns
 
 
 def bare_arrays(group):

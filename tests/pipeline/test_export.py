@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import msvd
 from msvd.errors import InputError, MsvdWarning
-from msvd_pipeline.export import contents, export, las
+from msvd_pipeline.export import export, las, rows
 from msvd_pipeline.tiles import shuffle
 from tests.pipeline.clouds import survey, write_las
 from tests.pipeline.runs import ingest
@@ -54,7 +54,7 @@ def assert_same_points(ours, theirs):
 
 @pytest.mark.parametrize("suffix", ["las", "LAZ", "ply", "parquet", "csv"])
 def test_each_format_holds_points_columns_and_features(result, tmp_path, monkeypatch, suffix):
-    monkeypatch.setattr(contents, "_BLOCK_BYTES", 30_000)
+    monkeypatch.setattr(rows, "_BLOCK_BYTES", 30_000)
     monkeypatch.setattr(las, "USUAL_CHUNK", 35)
     export(result, tmp_path / f"a.{suffix}", **CHOICE)
     cloud = msvd.read(tmp_path / f"a.{suffix}")
@@ -105,7 +105,7 @@ def test_pdal_reads_every_feature(result, tmp_path, suffix):
 
 
 def test_a_spatial_result_is_exported_in_input_order(scan, result, tmp_path, monkeypatch):
-    monkeypatch.setattr(contents, "_BLOCK_BYTES", 8000)
+    monkeypatch.setattr(rows, "_BLOCK_BYTES", 8000)
     monkeypatch.setattr(shuffle, "FAN_OUT", 3)
     spatial = compute(scan, tmp_path, order="spatial", tile_points=64)
     assert not np.array_equal(msvd.open_result(spatial).row, ROWS)
@@ -382,7 +382,7 @@ def test_denoised_points_best_normals_and_segments(tmp_path, suffix, crs):
     ours = msvd.read(tmp_path / f"a.{suffix}", crs="none")
     assert_allclose(ours.position, moved, rtol=0, atol=1e-6)
     assert_allclose(ours["NormalZ" if suffix == "laz" else "nz"], -1 if "5715" in crs else 1)
-    assert ours.input_segment.dtype == np.int32
-    assert_array_equal(ours.input_segment, ROWS % 3 - 1)
+    assert ours.segment.dtype == np.int32
+    assert_array_equal(ours.segment, ROWS % 3 - 1)
     with pytest.raises(InputError, match="--denoise"):
         export(result.drop_vars("denoised"), tmp_path / "b.csv", coordinates="denoised")

@@ -1,4 +1,4 @@
-"""Writing a result's points, with a field for each feature and scale, to LAS, PLY or a table."""
+"""Writing a result, with a field for each feature and scale, to LAS, PLY, a table or a raster."""
 
 from msvd_pipeline.export.request import check_request, export
 

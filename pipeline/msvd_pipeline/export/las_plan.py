@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime
+import functools
 import math
 import warnings
 from dataclasses import dataclass, replace
@@ -19,6 +20,7 @@ from msvd_pipeline.export.naming import flatten, free_name
 from msvd_pipeline.readers.crs import adds_only_heights, parse_crs, same_crs
 from msvd_pipeline.readers.las_crs import declared_crs
 from msvd_pipeline.readers.las_header import is_waveform_data, unpack_header
+from msvd_pipeline.readers.origins import las_headers
 from msvd_pipeline.readers.table import COLOURS
 
 _MAX_EXTRA_DIMENSIONS = 341  # as many 192-byte descriptions as fit in one record
@@ -62,23 +64,26 @@ class _Range:
 
 def plan_las(contents: Contents) -> LasPlan:
     xyz, others = spatial_fields(contents, "LAS")
-    sources = contents.origin.get("las", [])
+    sources = las_headers(contents.origin)
     grids = [source["grid"] for source in sources] if contents.origin.get("all_las") else []
     header = unpack_header(sources[0]) if sources else laspy.LasHeader()
     header.version = Version(1, 4)
     header.generating_software, header.creation_date = "msvd", datetime.date.today()
-    columns = [name for name in others if name in contents.columns + contents.axes]
+    columns = [name for name in others if name in {*contents.columns, *contents.axes}]
     keeps_format = len({(grid["point_format"], *grid["extra"]) for grid in grids}) == 1
+    if keeps_format and header.point_format.id < 6 and "input_classification" in columns:
+        # Predicted classes may need more than the five bits of the older formats.
+        keeps_format = _find_ranges(contents, [], ["classification"])["classification"].high < 32
     candidates = [] if keeps_format else [name for name in columns if _could_be_standard(name)]
     ranges = _find_ranges(contents, xyz, candidates)
-    if any(ranges[name].has_gaps for name in xyz) and not contents.has_rows:
+    if any(ranges[name].has_gaps for name in xyz) and "row" not in contents.fields:
         contents.add_rows()
         others.append("row")
     gains: dict[str, int] = {}
     if keeps_format:
         own = {n: n for n in header.point_format.dimension_names if n in columns}
     else:
-        formats = [source["grid"]["point_format"] for source in sources]
+        formats = list({source["grid"]["point_format"] for source in sources})
         found = {name: ranges[name] for name in candidates}
         if not any("red" in laspy.PointFormat(number).dimension_names for number in formats):
             gains = _colour_gains(contents, found)
@@ -98,6 +103,7 @@ def _key(name: str) -> str:
     return name.lower().replace("_", "")
 
 
+@functools.cache
 def _could_be_standard(name: str) -> bool:
     return any(
         _key(name) == _key(dimension)
@@ -131,7 +137,7 @@ def _colour_gains(contents: Contents, ranges: dict[str, _Range]) -> dict[str, in
 def _choose_format(
     header: laspy.LasHeader, ranges: dict[str, _Range], source_formats: list[int]
 ) -> dict[str, str]:
-    """Give the header the smallest point format that takes the most columns without loss."""
+    """Give the header the smallest point format that takes the classes and the most columns."""
 
     def fits(found: _Range, dimension: Any) -> bool:
         if dimension.kind == laspy.DimensionKind.FloatingPoint:
@@ -151,7 +157,7 @@ def _choose_format(
         }
 
     formats = sorted(laspy.supported_point_formats()) if source_formats else _NEW_FORMATS
-    best = max(formats, key=lambda number: len(placed(number)))
+    best = max(formats, key=lambda n: ("classification" in placed(n).values(), len(placed(n))))
     header.point_format = laspy.PointFormat(best)
     return placed(best)
 

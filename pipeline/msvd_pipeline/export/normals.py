@@ -5,6 +5,8 @@ from __future__ import annotations
 import numpy as np
 import xarray as xr
 
+from msvd.variables import computed
+
 # Noise would average out as 1 / count, but bending does not. This power suits scanned shapes.
 _COUNT_POWER = 0.25
 _ROUNDING = 1e-9
@@ -12,7 +14,7 @@ _ROUNDING = 1e-9
 
 def sources(result: xr.Dataset) -> list[str]:
     """The variables that `one_normal` needs. Empty if the result gives no normals."""
-    if "best_normal" in result:
+    if "best_normal" in computed(result):
         return ["best_normal"]
     vectors = [name for name in ("normal", "eigenvectors") if name in result][:1]
     is_complete = result.sizes["axis"] == 3 and (
@@ -24,7 +26,7 @@ def sources(result: xr.Dataset) -> list[str]:
 
 def one_normal(block: xr.Dataset) -> np.ndarray:
     """Shape (point, 3): `best_normal`, or else the scales' normals, weighted by their accuracy."""
-    if "best_normal" in block:
+    if "best_normal" in computed(block):
         return block["best_normal"].transpose("point", "axis").to_numpy().astype(np.float64)
     stored = block["normal"] if "normal" in block else block["eigenvectors"].isel(component=2)
     normal = stored.transpose("point", "scale", "axis").to_numpy().astype(np.float64)

@@ -3,32 +3,84 @@
 from __future__ import annotations
 
 import dataclasses
-import importlib
-import json
+import logging
 import os
-from collections.abc import Sequence
+import tempfile
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import xarray as xr
+from dask.utils import format_bytes
 from numpy.typing import ArrayLike
 
 from msvd.errors import InputError
 from msvd.features.conventions import find_convention
-from msvd.method import Method
-from msvd.result import build_dataset
-from msvd_pipeline.export.choice import PER_POINT, parse_choice
-from msvd_pipeline.export.contents import NORMAL_NAMES, Contents
+from msvd.interface import Method, allocate_results, build_dataset
+from msvd.variables import computed
+from msvd_pipeline.export import geotiff
+from msvd_pipeline.export.choice import NONE, PER_POINT, choose, parse_choice, select_scales
+from msvd_pipeline.export.contents import Contents
+from msvd_pipeline.export.coordinates import axis_names
+from msvd_pipeline.export.filtering import rows_where
+from msvd_pipeline.export.formats import FileFormat, export_format
+from msvd_pipeline.export.gathering import PREDICTED, Gatherer
+from msvd_pipeline.export.splitting import by_source
+from msvd_pipeline.export.targets import STEM, check_targets, file_of_each_input, scratch_folder
 from msvd_pipeline.storage import locations
 
-#: The module and function that write each suffix.
-_WRITERS = {
-    ".las": ("las", "write_las"),
-    ".laz": ("las", "write_laz"),
-    ".ply": ("ply", "write_ply"),
-    ".parquet": ("tables", "write_parquet"),
-    ".pq": ("tables", "write_parquet"),
-    ".csv": ("tables", "write_csv"),
-}
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class _Request:
+    format: FileFormat
+    features: str | Sequence[str] | None
+    scales: Sequence[float] | None
+    convention: str
+    coordinates: str
+    where: str | None
+    raster: geotiff.RasterOptions
+
+    def __post_init__(self) -> None:
+        if self.scales is not None and not len(self.scales):
+            raise InputError("Name at least one scale, or leave --scales out to get them all.")
+        if self.coordinates not in ("original", "denoised"):
+            raise InputError(f"coordinates are 'original' or 'denoised', not {self.coordinates!r}.")
+        find_convention(self.convention)
+        if self.format.is_raster:
+            geotiff.check_raster(self.raster)
+
+    def gather(self, result: xr.Dataset, by_source: bool = False) -> Gatherer:
+        if not {"eigenvalues", "position", "row"} <= result.variables.keys():
+            raise InputError(
+                "An export needs the eigenvalues, position and row of a result."
+                " Compute one with `msvd run`, and keep those when selecting."
+            )
+        if "point" not in result.dims:
+            raise InputError("An export needs the point dimension: select with a list, as in [17].")
+        chosen, features, coordinates = (
+            select_scales(result, self.scales),
+            self.features,
+            self.coordinates,
+        )
+        if self.format.is_raster:
+            names = self.band_names(result)
+            features = [name for name in names if name not in axis_names(result)]
+            unused = set(result.data_vars) - {*computed(result), *names}
+            chosen, coordinates = chosen.drop_vars(unused), "computed"
+        choice = choose(chosen, features, self.convention)
+        keep = None
+        if self.where is not None:
+            keep = rows_where(select_scales(result, None), self.where, self.convention)
+        return Gatherer(chosen, choice, self.format.names, coordinates, keep, by_source)
+
+    def band_names(self, result: xr.Dataset) -> list[str]:
+        if self.features is None:
+            return [PREDICTED if PREDICTED in computed(result) else axis_names(result)[-1]]
+        names = self.features.split(",") if isinstance(self.features, str) else self.features
+        return [name.strip() for name in names if name.strip() != NONE]
 
 
 def check_request(
@@ -38,29 +90,26 @@ def check_request(
     convention: str = "default",
     method: Method | None = None,
     coordinates: str = "original",
+    where: str | None = None,
+    cell: float | None = None,
+    statistic: str | None = None,
+    fill_gaps: float | None = None,
 ) -> None:
     """Refuse what can be seen to be wrong before a result is computed, by `method` if given."""
-    name = locations.base_name(path).lower()
-    if _suffix(path) not in _WRITERS or name.endswith(".copc.laz"):
-        raise InputError(
-            f"{locations.redact(path)}: that format is not exported. "
-            f"End the name with one of: {' '.join(_WRITERS)}."
-        )
-    if scales is not None and not len(scales):
-        raise InputError("Name at least one scale, or leave --scales out to get them all.")
-    if coordinates not in ("original", "denoised"):
-        raise InputError(f"coordinates should be 'original' or 'denoised', not {coordinates!r}.")
-    find_convention(convention)
+    raster = geotiff.RasterOptions(cell, statistic, fill_gaps)
+    request = _Request(
+        export_format(path), features, scales, convention, coordinates, where, raster
+    )
+    if request.format.is_raster:  # its bands can be input columns, which are not known yet
+        return
     if features is not None:
         parse_choice(features, convention)
     if method is None:
         return
     if not method.scales:  # eight radii will be chosen, and may well be those asked for
         method = dataclasses.replace(method, radii=tuple(scales or range(1, 9)))
-    contents = Contents(
-        _empty_result(method), features, scales, convention, coordinates, _normal_names(path)
-    )
-    if _WRITERS[_suffix(path)][0] == "las" and len(contents.axes) == 3:
+    contents = dataclasses.replace(request, where=None).gather(_empty_result(method)).contents()
+    if request.format.module == "las" and len(contents.axes) == 3:
         from msvd_pipeline.export.las_plan import plan_las
 
         plan_las(contents)
@@ -68,11 +117,11 @@ def check_request(
 
 def _empty_result(method: Method) -> xr.Dataset:
     """A result without points, in the three dimensions that allow the most features."""
-    from msvd.outputs import allocate_results
-
     n_axes = max(method.n_components or 0, 3)
     one_row = allocate_results(1, n_axes, method)._asdict()
     empty = {name: values[:0] for name, values in one_row.items() if len(values)}
+    # Whether a model is applied is not the method's to say.
+    empty |= {name: np.empty(0) for name in PER_POINT if name.startswith("predicted_")}
     if method.estimate:
         empty |= dict.fromkeys(PER_POINT, np.empty(0)) | {"best_normal": np.empty((0, n_axes))}
     if getattr(method, "denoise", False):
@@ -88,7 +137,11 @@ def export(
     convention: str = "default",
     overwrite: bool = False,
     coordinates: str = "original",
-) -> None:
+    where: str | None = None,
+    cell: float | None = None,
+    statistic: str | None = None,
+    fill_gaps: float | None = None,
+) -> list[str]:
     """Write a result, or a selection of its points, to a file that other programs read.
 
     The file appears only when it is complete. Its coordinates are in the input's own system.
@@ -99,10 +152,12 @@ def export(
         The path or URL of a result, which is written in input order. Or a dataset from
         `msvd.open_result` or `msvd.spectra`, which is written in its own order.
     path
-        The file to write. Its suffix names the format: .las, .laz, .ply, .parquet or .csv.
+        The file to write. Its suffix names the format: .las, .laz, .ply, .parquet, .csv or .tif.
+        With "{stem}" in it, each input of the result gets a file of its own.
     features
-        Names of features and stored variables, such as "planarity", "best_normal" or "segment".
-        The default is all that the result allows.
+        Names of features and stored variables, such as "planarity", "best_normal" or "segment",
+        or "none". The default is all that the result allows. For a raster, these are its bands,
+        and can be "z" or a column too; the default is the predicted class, or else z.
     scales
         The scales to write, shape (scales,). The default is all of them.
     convention
@@ -111,10 +166,20 @@ def export(
         Replace an existing file. An input of the result is never replaced.
     coordinates
         "original", or "denoised" for those of a result that was computed with `denoise`.
+    where
+        Write only the rows that meet a condition on any field, such as "planarity_1p5 > 0.8".
+    cell
+        The size of a raster's cells. The default is the smallest radius.
+    statistic
+        What a raster's cell holds: "mean", "min", "max", "sum", "count", or "top" for the value
+        of its highest point. The default is "top" for labels, and otherwise "mean".
+    fill_gaps
+        Fill a raster's empty cells that lie within this distance of a value.
 
     Returns
     -------
-    None
+    list of str
+        The files that were written, shape (files,).
 
     Raises
     ------
@@ -128,47 +193,67 @@ def export(
     >>> ground = np.random.default_rng(0).random((500, 3)) * [10, 10, 0]
     >>> result = msvd.spectra(ground, radii=[1.5, 3], normals=True)
     >>> with tempfile.TemporaryDirectory() as folder:
-    ...     export(result, f"{folder}/ground.ply", features=["planarity", "best_normal"])
-    ...     list(msvd.read(f"{folder}/ground.ply").data_vars)
+    ...     (file,) = export(result, f"{folder}/ground.ply", "planarity,best_normal")
+    ...     list(msvd.read(file).data_vars)
     ['nx', 'ny', 'nz', 'planarity_1p5', 'planarity_3']
     """
     ladder = None if scales is None else np.ravel(scales).tolist()
-    check_request(path, features, ladder, convention, coordinates=coordinates)
-    if isinstance(result, xr.Dataset):
-        dataset = result
-    else:
-        from msvd_pipeline.store import open_result
-
-        # Dask would go through the tasks of all chunks for each block.
-        dataset = open_result(result, dask=False)
-        if locations.contains(result, path):
-            raise InputError(f"{locations.redact(path)} lies inside the result. Put it beside it.")
-    _check_target(dataset, path, overwrite)
-    module, function = _WRITERS[_suffix(path)]
-    write = getattr(importlib.import_module(f"{__package__}.{module}"), function)
-    contents = Contents(dataset, features, ladder, convention, coordinates, _normal_names(path))
-    with locations.creating(path) as draft:
-        if dataset is not result:
-            contents.restore_input_order(scratch=os.path.dirname(draft))
-        write(contents, draft)
-
-
-def _suffix(path: locations.Location) -> str:
-    return os.path.splitext(locations.base_name(path))[1].lower()
-
-
-def _normal_names(path: locations.Location) -> tuple[str, ...]:
-    """LAS has no standard names for them, and PDAL's are the ones that others follow."""
-    is_las = _WRITERS[_suffix(path)][0] == "las"
-    return ("NormalX", "NormalY", "NormalZ") if is_las else NORMAL_NAMES
+    raster = geotiff.RasterOptions(cell, statistic, fill_gaps)
+    request = _Request(
+        export_format(path), features, ladder, convention, coordinates, where, raster
+    )
+    dataset = result if isinstance(result, xr.Dataset) else _open(result, path)
+    path = os.fspath(path)
+    is_split = STEM in path
+    targets = file_of_each_input(dataset, path) if is_split else [path]
+    check_targets(dataset, targets, overwrite)
+    gatherer = request.gather(dataset, is_split)
+    write = _writer(request, dataset, gatherer, path)
+    if not is_split:
+        with locations.creating(path) as draft:
+            write(gatherer.contents(None if dataset is result else os.path.dirname(draft)), draft)
+        return targets
+    written = []
+    with tempfile.TemporaryDirectory(prefix=".msvd-", dir=scratch_folder(path)) as scratch:
+        for source, contents in by_source(gatherer.contents(scratch), len(targets), scratch):
+            with locations.creating(targets[source]) as draft:
+                write(contents, draft)
+            written.append(targets[source])
+    return written
 
 
-def _check_target(dataset: xr.Dataset, path: locations.Location, overwrite: bool) -> None:
-    label = locations.redact(path)
-    record = json.loads(dataset.attrs.get("msvd_run", "{}"))
-    for source in [*record.get("inputs", []), *(record.get("at") or [])]:
-        if locations.contains(source["location"], path):
-            raise InputError(f"{label} is an input, which is never replaced. Choose another name.")
-    fs, inner = locations.filesystem(path)
-    if not overwrite and fs.isfile(inner):
-        raise InputError(f"{label} exists. Choose another name, or pass --overwrite.")
+def _open(result: locations.Location, path: locations.Location) -> xr.Dataset:
+    from msvd_pipeline.store import open_result
+
+    # Dask would go through the tasks of all chunks for each block.
+    dataset = open_result(result, dask=False)
+    if locations.contains(result, path):
+        raise InputError(f"{locations.redact(path)} lies inside the result. Put it beside it.")
+    return dataset
+
+
+def _writer(
+    request: _Request, result: xr.Dataset, gatherer: Gatherer, path: str
+) -> Callable[[Contents, str], None]:
+    """The function that writes a file. The log is told first how large the export will be."""
+    contents, write = gatherer.contents(), request.format.writer()
+    what = f"{contents.n_rows:,} points with {len(contents.fields)} fields"
+    size = contents.n_rows * request.format.row_bytes(contents)
+    if request.format.is_raster:
+        unnamed = {*contents.axes, "row"} - set(request.band_names(result))
+        bands = [name for name in contents.fields if name not in unnamed]
+        radius = min(result.attrs["radii"]) if "radii" in result.attrs else None
+        grid = geotiff.plan_grid(contents, bands, request.raster.cell or radius, STEM in path)
+        write = partial(write, names=bands, options=request.raster._replace(cell=grid.cell))
+        what = (
+            f"{grid.shape[1]:,} × {grid.shape[0]:,} cells of {grid.cell:g} in {len(bands)} band(s)"
+        )
+        size = 4 * len(bands) * grid.shape[0] * grid.shape[1]
+    amount = (
+        f"about {format_bytes(int(size))}" + " before compression" * request.format.is_compressed
+    )
+    advice = " Name --features and --scales for less." * (
+        request.features is None and not request.format.is_raster
+    )
+    logger.info(locations.redact(f"Exporting {what} to {path}: {amount}.{advice}"))
+    return write

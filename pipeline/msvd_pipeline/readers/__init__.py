@@ -10,7 +10,8 @@ from msvd_pipeline.readers.fingerprint import identity
 from msvd_pipeline.readers.inputs import Inputs, Source
 from msvd_pipeline.readers.loading import describe, read
 from msvd_pipeline.readers.local_systems import share_local
-from msvd_pipeline.readers.opening import open_centres, open_inputs
+from msvd_pipeline.readers.opening import open_centres, open_inputs, stem_of
+from msvd_pipeline.readers.origins import join_origins, source_origins
 from msvd_pipeline.readers.parts import Batch, Part
 from msvd_pipeline.readers.table import STATION, Column, ReadOptions
 
@@ -26,8 +27,11 @@ __all__ = [
     "describe",
     "expand",
     "identity",
+    "join_origins",
     "open_centres",
     "open_inputs",
     "read",
     "share_local",
+    "source_origins",
+    "stem_of",
 ]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable, Iterable
 
 import numpy as np
@@ -76,7 +75,7 @@ def bounding_box(batches: Iterable[np.ndarray]) -> np.ndarray:
 
 
 def _grid(box: np.ndarray, n: int) -> np.ndarray:
-    return np.array(list(itertools.product(*np.linspace(box[0], box[1], n).T)))
+    return box[0] + np.ptp(box, axis=0) * np.indices((n, n)).reshape(2, -1).T / (n - 1)
 
 
 def _occupied_cells(batches: Iterable[np.ndarray], n_axes: int, cell: float) -> pd.DataFrame:

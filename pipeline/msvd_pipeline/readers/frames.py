@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -40,9 +41,13 @@ class Frame:
     crs: str | None
     units: str | None
     conversions: tuple[Conversion, ...]
-    original_crs: str | None
-    #: Whether all inputs have the same system and units, to which an export can go back.
-    one_original: bool
+    #: The WKT of each input's own system, in one spelling for those that are the same.
+    input_crs: tuple[str | None, ...]
+
+    @property
+    def original_crs(self) -> str | None:
+        """The system of all inputs, if they have one."""
+        return self.input_crs[0] if len(set(self.input_crs)) == 1 else None
 
 
 def choose_frame(inputs: Sequence[Declared], to_crs: str | None) -> Frame:
@@ -54,12 +59,16 @@ def choose_frame(inputs: Sequence[Declared], to_crs: str | None) -> Frame:
     others = [declared for declared in inputs if not same_crs(declared.crs, first.crs)]
     if others and to_crs is None:
         raise different_systems(first, others[0])
-    one_original = not others and len({(each.units, each.downward) for each in inputs}) == 1
+    spellings = {
+        crs: crs and parse_crs(str(first.crs) if same_crs(crs, first.crs) else crs).to_wkt()
+        for crs in {declared.crs for declared in inputs}
+    }
+    input_crs = tuple(spellings[declared.crs] for declared in inputs)
     text = to_crs or first.crs
     if text is None:
         unit = next((unit for declared in inputs for unit in declared.units if unit), None)
         conversions = [Conversion(each.label, _factors(each, unit, unit)) for each in inputs]
-        return Frame(None, unit.name if unit else None, tuple(conversions), None, one_original)
+        return Frame(None, unit.name if unit else None, tuple(conversions), input_crs)
     target = parse_crs(text)
     if target.is_geographic and to_crs is not None:
         raise InputError(f"--to-crs {text} is in degrees. Choose a projected system.")
@@ -67,9 +76,13 @@ def choose_frame(inputs: Sequence[Declared], to_crs: str | None) -> Frame:
     return Frame(
         crs=(target if target.is_geographic else with_unit(target, unit)).to_wkt(),
         units=unit.name,
-        conversions=tuple(_conversion(declared, text) for declared in inputs),
-        original_crs=parse_crs(first.crs).to_wkt() if first.crs and not others else None,
-        one_original=one_original,
+        conversions=tuple(
+            dataclasses.replace(
+                _conversion(dataclasses.replace(each, label=""), text), label=each.label
+            )
+            for each in inputs
+        ),
+        input_crs=input_crs,
     )
 
 
@@ -150,6 +163,7 @@ def _factors(
     return tuple(factors)
 
 
+@functools.lru_cache(maxsize=64)
 def _conversion(declared: Declared, to_crs: str) -> Conversion:
     assert declared.crs is not None
     source, target = parse_crs(declared.crs), parse_crs(to_crs)

@@ -160,9 +160,11 @@ def best_projection(places: Places, unit: Unit) -> str | None:
     None if they are too far apart for any. Only their extremes count, and so not their order.
     """
     errors = {}
+    some = places._replace(degrees=places.degrees[:: 1 + len(places.degrees) // 1000])
     for candidate in _projections(parse_crs(places.globe), *_middle(places.degrees)):
         text = with_unit(candidate, unit).to_wkt()
-        errors[text] = worst_error(text, places)
+        error = worst_error(text, some)  # rules most out quickly
+        errors[text] = error if error > TOLERANCE else worst_error(text, places)
         if errors[text] <= _UTM_TOLERANCE:
             break
     best = min(errors, key=errors.__getitem__)
@@ -198,12 +200,12 @@ def _projections(globe: CRS, lon: float, lat: float, halfway: float) -> Iterator
     # A scale below 1 in the middle shares the error with the edges.
     for scale in (1, 0.995, 0.991):
         centred = methods.StereographicConversion(lat, lon, scale_factor_natural_origin=scale)
-        yield named(f"stereographic at {lat}° N {lon}° E, scale {scale}", centred)
+        yield named(f"stereographic at latitude {lat}°, longitude {lon}°, scale {scale}", centred)
         along = methods.TransverseMercatorConversion(0, lon, scale_factor_natural_origin=scale)
-        yield named(f"transverse Mercator at {lon}° E, scale {scale}", along)
+        yield named(f"transverse Mercator at longitude {lon}°, scale {scale}", along)
         if 0 < abs(halfway) < 90:
             conic = methods.LambertConformalConic1SPConversion(halfway, lon, 0, 0, scale)
-            yield named(f"conformal conic at {halfway}° N {lon}° E, scale {scale}", conic)
+            yield named(f"conic at latitude {halfway}°, longitude {lon}°, scale {scale}", conic)
         elif halfway == 0:
             belt = methods.MercatorAConversion(0, lon, scale_factor_natural_origin=scale)
-            yield named(f"Mercator at {lon}° E, scale {scale}", belt)
+            yield named(f"Mercator at longitude {lon}°, scale {scale}", belt)

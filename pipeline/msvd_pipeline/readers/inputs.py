@@ -7,7 +7,7 @@ import itertools
 import json
 from collections.abc import Container, Iterator, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,7 +16,8 @@ from msvd_pipeline.readers.conversions import Conversion
 from msvd_pipeline.readers.crs import crs_name
 from msvd_pipeline.readers.filters import Filter, parse_filter
 from msvd_pipeline.readers.frames import Frame
-from msvd_pipeline.readers.layout import Layout, choose_layout
+from msvd_pipeline.readers.layout import Layout, choose_layouts
+from msvd_pipeline.readers.origins import Origin, join_origins, las_headers
 from msvd_pipeline.readers.parts import WITHHELD, Assembler, Part
 from msvd_pipeline.readers.placing import Placement, Unplaced, declare, place, place_centres
 from msvd_pipeline.readers.table import TEXT, Column, ReadOptions, Table, loaded
@@ -45,7 +46,7 @@ class Inputs:
         if not self._tables:
             raise InputError(f"{tables[0].label} holds no points. Check how it was exported.")
         self._options = options
-        layouts = [choose_layout(table, options) for table in self._tables]
+        layouts = choose_layouts(self._tables, options)
         self._layouts = _align_axes(self._tables, layouts)
         self.axes: tuple[str, ...] = self._layouts[0].axes
         self.columns = _merge_columns(self._tables, self._layouts)
@@ -175,26 +176,25 @@ class Inputs:
             drops_withheld=self._has_withheld(i) and not self._options.keep_withheld,
         )
 
-    def _origin(self, frame: Frame, originals: dict[str, int]) -> dict[str, Any]:
-        """How the inputs looked. Inputs in different systems have no one form to go back to."""
-        tables, first = self._tables, self._tables[0].origin
+    def _origin(self, frame: Frame, originals: dict[str, int]) -> Origin:
+        first = self._tables[0].origin
         filtered = {"withheld_filtered": True} if self._filters_withheld else {}
-        if len(tables) == 1 and not originals and first.get("frame") == crs_name(frame.crs):
+        if len(self.sources) == 1 and not originals and first.get("frame") == crs_name(frame.crs):
             return first | filtered  # an ingested store speaks for the files it was made from
-        origin: dict[str, Any] = {"frame": crs_name(frame.crs), "crs": frame.crs, "originals": {}}
-        origin["columns"] = list(self.columns)  # a store does not keep their order
-        origin |= self._placement.to_json() | filtered
-        if frame.one_original:
-            origin |= {"crs": frame.original_crs, "originals": originals}
+        common: Origin = {"frame": crs_name(frame.crs), "originals": originals}
+        common |= self._placement.to_json() | filtered
+        own = []
+        for table, layout, crs, conversion in zip(
+            self._tables, self._layouts, frame.input_crs, frame.conversions, strict=True
+        ):
+            origin: Origin = {"crs": crs, "columns": [*layout.others, *originals]}
             if originals:
-                origin["conversion"] = dataclasses.asdict(frame.conversions[0])
-        headers = [header for table in tables for header in table.origin.get("las", [])]
-        if headers:
-            # The first header in full, and of the others what differs.
-            grids = {json.dumps(header["grid"]): {"grid": header["grid"]} for header in headers}
-            origin["las"] = [headers[0], *list(grids.values())[1:]]
-            origin["all_las"] = frame.one_original and all("las" in t.origin for t in tables)
-        return origin
+                origin["conversion"] = vars(conversion) | {"label": ""}
+            if "las" in table.origin:
+                origin |= {"las": las_headers(table.origin), "all_las": True}
+            own.append(common | origin)
+        filled = iter(own)
+        return join_origins([next(filled) if s.n_rows else {} for s in self.sources], frame.crs)
 
 
 def original_names(columns: Container[str], n_axes: int) -> list[str]:

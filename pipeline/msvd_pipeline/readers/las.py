@@ -13,8 +13,7 @@ import numpy as np
 
 from msvd.interface import spans
 from msvd_pipeline.readers.access import open_file
-from msvd_pipeline.readers.las_crs import declared_crs
-from msvd_pipeline.readers.las_header import pack_header, read_header
+from msvd_pipeline.readers.las_header import LasForm, pack_header, read_header, read_header_and_form
 from msvd_pipeline.readers.laz_chunks import Chunk, decompress, find_chunks
 from msvd_pipeline.readers.records import check_length, read_array
 from msvd_pipeline.readers.table import (
@@ -46,28 +45,33 @@ class _LasTable(Table):
 
 def open_table(location: str, options: ReadOptions) -> Table:
     with open_file(location, _KIND) as file:
-        header = read_header(file, with_extended=True)
+        header, form = read_header_and_form(file, with_extended=True)
         chunks: list[Chunk] = []
         if header.are_points_compressed:
             chunks = find_chunks(file, header)
         else:
             start, size = header.offset_to_point_data, header.point_format.size
             check_length(file, start, size, header.point_count, _end_of_points(header))
-        empty = _fields(laspy.ScaleAwarePointRecord.zeros(0, header=header))
-        fields = {name: Column(values.dtype, values.shape[1:]) for name, values in empty.items()}
         return _LasTable(
             label=redact(location),
             format="LAZ" if header.are_points_compressed else "LAS",
             n_rows=header.point_count,
-            fields=carried_fields(redact(location), fields),
-            crs=declared_crs(header),
+            fields=_field_types(form),
+            crs=form.crs,
             fixed_axes=("x", "y", "z"),
             bounds=_bounds(file, header, chunks[0].offset if chunks else None),
-            origin={"las": [pack_header(header)]},
+            origin={"las": [pack_header(header, form)]},
             starts=[0, *itertools.accumulate(c.n_rows for c in chunks[:-1])] if chunks else 1,
             location=location,
             chunks=chunks,
         )
+
+
+@functools.lru_cache(maxsize=32)
+def _field_types(form: LasForm) -> dict[str, Column]:
+    empty = _fields(laspy.ScaleAwarePointRecord.zeros(0, header=form.header))
+    types = {name: Column(values.dtype, values.shape[1:]) for name, values in empty.items()}
+    return carried_fields(_KIND, types)
 
 
 def _bounds(

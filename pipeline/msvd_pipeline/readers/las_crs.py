@@ -86,7 +86,7 @@ def _with_key_units(text: str, keys: dict[int, int], trust_horizontal: bool) -> 
 def _vertical_crs(code: int | None) -> CRS | None:
     """Old files put codes of datums or ellipsoids here, which name no system."""
     try:
-        crs = parse_crs(f"EPSG:{code}") if code in _EPSG_CODES else None
+        crs = parse_crs(f"EPSG:{code}") if code and code in _EPSG_CODES else None
     except InputError:
         return None
     return crs if crs and crs.is_vertical and not crs.is_compound else None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import copy
+import functools
 import io
 import os
 import struct
@@ -16,6 +17,8 @@ from laspy.header import Version
 from laspy.vlrs.vlr import VLR
 from laspy.vlrs.vlrlist import VLRList
 
+from msvd_pipeline.readers.las_crs import declared_crs
+
 # Version, size of the header, start of the points, and number of variable-length records.
 _START = struct.Struct("<4s20xBB68xHII")
 # The head of a variable-length record: its owner, kind, length and description.
@@ -23,6 +26,15 @@ _RECORD, _EXTENDED_RECORD = struct.Struct("<2x16sHH32s"), struct.Struct("<2x16sH
 _EXTRA_BYTES, _WKT = (b"LASF_Spec", 4), (b"LASF_Projection", 2112)
 _EXTRA_DIMENSION = struct.Struct("4s32s124s32s")  # the second is its name, the last its description
 _DATE = slice(90, 94)
+# The counts, grid, bounds and offsets of one file, under laspy's names, by minor version.
+_NUMBERS_AT = 107
+_GRID = [("scales", "<3f8"), ("offsets", "<3f8"), ("bounds", "<(3,2)f8")]
+_OLD = [("point_count", "<u4"), ("number_of_points_by_return", "<5u4"), *_GRID]
+_WAVEFORMS = ("start_of_waveform_data_packet_record", "<u8")
+_NEW = [("legacy_counts", "<6u4"), *_GRID, _WAVEFORMS]
+_NEW += [("start_of_first_evlr", "<u8"), ("number_of_evlrs", "<u4")]
+_NEW += [("point_count", "<u8"), ("number_of_points_by_return", "<15u8")]
+_NUMBERS = {2: np.dtype(_OLD), 3: np.dtype([*_OLD, _WAVEFORMS]), 4: np.dtype(_NEW)}
 
 # These describe how one file is laid out, and would be false of another.
 _LAYOUT_RECORDS = ("laszip encoded", "copc", "LAStools")
@@ -30,8 +42,32 @@ _MAX_RECORD_BYTES = 1 << 20
 _MAX_COORDINATE = 1e100
 
 
+class LasForm:
+    """A header without the numbers that differ between the tiles of a survey, parsed once."""
+
+    def __init__(self, start: bytes, extended: tuple[bytes, ...]) -> None:
+        self.header = laspy.LasHeader.read_from(io.BytesIO(start))
+        stream = io.BytesIO(b"".join(extended))
+        self.header.evlrs = VLRList.read_from(stream, len(extended), extended=True)
+
+    @functools.cached_property
+    def crs(self) -> str | None:
+        return declared_crs(self.header)
+
+    @functools.cached_property
+    def packed(self) -> dict[str, Any]:
+        return _pack(self.header)
+
+
+_parsed_form = functools.lru_cache(maxsize=32)(LasForm)
+
+
 def read_header(file: BinaryIO, with_extended: bool = False) -> laspy.LasHeader:
-    """The header and its records. Extended records of over a megabyte are skipped."""
+    """The header, whose records must not be changed. Those of over a megabyte are skipped."""
+    return read_header_and_form(file, with_extended)[0]
+
+
+def read_header_and_form(file: BinaryIO, with_extended: bool) -> tuple[laspy.LasHeader, LasForm]:
     size = file.seek(0, os.SEEK_END)
     file.seek(0)
     start = file.read(_START.size)
@@ -40,19 +76,33 @@ def read_header(file: BinaryIO, with_extended: bool = False) -> laspy.LasHeader:
     _, major, minor, header_size, offset, n_records = _START.unpack(start)
     if major != 1 or minor > 5:
         raise ValueError(f"its version is {major}.{minor}, and only 1.0 to 1.5 are known")
-    if not _START.size < header_size <= offset <= size:
-        raise ValueError(f"its points would start at byte {offset} of {size}")
+    layout = _NUMBERS[min(max(minor, 2), 4)]
+    if not _NUMBERS_AT + layout.itemsize <= header_size <= offset <= size:
+        raise ValueError(
+            f"its header ends at byte {header_size}, and its points start at {offset} of {size}"
+        )
     fixed = bytearray(start + file.read(header_size - len(start)))
+    numbers = np.frombuffer(fixed, layout, 1, _NUMBERS_AT).copy()[0]
+    fixed[_NUMBERS_AT : _NUMBERS_AT + layout.itemsize] = bytes(layout.itemsize)
     fixed[_DATE] = bytes(4)  # it is not used, and laspy fails on some
     records = b"".join(_records(file, _RECORD, n_records, offset))
     # laspy would load whatever lies between the records and the points.
     struct.pack_into("<I", fixed, 96, len(fixed) + len(records))
-    header = laspy.LasHeader.read_from(io.BytesIO(fixed + records))
+    extended: tuple[bytes, ...] = ()
+    if with_extended and minor >= 4 and numbers["number_of_evlrs"]:
+        at, count = int(numbers["start_of_first_evlr"]), int(numbers["number_of_evlrs"])
+        if not offset <= at <= size:
+            raise ValueError(f"its extended records would start at byte {at} of {size}")
+        file.seek(at)
+        extended = tuple(_records(file, _EXTENDED_RECORD, count, size))
+    form = _parsed_form(bytes(fixed) + records, extended)
+    header = copy.copy(form.header)
     header.offset_to_point_data = offset
+    header.maxs, header.mins = numbers["bounds"].T
+    for name in set(layout.names or ()) - {"bounds", "legacy_counts"}:
+        setattr(header, name, numbers[name] if numbers[name].ndim else int(numbers[name]))
     _check_grid(header)
-    if with_extended and minor >= 4:
-        header.evlrs = _extended_records(file, header, size)
-    return header
+    return header, form
 
 
 def _check_grid(header: laspy.LasHeader) -> None:
@@ -64,18 +114,6 @@ def _check_grid(header: laspy.LasHeader) -> None:
             f"its scales {header.scales.tolist()} and offsets {header.offsets.tolist()} give no "
             "coordinates"
         )
-
-
-def _extended_records(file: BinaryIO, header: laspy.LasHeader, size: int) -> VLRList:
-    if not header.number_of_evlrs:
-        return VLRList()
-    if not header.offset_to_point_data <= header.start_of_first_evlr <= size:
-        raise ValueError(
-            f"its extended records would start at byte {header.start_of_first_evlr} of {size}"
-        )
-    file.seek(header.start_of_first_evlr)
-    records = list(_records(file, _EXTENDED_RECORD, header.number_of_evlrs, size))
-    return VLRList.read_from(io.BytesIO(b"".join(records)), len(records), extended=True)
 
 
 def _records(file: BinaryIO, head: struct.Struct, count: int, end: int) -> Iterator[bytes]:
@@ -121,13 +159,18 @@ def is_waveform_data(record: VLR) -> bool:
     return (record.user_id, record.record_id) == ("LASF_Spec", 65535)
 
 
-def pack_header(header: laspy.LasHeader) -> dict[str, Any]:
+def pack_header(header: laspy.LasHeader, form: LasForm) -> dict[str, Any]:
+    """What an export needs of a header, as JSON."""
+    grid = {"scales": header.scales.tolist(), "offsets": header.offsets.tolist()}
+    return form.packed | {"grid": form.packed["grid"] | grid}
+
+
+def _pack(header: laspy.LasHeader) -> dict[str, Any]:
     header = copy.deepcopy(header)
     extended = VLRList(r for r in header.evlrs or [] if r.user_id not in _LAYOUT_RECORDS)
     header.vlrs[:] = [record for record in header.vlrs if record.user_id not in _LAYOUT_RECORDS]
     header.version = Version(1, 4)  # that of exports; laspy does not write the oldest
     header.are_points_compressed = False
-    header.number_of_evlrs = header.start_of_first_evlr = 0
     stream = io.BytesIO()
     header.write_to(stream, encoding_errors="replace")
     extended.write_to(stream, as_extended=True, encoding_errors="replace")
@@ -138,8 +181,6 @@ def pack_header(header: laspy.LasHeader) -> dict[str, Any]:
         "grid": {
             "point_format": header.point_format.id,
             "extra": [str(dimension) for dimension in header.point_format.extra_dimensions],
-            "scales": header.scales.tolist(),
-            "offsets": header.offsets.tolist(),
             "time_type": int(header.global_encoding.gps_time_type) if has_time else None,
         },
     }

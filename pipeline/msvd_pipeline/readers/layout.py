@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -40,7 +41,16 @@ class Layout:
         return position
 
 
-def choose_layout(table: Table, options: ReadOptions) -> Layout:
+def choose_layouts(tables: Sequence[Table], options: ReadOptions) -> list[Layout]:
+    """The tiles of a survey have the same fields, and are looked at once."""
+    layouts: list[Layout] = []
+    for i, table in enumerate(tables):
+        is_alike = i and table.fields is tables[i - 1].fields
+        layouts.append(layouts[-1] if is_alike else _choose_layout(table, options))
+    return layouts
+
+
+def _choose_layout(table: Table, options: ReadOptions) -> Layout:
     matrix = _matrix(table, options)
     refs = all_columns(table, matrix)
     if options.columns is not None:

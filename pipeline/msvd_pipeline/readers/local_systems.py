@@ -66,13 +66,19 @@ def fault_at(crs: str, sites: np.ndarray) -> str | None:
 def find_footprint(crs: str, outlines: Sequence[tuple[str, np.ndarray]]) -> Footprint | None:
     """From the label and the sites of each input. None if there are no sites."""
     outlines = [(label, sites) for label, sites in outlines if len(sites)]
-    if parse_crs(crs).is_projected:
-        outlines = [(label, geodesy.onto_map(crs, sites)) for label, sites in outlines]
     if not outlines:
         return None
-    places = [geodesy.find_places(label, crs, sites) for label, sites in outlines]
-    all_sites = np.concatenate([sites for _, sites in outlines])
-    return Footprint(crs, _joined(places), fault_at(crs, all_sites))
+    try:
+        return _footprint("The input", crs, np.concatenate([sites for _, sites in outlines]))
+    except InputError:
+        for label, sites in outlines:  # to name the input that is at fault
+            _footprint(label, crs, sites)
+        raise
+
+
+def _footprint(label: str, crs: str, sites: np.ndarray) -> Footprint:
+    sites = geodesy.onto_map(crs, sites) if parse_crs(crs).is_projected else sites
+    return Footprint(crs, geodesy.find_places(label, crs, sites), fault_at(crs, sites))
 
 
 def _joined(places: Sequence[Places]) -> Places:

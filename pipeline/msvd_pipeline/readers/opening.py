@@ -9,12 +9,14 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from msvd.errors import InputError
-from msvd_pipeline.readers.files import expand, format_of, is_location
+from msvd_pipeline.readers.files import expand, format_of, is_location, suffixes
 from msvd_pipeline.readers.inputs import Inputs
 from msvd_pipeline.readers.table import ReadOptions, Table
+from msvd_pipeline.storage.locations import base_name, is_url
 from msvd_pipeline.storage.retries import retrying
 
-_OPENING_THREADS = 4
+# A remote file is mostly waited for. A local one is mostly parsed, which more threads do not help.
+_REMOTE_THREADS, _LOCAL_THREADS = 32, 4
 
 
 def open_inputs(inputs: Any, options: ReadOptions | None = None) -> Inputs:
@@ -32,6 +34,12 @@ def open_centres(at: Any, cloud: Inputs, options: ReadOptions) -> Inputs:
         with contextlib.suppress(InputError):
             return Inputs(open_tables(at, options), options, cloud)
     return Inputs(open_tables(at, plain), plain, cloud)
+
+
+def stem_of(location: str) -> str:
+    """A file's name without its suffixes of format and compression."""
+    name = base_name(location)
+    return name[: len(name) - len("".join(suffixes(location)))]
 
 
 def open_tables(inputs: Any, options: ReadOptions) -> list[Table]:
@@ -60,5 +68,5 @@ def open_tables(inputs: Any, options: ReadOptions) -> list[Table]:
 
     first, *others = retrying(lambda: expand(sources), "the input")
     tables = [open_table(first)]  # alone, so that threads do not race to import its library
-    with ThreadPoolExecutor(_OPENING_THREADS) as pool:
+    with ThreadPoolExecutor(_REMOTE_THREADS if is_url(first) else _LOCAL_THREADS) as pool:
         return [*tables, *pool.map(open_table, others)]

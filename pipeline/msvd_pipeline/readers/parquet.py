@@ -67,24 +67,48 @@ class _Feather:
         self.schema = self.file.schema
 
     def batches(self, groups: range, rows: int, threads: bool = True) -> Iterator[pa.RecordBatch]:
-        for batch in map(self.file.get_batch, groups):
+        for batch in self._stored(groups):
             batch.validate(full=True)  # Arrow trusts the offsets in a file
             yield batch
+
+    def _stored(self, groups: range) -> Iterator[pa.RecordBatch]:
+        """The batches of these numbers, or without any, all."""
+        return map(self.file.get_batch, groups or range(self.file.num_record_batches))
 
     def summary(self) -> tuple[list[int], set[str], dict[str, tuple[float, float]]]:
         """Feather records no statistics, so its batches are read for them."""
         counts, gapped = [], set()
-        for batch in self.batches(range(self.file.num_record_batches), 0):
+        for batch in self.batches(range(0), 0):
             table = _flat(pa.Table.from_batches([batch]))
             counts.append(len(table))
             gapped |= {name for name in table.column_names if _has_gaps(table[name])}
         return counts, gapped, {}
 
 
+class _ArrowStream(_Feather):
+    """As Hugging Face saves datasets. It has no index of its batches, so it is one part."""
+
+    format = "Arrow"
+
+    def __init__(self, file: BinaryIO) -> None:
+        self.file = file
+        self.schema = pa.ipc.open_stream(file).schema
+
+    def _stored(self, groups: range) -> Iterator[pa.RecordBatch]:
+        self.file.seek(0)
+        return iter(pa.ipc.open_stream(self.file))
+
+    def summary(self) -> tuple[list[int], set[str], dict[str, tuple[float, float]]]:
+        counts, gapped, bounds = super().summary()
+        return [sum(counts)], gapped, bounds
+
+
 def _open(file: BinaryIO) -> _Parquet | _Feather:
-    is_feather = file.read(6) == b"ARROW1"
+    start = file.read(6)
     file.seek(0)
-    return _Feather(file) if is_feather else _Parquet(file)
+    if start.startswith(b"\xff" * 4):
+        return _ArrowStream(file)
+    return _Feather(file) if start == b"ARROW1" else _Parquet(file)
 
 
 @dataclass(kw_only=True)

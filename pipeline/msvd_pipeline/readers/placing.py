@@ -205,7 +205,9 @@ def place_centres(inputs: Sequence[Unplaced], cloud: Placement, options: ReadOpt
     if cloud.local is None:
         to_crs = None if options.to_crs is None else str(options.to_crs)
         frame = choose_frame([model, *declared], to_crs)
-        frame = dataclasses.replace(frame, conversions=frame.conversions[1:])
+        frame = dataclasses.replace(
+            frame, conversions=frame.conversions[1:], input_crs=frame.input_crs[1:]
+        )
     else:
         declared = [_in_either_system(*pair, cloud) for pair in zip(inputs, declared, strict=True)]
         frame = local_frame(declared, cloud.local.crs)
