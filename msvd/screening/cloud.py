@@ -1,0 +1,213 @@
+"""The Cloud protocol in many axes: screen all points in float32, then settle a few in float64."""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from msvd.cloud import Arrays, Cloud, Floats, Nearest, compact
+from msvd.kernels.parallel import each, empty_vectors, spans
+from msvd.kernels.ranking import shell_counts
+from msvd.kernels.tree import Integers
+from msvd.kernels.workers import BallSettings
+from msvd.method import KERNEL_POWERS, Method
+from msvd.outputs import allocate_results, finish_results
+from msvd.screening.candidates import (
+    FAILED,
+    Candidates,
+    candidate_bytes,
+    least_room,
+    start_lists,
+)
+from msvd.screening.cells import nearest_cell, nearest_means
+from msvd.screening.choice import SearchCosts
+from msvd.screening.settling import CandidateWorker
+from msvd.screening.sources import NO_COPIES, Held, Source
+
+_ROOM_FOR_RADII = 2048
+# A list that fails is made again, exactly and with so many times the room.
+_MORE_ROOM = 8
+
+#: Measures the balls about some rows, given their candidates and the size of each one's list.
+Measure = Callable[[Held, Integers, Integers], None]
+
+
+@dataclass(frozen=True)
+class ScreenedCloud:
+    """The cloud of a `source`. `tree` gives the same cloud, for what a tree answers better.
+
+    That includes balls with too many candidates: very large ones, and those among points that
+    float32 cannot tell apart. With `visits`, a search is approximate: it visits only so many cells.
+    """
+
+    source: Source
+    tree: Callable[[], Cloud]
+    n_points: int
+    n_axes: int
+    threads: int
+    #: Without them, every question is screened.
+    costs: SearchCosts | None = None
+    visits: int = 0
+
+    def screens(self, k: int, radius: float, n_centres: int, visited: int = 0) -> bool:
+        """Whether to screen for balls of `k` points, or else of a `radius`."""
+        if not n_centres or self.costs is None:
+            return n_centres > 0
+        return self.costs.favour_screening(k, radius, n_centres, visited or self.n_points)
+
+    def spectra(self, centres: Floats, method: Method) -> Arrays:
+        """Return the variables that are indexed by point and scale, one row per centre."""
+        k, radius = largest_ball(method)
+        if not self.screens(k, radius, len(centres)):
+            return self.tree().spectra(centres, method)
+        centres = np.ascontiguousarray(centres, np.float64)
+        out = allocate_results(len(centres), self.n_axes, method)
+        balls = _balls(method.scales, bool(k))._replace(
+            power=KERNEL_POWERS[method.kernel], about_mean=method.center == "mean"
+        )
+
+        def measure(held: Held, sizes: Integers, rows: Integers) -> None:
+            worker = CandidateWorker(held, sizes, centres, rows, balls)
+            worker.each_span(CandidateWorker.spectra, out)
+
+        if len(left := self._screen(centres, k, radius, measure)):
+            for name, values in self.tree().spectra(centres[left], method).items():
+                getattr(out, name)[left] = values
+        return finish_results(out, centres, method)
+
+    def nearest(self, centres: Floats, k: int) -> Nearest:
+        """Return the `k` nearest points of each centre. Copies may share an index."""
+        if not self.screens(k, 0, len(centres)):
+            return self.tree().nearest(centres, k)
+        ids, distances, left = self._rank(centres, k)
+        held = self.source.hold(ids.ravel())
+        found = Nearest(held.points, held.places.reshape(ids.shape), distances)
+        if len(left) or held.points.dtype != np.float64:
+            found = compact(found)
+        if not len(left):
+            return found._replace(points=np.asarray(found.points, np.float64))
+        more = compact(self.tree().nearest(centres[left], k))
+        found.indices[left], distances[left] = more.indices + len(found.points), more.distances
+        return found._replace(points=np.concatenate([found.points, more.points]))
+
+    def distances(self, centres: Floats, k: int) -> Floats:
+        """Return the distances from each centre to its `k` nearest points."""
+        if not self.screens(k, 0, len(centres)):
+            return self.tree().distances(centres, k)
+        _, distances, left = self._rank(centres, k)
+        if len(left):
+            distances[left] = self.tree().distances(centres[left], k)
+        return distances
+
+    def _rank(self, centres: Floats, k: int) -> tuple[Integers, Floats, Integers]:
+        """The ids and distances of the k nearest points, and the rows that are left open."""
+        centres, wanted = np.ascontiguousarray(centres, np.float64), min(k, self.source.n_distinct)
+        ids, distances = np.zeros((len(centres), k), np.int64), np.empty((len(centres), k))
+        balls = _balls(shell_counts(wanted), by_count=True)
+
+        def measure(held: Held, sizes: Integers, rows: Integers) -> None:
+            own = np.arange(len(rows))
+            places, found = np.empty((len(rows), wanted), np.int64), np.empty((len(rows), wanted))
+            merged = held._replace(copies=NO_COPIES)
+            worker = CandidateWorker(merged, sizes, centres[rows], own, balls)
+            worker.each_span(CandidateWorker.nearest, (places, found))
+            if len(held.copies):
+                reached = np.minimum(np.cumsum(held.copies[places], axis=1), k)
+                taken = np.diff(reached, axis=1, prepend=0).ravel()
+                places = np.repeat(places, taken).reshape(-1, k)
+                found = np.repeat(found, taken).reshape(-1, k)
+            ids[rows], distances[rows] = held.ids_of(places), found
+
+        return ids, distances, self._screen(centres, k, 0, measure)
+
+    def _screen(self, centres: Floats, k: int, radius: float, measure: Measure) -> Integers:
+        """Measure all centres that screening can, and return the rows of the others."""
+        rows, k = np.arange(len(centres)), min(k, self.source.n_distinct)
+        room = least_room(k) if k else _ROOM_FOR_RADII
+        if self.visits and self.source.batch_rows(len(rows), self._bytes(room)) < len(rows):
+            # Centres of one cell visit much the same cells, so they should share a pass.
+            cells = nearest_cell(centres, rows, self.source.means, self.threads)
+            rows = np.argsort(cells, kind="stable")
+        for visits, size in [(self.visits, room), (0, _MORE_ROOM * room)]:
+            size = min(size, least_room(self.source.n_distinct))
+            step = self.source.batch_rows(len(rows), self._bytes(size))
+            start = partial(start_lists, centres, sample=self.source.sample, k=k, radius=radius)
+            failed = np.zeros(len(centres), bool)
+            work = partial(self._pass, centres, partial(start, room=size), visits, measure, failed)
+            each(work, [rows[slice(*span)] for span in spans(len(rows), step)], self.threads)
+            rows = np.flatnonzero(failed)
+        return rows
+
+    def _bytes(self, room: int) -> int:
+        """Of one centre's lists of points and of cells."""
+        rooms = [room, least_room(self.visits)] if self.visits else [room]
+        return sum(candidate_bytes(each, self.n_axes) for each in rooms)
+
+    def _pass(
+        self,
+        centres: Floats,
+        start: Callable[[Integers], Candidates],
+        visits: int,
+        measure: Measure,
+        failed: NDArray[np.bool_],
+        rows: Integers,
+    ) -> None:
+        """Read the cells once for some rows, and measure those whose lists are complete."""
+        lists, everyone = start(rows), np.arange(len(rows))
+        if visits:
+            near = nearest_means(centres, rows, self.source.means, visits)
+            lists.sizes[near.sizes == FAILED] = FAILED
+            cells, visitors = _by_cell(near)
+            for cell, some in zip(self.source.read(cells), visitors, strict=True):
+                lists.add(*cell, some)
+        else:
+            for cell in self.source.read(None):
+                lists.add(*cell, everyone)
+        lists.finish()
+        failed[rows] = (lists.sizes == FAILED) | (lists.sizes > self.source.most_held)
+        done = np.flatnonzero(~failed[rows])
+        # Lists that share their first point share many others too.
+        done = done[np.argsort(np.where(lists.sizes > 0, lists.ids[:, 0], 0)[done], kind="stable")]
+        for some in self._holdable(lists, done):
+            measure(self.source.hold(lists.listed(some)), lists.sizes[some], rows[some])
+
+    def _holdable(self, lists: Candidates, centres: Integers) -> Iterator[Integers]:
+        """Cut the centres into runs whose candidates can be held together."""
+        most = self.source.most_held
+
+        def fit(count: int) -> bool:
+            return len(np.unique(lists.listed(centres[:count]))) <= most
+
+        while len(centres):
+            count = len(centres)
+            if most < min(self.source.n_distinct, lists.sizes[centres].sum()) and not fit(count):
+                count = bisect_left(range(1, count), True, key=lambda count: not fit(count))
+            yield centres[:count]
+            centres = centres[count:]
+
+
+def largest_ball(method: Method) -> tuple[int, float]:
+    """Its count and its radius, of which one is 0."""
+    return (method.neighbors[-1], 0.0) if method.neighbors else (0, method.scales[-1])
+
+
+def _balls(scales: Any, by_count: bool) -> BallSettings:
+    radii = empty_vectors(1, len(scales))
+    radii[...] = np.reshape(scales, (-1, 1))
+    return BallSettings(radii, np.array(scales if by_count else (), np.int64))
+
+
+def _by_cell(near: Candidates) -> tuple[Integers, list[Integers]]:
+    """The cells that some centre has listed, and those centres for each."""
+    everyone = np.arange(len(near.sizes))
+    listed = near.listed(everyone)
+    centres = np.repeat(everyone, near.sizes.clip(0))[np.argsort(listed, kind="stable")]
+    counts = np.bincount(listed)
+    cells = np.flatnonzero(counts)
+    return cells, np.split(centres, np.cumsum(counts[cells]))[:-1]

@@ -1,0 +1,149 @@
+"""The search in many axes, against the brute force and against the tree."""
+
+import tracemalloc
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import xarray as xr
+
+import msvd
+from msvd.index import Index
+from msvd.method import Method
+from msvd.screening import open_cloud
+from tests.embeddings import clustered
+from tests.reference import assert_exact
+
+pytestmark = pytest.mark.filterwarnings("ignore::msvd.MsvdWarning")
+
+
+def hard_clouds():
+    random = np.random.default_rng(0)
+    blob = random.standard_normal((900, 37))
+    holes = blob.copy()
+    holes[::7, 1], holes[3], holes[5, 2] = np.nan, np.inf, -np.inf
+    return {
+        "blob": blob,
+        "huge offset": blob + 1e11,
+        "tiny unit": blob * 1e-120,
+        "huge unit": blob * 1e120,
+        "ties": random.integers(2, size=blob.shape) * 0.1,
+        "all equally far": np.eye(300, 310),
+        "copies": np.r_[blob[:400], np.repeat(blob[:2], 300, axis=0)],
+        "one position": np.full((100, 37), 0.1),
+        "near copies first": np.r_[9 + 1e-9 * blob, blob],
+        "far apart": np.r_[blob[:450], blob[450:] + 1e7],
+        "outliers": np.r_[blob, blob[:9] * 1e12, blob[:2] * 1e100],
+        "non-finite rows": holes,
+    }
+
+
+CLOUDS = hard_clouds()
+
+
+def screened(points):
+    return replace(open_cloud(points), costs=None)
+
+
+def labelled(arrays):
+    dims = ("point", "scale", "component")
+    return xr.Dataset({name: (dims[: a.ndim], a) for name, a in arrays.items()})
+
+
+@pytest.mark.parametrize("name", CLOUDS)
+def test_spectra_are_exact(name):
+    points = CLOUDS[name]
+    centres, cloud = np.r_[points[::41], points[-3:]], screened(points)
+    distances = np.sort(np.linalg.norm(points - points[-20], axis=1))[[5, 30, 90]]
+    radii = tuple(np.unique(distances[distances > 0])) or (1,)
+    for scales in ({"neighbors": (1, 7, 30, 90)}, {"radii": radii}):
+        found = cloud.spectra(centres, Method(**scales, dtype="float64"))
+        assert_exact(labelled(found), points, **scales, at=centres)
+
+
+@pytest.mark.parametrize("name", CLOUDS)
+def test_nearest_points_are_those_of_the_tree_to_the_bit(name):
+    points = CLOUDS[name]
+    centres = points[np.isfinite(points).all(axis=1)][::-23]
+    got, want = screened(points).nearest(centres, 100), Index(points).nearest(centres, 100)
+    np.testing.assert_array_equal(got.distances, want.distances)
+    np.testing.assert_array_equal(got.points[got.indices], want.points[want.indices])
+    np.testing.assert_array_equal(screened(points).distances(centres, 100), want.distances)
+
+
+def test_differences_below_float32_decide():
+    directions = np.random.default_rng(1).standard_normal((60, 300))
+    lengths = 1 + 1e-12 * np.random.default_rng(2).permutation(60)
+    points = directions * (lengths / np.linalg.norm(directions, axis=1))[:, None]
+    near = screened(points).nearest(np.zeros((1, 300)), 10)
+    np.testing.assert_array_equal(near.points[near.indices[0]], points[np.argsort(lengths)[:10]])
+
+
+def test_balls_too_large_to_list_go_to_the_tree():
+    points = np.random.default_rng(3).standard_normal((20_000, 9))
+    centres, radii = np.r_[points[:2], np.full((1, 9), 3.0), np.full((1, 9), 30.0)], (1, 9)
+    found = screened(points).spectra(centres, Method(radii=radii))
+    assert_exact(labelled(found), points, radii, at=centres)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_narrow_floats_are_exact_and_not_copied_to_float64(dtype):
+    points = clustered(6000, 300).astype(dtype)
+    options = {"neighbors": [8, 40], "at": points[:16], "kernel": "biweight", "threads": 1}
+    assert_exact(msvd.spectra(points, **options), points, at=points[:16], kernel="biweight")
+    tracemalloc.start()
+    msvd.spectra(points, **options)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < (7 if dtype == "float16" else 3) * points.size + 8_000_000
+
+
+def test_cosine_takes_rows_at_length_one_and_zero_rows_as_missing():
+    points = clustered(400, 20).astype(float)
+    units = points / np.linalg.norm(points, axis=1, keepdims=True)
+    points *= np.geomspace(1e-200, 1e200, 400)[:, None]
+    points[7], units[7] = 0, np.nan
+    ds = msvd.spectra(points, neighbors=[5, 50], metric="cosine")
+    assert_exact(ds, units, rows=np.arange(0, 400, 7))
+    assert (ds.attrs["metric"], ds.attrs["n_non_finite"]) == ("cosine", 1)
+    at = msvd.spectra(points, neighbors=[5, 50], metric="cosine", at=4 * points[:9])
+    xr.testing.assert_allclose(at.eigenvalues, ds.eigenvalues[:9])
+
+
+@pytest.mark.parametrize(
+    "scales", [{"neighbors": range(2, 13)}, {"radii": [3.6]}], ids=["count", "radius"]
+)
+def test_recall_is_met_measured_and_repeatable(scales):
+    points = np.random.default_rng(4).standard_normal((40_000, 20))
+    options = {"at": points[:3000], "n_components": 1, **scales}
+    ds, exact = msvd.spectra(points, recall=0.9, **options), msvd.spectra(points, **options)
+    assert 0.9 <= ds.attrs["measured_recall"] < 1
+    assert "measured_recall" not in exact.attrs
+    if "radii" in scales:
+        share = (ds.n_neighbors - 1).sum() / (exact.n_neighbors - 1).sum()
+    else:
+        share = (ds.radius.values <= exact.radius.values[:, -1:]).mean()
+    assert share == pytest.approx(ds.attrs["measured_recall"], abs=0.01)
+    xr.testing.assert_identical(ds, msvd.spectra(points, recall=0.9, threads=1, **options))
+
+
+def test_a_small_cloud_is_searched_exactly_whatever_the_recall():
+    points = clustered(300, 20)
+    ds = msvd.spectra(points, neighbors=10, recall=0.5)
+    assert ds.attrs["measured_recall"] == 1
+    assert_exact(ds, points, rows=np.arange(20))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"recall": 95}, "at most 1"),
+        ({"recall": 0}, "above 0"),
+        ({"recall": "high"}, "such as 0.95"),
+        ({"metric": "manhattan"}, "euclidean, cosine"),
+        ({"metric": "cosine"}, "not all 0"),
+    ],
+)
+def test_refusals(options, message):
+    with pytest.raises(msvd.InputError, match=message):
+        msvd.spectra(np.zeros((20, 12)), neighbors=3, **options)

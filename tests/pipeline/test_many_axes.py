@@ -1,0 +1,80 @@
+"""Clouds in many axes through tiles, where every halo is the whole cloud."""
+
+import numpy as np
+import pytest
+
+import msvd
+from msvd_pipeline.config import make_settings
+from msvd_pipeline.events import Notice
+from msvd_pipeline.run import planning
+from msvd_pipeline.run.sizing import workload
+from msvd_pipeline.tiles.packed import PackedTiles
+from tests.embeddings import clustered
+from tests.pipeline.runs import compute, tiled
+from tests.reference import assert_exact
+
+
+def assert_as_in_memory(ds, points, **options):
+    want = msvd.spectra(points, **options)
+    for name in want.data_vars:
+        if name != "tangents" and want[name].dtype.kind != "U":
+            np.testing.assert_allclose(ds[name], want[name], rtol=1e-4, atol=1e-9, err_msg=name)
+
+
+@pytest.fixture
+def passes(monkeypatch):
+    """The passes over packed tiles."""
+    made, read = [], PackedTiles._records
+    monkeypatch.setattr(PackedTiles, "_records", lambda *a: made.append(a[1]) or read(*a))
+    return made
+
+
+@pytest.mark.parametrize("scales", [{"neighbors": [4, 30, 70]}, {"radii": [4.5, 6.5]}])
+def test_exact_when_neighbours_must_be_fetched_in_parts(tmp_path, monkeypatch, passes, scales):
+    monkeypatch.setattr("msvd_pipeline.tiles.packed._FOR_POINTS", 0.008)
+    points = clustered(1500, 40, n_clusters=4)
+    points[:200], points[300] = points[-1], np.nan
+    ds = tiled(points, tmp_path, tile_points=400, **scales)
+    assert len(passes) > 20
+    assert_exact(ds, points, rows=np.arange(0, 1500, 25))
+    assert_as_in_memory(ds, points, **scales)
+
+
+def test_cosine_and_estimates_are_as_in_memory(tmp_path, passes):
+    points = clustered(900, 24, n_clusters=3, dimension=5) * np.arange(900)[:, None]
+    options = {"neighbors": [16, 32, 64], "metric": "cosine", "estimate": True}
+    ds = tiled(points, tmp_path, tile_points=200, **options)
+    assert ds.attrs["metric"] == "cosine"
+    assert ds.n_neighbors[0].sum() == 0
+    assert_as_in_memory(ds, points, **options)
+
+
+def test_a_sample_takes_a_few_passes(tmp_path, passes):
+    points = clustered(4000, 64)
+    ds = tiled(points, tmp_path, tile_points=500, sample=200, neighbors=[16, 64])
+    assert 0 < len(passes) <= 4
+    assert_exact(ds, points, at=ds.position.values, rows=np.arange(0, 200, 10))
+
+
+def test_recall_is_met_and_recorded(tmp_path):
+    points = np.random.default_rng(0).standard_normal((40_000, 20))
+    options = {"radii": 3.6, "n_components": 1}
+    ds = tiled(points, tmp_path, recall=0.9, sample=2000, tile_points=10_000, **options)
+    exact = msvd.spectra(points, at=ds.position.values, **options)
+    share = (ds.n_neighbors.values - 1).sum() / (exact.n_neighbors.values - 1).sum()
+    assert 0.9 <= ds.attrs["measured_recall"] < 1
+    assert share == pytest.approx(ds.attrs["measured_recall"], abs=0.01)
+
+
+def test_plan_and_run_name_recall_before_a_long_search(tmp_path, monkeypatch):
+    def advice(**options):
+        points, events, output = clustered(200, 16), [], tmp_path / f"{len(options)}.zarr"
+        notes = planning.plan(make_settings(input=points, neighbors=8, **options)).notes
+        compute(points, output, on_event=events.append, neighbors=8, **options)
+        notices = [str(event) for event in events if isinstance(event, Notice)]
+        return ["--recall" in " ".join(texts) for texts in (notes, notices)]
+
+    assert advice() == [False, False]
+    monkeypatch.setattr(workload, "_PAIR_SECONDS", 10)
+    assert advice(workers=1) == [True, True]
+    assert advice(workers=1, recall=0.9) == [False, False]
