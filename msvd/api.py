@@ -15,12 +15,12 @@ from msvd.cloud import Arrays, Floats
 from msvd.dimension import estimate_whole
 from msvd.errors import InputError, MsvdWarning
 from msvd.footprint import check_fits
-from msvd.index import Index
 from msvd.measure import measure
 from msvd.method import Method
-from msvd.points import as_points
+from msvd.points import as_points, checked_points, in_metric
 from msvd.result import build_dataset
 from msvd.scales import choose_radii, probe_points, sparse_advice
+from msvd.screening import approximate, calibrate, open_cloud
 
 _NO_DATASET = xr.Dataset()
 
@@ -33,6 +33,8 @@ def spectra(
     at: ArrayLike | xr.Dataset | None = None,
     kernel: str = "uniform",
     center: str = "mean",
+    metric: str = "euclidean",
+    recall: float | None = None,
     n_components: int | None = None,
     vectors: bool = False,
     normals: bool = False,
@@ -59,6 +61,11 @@ def spectra(
         (1 − u²)².
     center
         "mean" for the covariance, "point" for the second moment about the centre.
+    metric
+        "euclidean", or "cosine", which scales each row to length 1. A row of zeros is then missing.
+    recall
+        Allow an approximate search that finds at least this share of the true neighbours, such
+        as 0.95. The share found on a sample is the attribute `measured_recall`.
     n_components
         Keep only this many leading eigenvalues, and their total as `total_variance`.
     vectors, normals
@@ -78,24 +85,28 @@ def spectra(
     """
     settings: dict[str, Any] = {"radii": radii, "neighbors": neighbors, "viewpoint": viewpoint}
     settings |= {"kernel": kernel, "center": center, "n_components": n_components, "dtype": dtype}
+    settings |= {"metric": metric, "recall": recall}
     method = Method(
         vectors=vectors, normals=normals, estimate=estimate, denoise=denoise, **settings
     )
-    coordinates = as_points(points)
-    centres = coordinates if at is None else as_points(at, "at")
+    # The result holds the centres in float64, so a cloud that is its own centres needs no copy.
+    centres = in_metric(as_points(points) if at is None else as_points(at, "at"), metric)
+    coordinates = centres if at is None else in_metric(checked_points(points), metric)
     if centres.shape[1] != coordinates.shape[1]:
         raise InputError(
             f"at has {centres.shape[1]} axes and the cloud has {coordinates.shape[1]}. "
             "Give centres in the cloud's own coordinates."
         )
     check_fits(len(centres), coordinates.shape[1], method)
-    cloud = Index(coordinates, threads)
+    cloud = open_cloud(coordinates, threads)
     method.check_cloud(cloud.n_points, cloud.n_axes)
     probes = cache(partial(probe_points, coordinates))
     if not method.scales:
         method = replace(method, radii=choose_radii(cloud, probes()))
 
-    arrays = measure(cloud, centres, method)
+    sample = centres[:0] if recall is None else probe_points(centres)
+    visits, measured_recall = calibrate(cloud, sample, method, len(centres))
+    arrays = measure(approximate(cloud, visits), centres, method)
     if estimate:
         arrays |= estimate_whole(cloud, probes(), method)
     lonely = np.mean(arrays["n_neighbors"][:: 1 + len(centres) // 10_000, 0] <= 1)
@@ -106,6 +117,8 @@ def spectra(
         arrays, centres, method, _as_dataset(points), _as_dataset(points if at is None else at)
     )
     ds.attrs["n_non_finite"] = len(coordinates) - cloud.n_points
+    if recall is not None:
+        ds.attrs["measured_recall"] = measured_recall
     return ds
 
 

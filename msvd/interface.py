@@ -3,7 +3,7 @@
 The rest of this package can change without a look at the pipeline.
 """
 
-from msvd.cloud import Arrays, Nearest, compact
+from msvd.cloud import Arrays, Cloud, Nearest, compact
 from msvd.dimension import estimate_whole
 from msvd.dimension.points import MOST_AXES_UNPOOLED, POOL
 from msvd.footprint import result_bytes
@@ -17,8 +17,15 @@ from msvd.measure import measure
 from msvd.memory import memory_limit, show_bytes
 from msvd.method import Method
 from msvd.outputs import allocate_results
+from msvd.points import in_metric
 from msvd.result import FORMAT_VERSION, build_dataset, with_point_index
 from msvd.scales import LADDER_COUNTS, LADDER_STEPS, choose_radii, probe_points, sparse_advice
+from msvd.screening import approximate, calibrate, open_cloud
+from msvd.screening.calibration import fewest_visited
+from msvd.screening.cells import cell_points, find_cells
+from msvd.screening.choice import SearchCosts
+from msvd.screening.cloud import ScreenedCloud, largest_ball
+from msvd.screening.sources import Cell, Held
 
 __all__ = [  # noqa: RUF022
     # Computing
@@ -27,16 +34,30 @@ __all__ = [  # noqa: RUF022
     "estimate_whole",
     "choose_radii",
     "probe_points",
+    "in_metric",
     "sparse_advice",
     # Answering as a cloud, from points in memory
     "Arrays",
     "Nearest",
     "compact",
+    "Cloud",
     "Index",
+    "open_cloud",
     "spectra_from_moments",
     "find_copies",
     "principal_frame",
     "MOST_CUT_AXES",
+    # Screening, in many axes
+    "ScreenedCloud",
+    "SearchCosts",
+    "Cell",
+    "Held",
+    "largest_ball",
+    "cell_points",
+    "find_cells",
+    "fewest_visited",
+    "calibrate",
+    "approximate",
     # Labelling
     "FORMAT_VERSION",
     "build_dataset",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection
 from dataclasses import dataclass
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from msvd.errors import InputError
 
 # Each kernel is (1 − u²) to this power.
 KERNEL_POWERS = {"uniform": 0, "epanechnikov": 1, "biweight": 2}
+METRICS = ("euclidean", "cosine")
 MAX_SCALES = 1024
 # Squared distances must fit a float64.
 RADIUS_RANGE = (1e-150, 1e150)
@@ -36,17 +37,21 @@ class Method:
     estimate: bool = False
     dtype: str = "float32"
     denoise: bool = False
+    metric: str = "euclidean"
+    recall: float | None = None
 
     def __post_init__(self) -> None:
         if self.radii is not None and self.neighbors is not None:
             raise InputError("Both radii and neighbors are given. Keep one of them.")
         _check_choice("kernel", self.kernel, KERNEL_POWERS)
         _check_choice("center", self.center, ("mean", "point"))
+        _check_choice("metric", self.metric, METRICS)
         cleaners = {
             "radii": _radii,
             "neighbors": _neighbors,
             "n_components": lambda value: positive_integer("n_components", value),
             "viewpoint": _viewpoint,
+            "recall": _recall,
         }
         for name, clean in cleaners.items():
             if (value := getattr(self, name)) is not None:
@@ -65,14 +70,15 @@ class Method:
     @property
     def plain(self) -> Method:
         """The same scales with the default weights and outputs, which estimates read."""
-        return Method(self.radii, self.neighbors, dtype=self.dtype)
+        return Method(
+            self.radii, self.neighbors, dtype=self.dtype, metric=self.metric, recall=self.recall
+        )
 
     def check_cloud(self, n_points: int, n_axes: int) -> None:
         """Refuse settings that do not suit a cloud with this many usable points and axes."""
         if n_points == 0:
-            raise InputError(
-                "The cloud is empty: it has no point with finite coordinates. Check the input."
-            )
+            usable = "finite coordinates" + (" that are not all 0" * (self.metric == "cosine"))
+            raise InputError(f"The cloud is empty: it has no point with {usable}. Check the input.")
         if self.neighbors and self.neighbors[-1] > n_points:
             raise InputError(
                 f"neighbors={self.neighbors[-1]} is more than the cloud's {n_points} usable "
@@ -141,6 +147,12 @@ def _viewpoint(value: Any) -> tuple[float, ...]:
     if len(coordinates) != 3 or not np.isfinite(coordinates).all():
         raise InputError(f"viewpoint must be three finite coordinates, not {value!r}.")
     return tuple(float(coordinate) for coordinate in coordinates)
+
+
+def _recall(value: Any) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) <= 1:
+        raise InputError(f"recall must be above 0 and at most 1, such as 0.95, not {value!r}.")
+    return float(value)
 
 
 def _dtype(value: Any) -> str:

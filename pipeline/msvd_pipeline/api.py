@@ -33,6 +33,8 @@ class Keywords(TypedDict, total=False):
     neighbors: ArrayLike | None
     kernel: Literal["uniform", "epanechnikov", "biweight"]
     center: Literal["mean", "point"]
+    metric: Literal["euclidean", "cosine"]
+    recall: float | None
     n_components: int | None
     vectors: bool
     normals: bool

@@ -173,6 +173,12 @@ class MethodSettings(SettingsGroup):
     center: Literal["mean", "point"] = _about(
         "Take moments about the ball's mean, or about the point.", default="mean"
     )
+    metric: Literal["euclidean", "cosine"] = _about(
+        "Cosine scales each row to length 1.", default="euclidean"
+    )
+    recall: Annotated[Positive, Field(le=1)] | None = _about(
+        "Allow an approximate search that finds this share of neighbours.", 0.95
+    )
     n_components: Count | None = _about("Keep only this many leading eigenvalues.", 10)
     vectors: bool = _about("Store the eigenvectors.", default=False)
     normals: bool = _about("Store the normals of a 3-D cloud.", default=False)

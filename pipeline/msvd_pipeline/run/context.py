@@ -101,7 +101,7 @@ class Work:
     cloud: Rows = field(init=False)  # read_cloud
     #: The rows of the output: the cloud's own, core points or a sample.
     centres: Rows = field(init=False)  # read_centres, draw_sample
-    stored: StoredCloud = field(init=False)  # build_tiles, measure_pools
+    stored: StoredCloud = field(init=False)  # build_tiles, pack_tiles, calibrate, measure_pools
     cloud_tiles: TileSet = field(init=False)  # build_tiles
     centre_tiles: TileSet = field(init=False)  # build_tiles
     #: With its scales settled.

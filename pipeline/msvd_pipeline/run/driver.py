@@ -18,7 +18,16 @@ from msvd_pipeline.run import resuming
 from msvd_pipeline.run.context import Run, Work
 from msvd_pipeline.run.executors import open_executor
 from msvd_pipeline.run.recipe import CLOUD, RESULT, Kind
-from msvd_pipeline.run.stages import compute, publish, read, sample, sort, summarise, write
+from msvd_pipeline.run.stages import (
+    compute,
+    publish,
+    read,
+    sample,
+    screening,
+    sort,
+    summarise,
+    write,
+)
 from msvd_pipeline.tiles.workfiles import DamagedWork
 
 if TYPE_CHECKING:
@@ -27,11 +36,14 @@ if TYPE_CHECKING:
 Stage = Callable[[Run, Work], None]
 
 _TILING: list[Stage] = [
+    screening.foretell_long_search,
     read.read_cloud,
     read.read_centres,
     sample.draw_sample,
     sort.build_tiles,
+    screening.pack_tiles,
     compute.choose_radii,
+    screening.calibrate,
 ]
 SPECTRA: list[Stage] = [
     *_TILING,

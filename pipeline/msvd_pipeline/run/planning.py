@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from msvd.errors import InputError
-from msvd.interface import POOL
+from msvd.interface import MOST_CUT_AXES
 from msvd_pipeline.config import Settings
 from msvd_pipeline.readers.zarr_chunks import MissingChunkError
 from msvd_pipeline.run.preview import Preview, preview
@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 # Moving one byte through the stages, and indexing one coordinate of a halo.
 _BYTE_SECONDS = 3e-9
 _HALO_SECONDS = 3e-8
+# In many axes, a halo is only read.
+_SCREENED_SECONDS = 3e-9
 _START_SECONDS = 1.5
 
 
@@ -80,10 +82,10 @@ def plan(settings: Settings, client: Client | None = None) -> Plan:
     count = found.neighbors[-1] if found.neighbors else load.largest_count
     halo = _halo(found.dimension, count, sizes.tile_points, tiles)
     moved = load.n_rows * load.row_bytes + load.output_bytes
-    measured = max(load.n_centres, min(load.n_centres * POOL, load.n_rows) * load.pooled)
-    seconds = measured * load.centre_seconds + moved * _BYTE_SECONDS
+    seconds = load.n_measured * load.centre_seconds + moved * _BYTE_SECONDS
+    per_value = _SCREENED_SECONDS if load.n_axes > MOST_CUT_AXES else _HALO_SECONDS
     centre_tiles = -(-load.n_centres // sizes.tile_centres(load))
-    seconds += centre_tiles * sizes.tile_points * halo * load.n_axes * _HALO_SECONDS
+    seconds += centre_tiles * sizes.tile_points * halo * load.n_axes * per_value
     if method.radii and found.neighbors:
         each = rim_seconds(found.neighbors, n_points, found.dimension, load.n_axes, method.kernel)
         # A halo that is read in pieces has each ball summed once for every piece.
@@ -92,6 +94,7 @@ def plan(settings: Settings, client: Client | None = None) -> Plan:
         seconds += wide
         notes += tuple(filter(None, [describe_wide_balls(method.radii[-1], count, wide)]))
     threads = max(1, min(budget.threads_for(sizes.task_bytes(load)), tiles))
+    notes += tuple(filter(None, [load.recall_advice(threads)]))
     # A task holds its tile and halo, which is often far less than it may.
     held = min(sizes.capacity, int(2 * sizes.tile_points * (1 + halo)))
     task = replace(sizes, capacity=held).task_bytes(load)

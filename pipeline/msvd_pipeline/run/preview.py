@@ -5,7 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from msvd.interface import LADDER_COUNTS, LADDER_STEPS, Index, Method, choose_radii, probe_points
+from msvd.interface import (
+    LADDER_COUNTS,
+    LADDER_STEPS,
+    Method,
+    choose_radii,
+    in_metric,
+    open_cloud,
+    probe_points,
+)
 from msvd_pipeline.readers import Batch, Inputs
 from msvd_pipeline.run.sizing.workload import Workload
 
@@ -34,7 +42,7 @@ def preview(load: Workload, where: str | None, capacity: int) -> Preview:
     most = min(capacity, _MOST_POINTS, _MOST_VALUES // len(inputs.axes))
     whole = inputs.n_rows <= most
     batches = list(_read_blocks(inputs, most, whole))
-    blocks = [points for points in map(_valid, batches) if len(points)]
+    blocks = [points for batch in batches if len(points := _valid(batch, method.metric))]
     share = sum(map(len, blocks)) / sum(len(batch.position) for batch in batches)
     n_points = round(share * inputs.n_rows)
     if whole:
@@ -46,7 +54,7 @@ def preview(load: Workload, where: str | None, capacity: int) -> Preview:
         neighbors = np.array(scales)
     elif whole:
         points = np.concatenate(blocks)
-        index, probes = Index(points), probe_points(points)
+        index, probes = open_cloud(points), probe_points(points)
         scales = scales or choose_radii(index, probes)
         found = index.spectra(probes[:256], Method(radii=scales, n_components=1))
         neighbors = np.median(found["n_neighbors"], axis=0)
@@ -69,9 +77,10 @@ def _read_blocks(inputs: Inputs, most: int, whole: bool) -> Iterable[Batch]:
     return (next(part.batches(most // len(chosen))) for part in chosen)
 
 
-def _valid(batch: Batch) -> np.ndarray:
-    finite = np.isfinite(batch.position).all(axis=1)
-    return batch.position[finite if batch.keep is None else finite & batch.keep]
+def _valid(batch: Batch, metric: str) -> np.ndarray:
+    position = in_metric(batch.position, metric)
+    finite = np.isfinite(position).all(axis=1)
+    return position[finite if batch.keep is None else finite & batch.keep]
 
 
 def _growth(blocks: list[np.ndarray], n_points: int) -> tuple[np.ndarray, np.ndarray]:
@@ -101,7 +110,7 @@ def _growth(blocks: list[np.ndarray], n_points: int) -> tuple[np.ndarray, np.nda
 
 def _distances(points: np.ndarray, centres: np.ndarray) -> np.ndarray:
     """The sorted distances from centres among the points to their nearest others."""
-    distances = Index(points).distances(centres, min(_NEIGHBORS, len(points)))
+    distances = open_cloud(points).distances(centres, min(_NEIGHBORS, len(points)))
     return np.sort(distances[:, 1:], axis=None)
 
 

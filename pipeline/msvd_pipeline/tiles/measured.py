@@ -9,10 +9,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from msvd.interface import POOL, Arrays, Method
+from msvd.interface import POOL, Arrays, Cloud, Method
 from msvd_pipeline.tiles import workfiles
 from msvd_pipeline.tiles.catalogue import Tiles
-from msvd_pipeline.tiles.cloud import TiledCloud, assemble
+from msvd_pipeline.tiles.cloud import assemble
 from msvd_pipeline.tiles.geometry import Reach
 from msvd_pipeline.tiles.records import as_items, take
 from msvd_pipeline.tiles.streaming import Answers
@@ -20,22 +20,24 @@ from msvd_pipeline.tiles.streaming import Answers
 _DISTANCES = "distances"
 
 
-def for_pools(cloud: TiledCloud, points: np.ndarray, method: Method) -> Arrays:
+def for_pools(cloud: Cloud, points: np.ndarray, method: Method) -> Arrays:
     """All that the pools of `method` ask about these points."""
     distances = cloud.distances(points, min(POOL, cloud.n_points))
     return cloud.spectra(points, method.plain) | {_DISTANCES: distances}
 
 
-class MeasuredCloud(TiledCloud):
+class MeasuredCloud:
     """The records of `measured` hold what `for_pools` gave for their positions."""
 
-    def __init__(self, tiles: Tiles, capacity: int, measured: Tiles, method: Method) -> None:
-        super().__init__(tiles, capacity)
+    def __init__(self, cloud: Cloud, measured: Tiles, method: Method) -> None:
+        self.n_points, self.n_axes, self.threads = cloud.n_points, cloud.n_axes, cloud.threads
+        self.nearest = cloud.nearest
+        self._cloud = cloud
         self._measured = measured
         self._plain = method.plain
 
     def spectra(self, centres: np.ndarray, method: Method) -> Arrays:
-        compute = super().spectra
+        compute = self._cloud.spectra
         if replace(method, estimate=False) != self._plain:
             return compute(centres, method)
         fields = [name for name, *_ in self._measured.cells(0).sections[0].fields]
@@ -43,7 +45,7 @@ class MeasuredCloud(TiledCloud):
         return self._look_up(centres, names, lambda others: compute(others, method))
 
     def distances(self, centres: np.ndarray, k: int) -> np.ndarray:
-        compute = super().distances
+        compute = self._cloud.distances
         if k != min(POOL, self.n_points):
             return compute(centres, k)
         found = self._look_up(

@@ -6,16 +6,17 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from msvd.interface import Method, find_copies
+from msvd.interface import Cloud, Method, ScreenedCloud, find_copies
 from msvd_pipeline.storage.folder import Folder
 from msvd_pipeline.tiles import workfiles
 from msvd_pipeline.tiles.catalogue import load_tiles
 from msvd_pipeline.tiles.cloud import TiledCloud
 from msvd_pipeline.tiles.measured import MeasuredCloud
+from msvd_pipeline.tiles.packed import load_packed
 from msvd_pipeline.tiles.records import Records, concatenate, take
 
 #: Gives the values at some centres, as `msvd.interface.measure` does.
-Ask = Callable[[TiledCloud, np.ndarray, Method], Records]
+Ask = Callable[[Cloud, np.ndarray, Method], Records]
 
 PROBES = "probes"
 _SAMPLE = 256
@@ -31,13 +32,26 @@ class StoredCloud:
     batch_rows: int
     #: The tiles again with each point's spectra beside it, and the method of those.
     pools: tuple[Folder, Method] | None = None
+    #: The tiles again for screening, and the bytes that a task may hold for it.
+    packed: tuple[Folder, int] | None = None
+    #: The packed cells that an approximate search visits, or 0.
+    visits: int = 0
 
-    def open(self) -> TiledCloud:
+    def open(self, focus: tuple[np.ndarray, Method] | None = None) -> Cloud:
+        """`focus` gives the centres and the method that are to be asked about."""
         tiles = load_tiles(self.tiles)
+        cloud: Cloud
+        cloud = tiled = TiledCloud(tiles, self.capacity)
+        if self.packed is not None:
+            source = load_packed(self.packed[0], len(tiles.counts), self.packed[1])
+            sizes = tiled.n_points, tiled.n_axes, tiled.threads
+            cloud = ScreenedCloud(source, lambda: tiled, *sizes, visits=self.visits)
+        elif focus is not None:
+            tiled.focus(*focus)
         if self.pools is None:
-            return TiledCloud(tiles, self.capacity)
+            return cloud
         folder, method = self.pools
-        return MeasuredCloud(tiles, self.capacity, replace(tiles, folder=folder), method)
+        return MeasuredCloud(cloud, replace(tiles, folder=folder), method)
 
     def probes(self) -> np.ndarray:
         """A sample of the cloud that does not depend on the order of its rows."""
@@ -71,8 +85,7 @@ class StoredCloud:
             return values
 
     def _in_batches(self, ask: Ask, method: Method, centres: np.ndarray) -> Records:
-        cloud = self.open()
-        cloud.focus(centres, method)
+        cloud = self.open(focus=(centres, method))
         if len(centres) <= self.batch_rows:
             return ask(cloud, centres, method)
         batches = np.array_split(centres, -(-len(centres) // self.batch_rows))

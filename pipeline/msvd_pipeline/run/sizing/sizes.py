@@ -64,7 +64,8 @@ class Sizes:
         values = load.n_centres * (load.value_bytes + 8)
         reordered = values * (load.n_centres > FAN_OUT * self.block_rows)
         pools = load.n_rows * load.member_bytes * self.shares_pools(load)
-        return read + max(2 * points, points + pools + values, values + reordered)
+        packed = points * (load.n_axes > MOST_CUT_AXES)
+        return read + max(2 * points, points + packed + pools + values, values + reordered)
 
 
 def choose_sizes(load: Workload, budget: Budget, settings: Settings) -> Sizes:
@@ -142,6 +143,9 @@ def _least_tile(load: Workload, budget: Budget, part: int, block: int) -> int:
 def _usual_tile(load: Workload, budget: Budget, most: int) -> int:
     """Tiles that take seconds, and share out evenly among the threads."""
     brief = max(8192, int(_TASK_SECONDS / load.centre_seconds), 4 * load.n_rows // _MOST_TILES)
+    if load.method.recall and load.n_axes > MOST_CUT_AXES:
+        # Each task reads much of the cloud, and only a large one computes for longer than that.
+        brief = max(brief, load.n_rows // 32)
     n_tiles = -(-load.n_rows // min(_usual_rows(load.n_rows), brief, most))
     worth_a_thread = int(load.n_rows * load.centre_seconds / 0.02)
     n_tiles = max(n_tiles, min(n_tiles + -n_tiles % budget.threads, worth_a_thread))

@@ -23,6 +23,11 @@ from msvd_pipeline.config import Settings
 from msvd_pipeline.readers import Inputs
 from msvd_pipeline.storage.retries import retrying
 
+# To screen one coordinate of one pair of points.
+_PAIR_SECONDS = 1.2e-11
+# An approximate search visits about so many points.
+_VISITED = 50_000
+_LONG_SECONDS = 3600
 _LEAST_TEXT_BYTES = 256
 # Text is measured in this many rows, at each of this many places.
 _TEXT_ROWS, _TEXT_PLACES = 256, 16
@@ -113,8 +118,33 @@ class Workload:
         method = self.method
         order = min(self.n_axes, self.largest_count)
         solving = 0.06 if self.n_axes <= 3 else (0.09 + 0.002 * order) * self.n_axes
-        searching = 2e-5 * self.n_rows * self.n_axes if self.n_axes > MOST_CUT_AXES else 0.5
+        searching = 0.5
+        if self.n_axes > MOST_CUT_AXES:
+            solving = 0.08 * order + 4e-6 * order * self.largest_count * (self.n_axes + 2 * order)
+            searching = 1e6 * self._search_seconds + 0.05 * self.largest_count
         return 1e-6 * (self._n_scales * solving + searching) * (1 + method.estimate)
+
+    @property
+    def n_measured(self) -> int:
+        """The centres, and the other points of their pools."""
+        return max(self.n_centres, min(self.n_centres * POOL, self.n_rows) * self.pooled)
+
+    def recall_advice(self, threads: int) -> str | None:
+        """Name `recall` where an exact search would take over an hour."""
+        seconds = self.n_measured * self._search_seconds * (1 + self.method.estimate) / threads
+        if self.method.recall or self.n_axes <= MOST_CUT_AXES or seconds <= _LONG_SECONDS:
+            return None
+        return (
+            f"Unless the points lie near a shape of few dimensions, an exact search takes about "
+            f"{seconds / 3600:,.1f} hours on {threads} core{'s' * (threads > 1)}. --recall 0.95 "
+            "allows an approximate one, which is far faster; --sample computes fewer points."
+        )
+
+    @property
+    def _search_seconds(self) -> float:
+        """To screen the cloud for one centre."""
+        visited = self.n_rows if self.method.recall in (None, 1) else min(self.n_rows, _VISITED)
+        return _PAIR_SECONDS * visited * self.n_axes
 
     @property
     def largest_count(self) -> int:

@@ -65,7 +65,8 @@ def reorder(run: Run, work: Work) -> None:
     if finer := _key_rows(run, work)[1:]:
         # That takes room for a second copy of the values. Otherwise the tiles stay, so that a
         # damaged file of values costs one task.
-        for folder in {work.cloud_tiles.folder, work.centre_tiles.folder, run.folder("pools")}:
+        tiles = {work.cloud_tiles.folder, work.centre_tiles.folder}
+        for folder in tiles | {run.folder("pack"), run.folder("pools")}:
             folder.tidy()
     rows = run.sizes.block_rows
     work.blocks.append(shuffle.refine(run.tasks, "reorder", work.values, "serial", finer, rows))

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from msvd.errors import InputError
-from msvd.interface import probe_points
+from msvd.interface import in_metric, probe_points
 from msvd_pipeline.readers import Batch, Inputs, Part
 from msvd_pipeline.run import recipe
 from msvd_pipeline.run.context import Rows, Run, Slab, Work
@@ -107,7 +107,8 @@ def _read(
     if run.tasks.folder.read_json(f"{name}.stamps") != stamps:
         run.tasks.forget(name)
         run.tasks.folder.write_json(f"{name}.stamps", stamps)
-    task = partial(_read_part, rows, fields, SlabWriter(run.sizes.block_rows, tile_points))
+    writer = SlabWriter(run.sizes.block_rows, tile_points)
+    task = partial(_read_part, rows, run.load.method.metric, fields, writer)
     slabs = slabs_of(run.tasks.map(name, task, inputs.parts(rows)))
     if touched := _touched(expected, recipe.identify(getattr(run.settings, setting))):
         run.tasks.forget(name)
@@ -129,6 +130,7 @@ def _touched(before: list[recipe.Entry], after: list[recipe.Entry]) -> list[str]
 
 def _read_part(
     rows: int,
+    metric: str,
     fields: Callable[[Batch], Records],
     writer: SlabWriter,
     out: Folder,
@@ -138,6 +140,7 @@ def _read_part(
     def read() -> list[Slab]:
         slabs, start = [], part.start
         for batch in part.batches(rows):
+            batch = batch._replace(position=in_metric(batch.position, metric))
             serials = np.arange(start, start := start + len(batch.position))
             slabs.append(writer.write(out, {"serial": serials} | fields(batch), batch))
         return slabs

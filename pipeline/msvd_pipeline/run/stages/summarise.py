@@ -1,5 +1,6 @@
 """Findings about the whole cloud: its estimates, and how many neighbours its balls hold."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -17,7 +18,8 @@ _ENOUGH_NEIGHBORS = 3
 
 def estimate_cloud(run: Run, work: Work) -> None:
     if work.method.estimate:
-        [found] = run.tasks.map("estimate", partial(_estimate, work.method), [work.stored])
+        exact = replace(work.stored, visits=0, pools=None)
+        [found] = run.tasks.map("estimate", partial(_estimate, work.method), [exact])
         work.whole = {name: np.array(values, dtype) for name, (values, dtype) in found.items()}
     unknown: Any = None  # JSON has no NaN
     work.record["whole"] = {n: np.where(v != v, unknown, v).tolist() for n, v in work.whole.items()}

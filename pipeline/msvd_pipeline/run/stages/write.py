@@ -50,6 +50,8 @@ def label_result(run: Run, work: Work) -> None:
     }
     cloud, centres = run.load.cloud, run.load.centres
     work.template = result_template(cloud, centres, work.method, values | work.whole)
+    if "measured_recall" in work.record:
+        work.template.attrs["measured_recall"] = work.record["measured_recall"]
     work.record |= {
         "scale_kind": "neighbors" if work.method.neighbors else "radii",
         "scales": list(work.method.scales),
