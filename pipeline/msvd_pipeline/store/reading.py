@@ -21,30 +21,7 @@ _VERIFYING_THREADS = 8
 
 
 def open_result(path: Location, *, dask: bool = True) -> xr.Dataset:
-    """Open a result lazily, with `point` numbered and the accessor `.msvd` ready.
-
-    Unlike `xarray.open_zarr`, it raises an error for a chunk that is missing or damaged, or that
-    a later run has replaced.
-
-    Parameters
-    ----------
-    path
-        The path or URL of a store that `msvd.run` wrote.
-    dask
-        If false, variables are lazy but have no task graph, which suits reading by slices.
-
-    Returns
-    -------
-    xarray.Dataset
-        `eigenvalues` of shape (point, scale, component), and the result's other variables.
-
-    Examples
-    --------
-    >>> import msvd, numpy as np
-    >>> _ = msvd.run(np.random.default_rng(0).random((500, 3)), "opened.zarr", radii=[0.2, 0.4])
-    >>> msvd.open_result("opened.zarr").eigenvalues.shape
-    (500, 2, 3)
-    """
+    """Open one store lazily, so that a chunk that is not as the run wrote it is an error."""
     import numpy as np
     import xarray as xr
     import zarr

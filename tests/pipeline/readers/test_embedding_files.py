@@ -156,6 +156,7 @@ def test_a_saved_dataset_stands_for_its_shards_and_not_its_caches(tmp_path):
     write_saved_dataset(tmp_path)
     shards = [str(tmp_path / split / "data-00000-of-00001.arrow") for split in ("train", "test")]
     assert (expand(tmp_path), expand(tmp_path / "test")) == (shards, shards[1:])
+    assert_array_equal(read(tmp_path).position, X)
 
 
 @pytest.mark.parametrize("name", ["data/train-0000{}-of-00002", "default/train/000{}"])
