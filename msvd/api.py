@@ -11,16 +11,20 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike, DTypeLike
 
-from msvd.cloud import Arrays, Floats
+from msvd.cloud import Arrays, Cloud, Floats
 from msvd.dimension import estimate_whole
 from msvd.errors import InputError, MsvdWarning
 from msvd.footprint import check_fits
-from msvd.measure import measure
-from msvd.method import Method
+from msvd.geometry import link_whole, linkings
+from msvd.index import Index
+from msvd.measure import add_linked, measure_all, measure_at, stored_part
+from msvd.method import STATION, Method
+from msvd.outputs import turn_towards
 from msvd.points import as_points, checked_points, in_metric
 from msvd.result import build_dataset
 from msvd.scales import choose_radii, probe_points, sparse_advice
 from msvd.screening import approximate, calibrate, open_cloud
+from msvd.variables import VARIABLES
 
 _NO_DATASET = xr.Dataset()
 
@@ -39,8 +43,10 @@ def spectra(
     vectors: bool = False,
     normals: bool = False,
     viewpoint: ArrayLike | None = None,
+    orient: str | None = None,
     estimate: bool = False,
     denoise: bool = False,
+    segment: bool = False,
     dtype: DTypeLike = "float32",
     threads: int | None = None,
 ) -> xr.Dataset:
@@ -69,11 +75,21 @@ def spectra(
     n_components
         Keep only this many leading eigenvalues, and their total as `total_variance`.
     vectors, normals
-        Also return all `eigenvectors`, or in 3-D only the `normal`.
+        Also return all `eigenvectors`, or in 3-D only the `normal` and the `plane_distance`.
     viewpoint
-        Turn normals towards this position instead of up.
+        Turn normals towards this position.
+    orient
+        Turn normals "up", towards each point's own "scanner" station, or to one side of each
+        "surface": outward if it is closed, else up. The default is "scanner" for a dataset that
+        has stations, else "up".
     estimate
-        Also estimate intrinsic dimension, noise, the good range of scales and tangent spaces.
+        Also estimate intrinsic dimension, noise, the good range of scales, tangent spaces,
+        `residual` and `outlier_score`; and in 3-D `best_normal` and curvatures.
+    denoise
+        Also return each point moved onto its manifold, as `denoised`. Implies `estimate`.
+    segment
+        Also label connected smooth parts as `segment`, and score crossings and creases as
+        `singularity`. Implies `estimate`.
     dtype
         "float32" or "float64", for the results. The arithmetic is always float64.
     threads
@@ -81,14 +97,32 @@ def spectra(
 
     Returns
     -------
-    A dataset indexed by point and scale, in which row i belongs to row i of `points` or `at`.
+    xarray.Dataset
+        Row i along `point` belongs to row i of `points` or `at`. It always has `eigenvalues`
+        (point, scale, component), `n_neighbors` (point, scale) and `position` (point, axis). The
+        options add `eigenvectors` (point, scale, component, axis), `normal` (point, scale, axis),
+        `tangents` (point, axis, tangent), `best_normal` and `denoised` (point, axis), and
+        `dimension`, `noise`, `segment` and others of shape (point,).
+
+    Examples
+    --------
+    >>> floor = np.random.default_rng(0).random((4000, 3)) * [10, 10, 0.01]
+    >>> ds = msvd.spectra(floor, radii=[0.5, 1, 2])
+    >>> ds.eigenvalues.shape
+    (4000, 3, 3)
+
+    A floor and a wall are two segments:
+
+    >>> wall = floor[:, ::-1]
+    >>> ds = msvd.spectra(np.vstack([floor, wall]), segment=True)
+    >>> int(ds.segment.max()) + 1, ds.best_normal.shape
+    (2, (8000, 3))
     """
     settings: dict[str, Any] = {"radii": radii, "neighbors": neighbors, "viewpoint": viewpoint}
     settings |= {"kernel": kernel, "center": center, "n_components": n_components, "dtype": dtype}
     settings |= {"metric": metric, "recall": recall}
-    method = Method(
-        vectors=vectors, normals=normals, estimate=estimate, denoise=denoise, **settings
-    )
+    settings |= {"orient": orient, "denoise": denoise, "segment": segment}
+    method = Method(vectors=vectors, normals=normals, estimate=estimate, **settings)
     # The result holds the centres in float64, so a cloud that is its own centres needs no copy.
     centres = in_metric(as_points(points) if at is None else as_points(at, "at"), metric)
     coordinates = centres if at is None else in_metric(checked_points(points), metric)
@@ -97,6 +131,8 @@ def spectra(
             f"at has {centres.shape[1]} axes and the cloud has {coordinates.shape[1]}. "
             "Give centres in the cloud's own coordinates."
         )
+    of_centres = _as_dataset(points if at is None else at)
+    faces_stations = method.faces_stations(centres.shape[1], STATION in of_centres)
     check_fits(len(centres), coordinates.shape[1], method)
     cloud = open_cloud(coordinates, threads)
     method.check_cloud(cloud.n_points, cloud.n_axes)
@@ -106,20 +142,42 @@ def spectra(
 
     sample = centres[:0] if recall is None else probe_points(centres)
     visits, measured_recall = calibrate(cloud, sample, method, len(centres))
-    arrays = measure(approximate(cloud, visits), centres, method)
-    if estimate:
+    arrays = _measure(approximate(cloud, visits), coordinates, centres, method)
+    if faces_stations:
+        turn_towards(arrays, of_centres[STATION].values - centres)
+    if method.estimate:
         arrays |= estimate_whole(cloud, probes(), method)
     lonely = np.mean(arrays["n_neighbors"][:: 1 + len(centres) // 10_000, 0] <= 1)
     if advice := sparse_advice(cloud, probes, method, float(lonely)):
         warnings.warn(advice, MsvdWarning, stacklevel=2)
 
-    ds = _label(
-        arrays, centres, method, _as_dataset(points), _as_dataset(points if at is None else at)
-    )
+    ds = _label(arrays, centres, method, _as_dataset(points), of_centres)
     ds.attrs["n_non_finite"] = len(coordinates) - cloud.n_points
     if recall is not None:
         ds.attrs["measured_recall"] = measured_recall
     return ds
+
+
+def _measure(cloud: Cloud, points: Floats, centres: Floats, method: Method) -> Arrays:
+    """Return the variables that have one row per centre."""
+    own = centres is points
+    arrays = measure_all(cloud, centres, method) if own else measure_at(cloud, centres, method)
+    if linkings(method):
+        reusable = own and method.estimate and not method.n_components
+        points = np.asarray(points, np.float64)
+        traits = arrays if reusable else measure_all(cloud, points, method.for_linking)
+        linked = link_whole(points, traits, method, cloud.threads)
+        finite = np.isfinite(centres).all(axis=1)
+        if not own:  # a centre takes after the nearest point
+            rows = np.zeros(len(centres), np.int64)
+            if finite.any():
+                near = Index(points, cloud.threads).nearest(centres[finite], 1)
+                rows[finite] = near.indices[:, 0]
+            linked = {name: values[rows] for name, values in linked.items()}
+        for name in linked.keys() & VARIABLES.keys():
+            linked[name][~finite] = VARIABLES[name].unknown
+        add_linked(arrays, linked)
+    return stored_part(arrays, method)
 
 
 def _as_dataset(points: Any) -> xr.Dataset:

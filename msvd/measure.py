@@ -18,6 +18,16 @@ def measure(cloud: Cloud, centres: Floats, method: Method) -> Arrays:
     return stored_part(measure_all(cloud, centres, method), method)
 
 
+def measure_at(cloud: Cloud, centres: Floats, method: Method) -> Arrays:
+    """`measure`, for centres that need not be points of the cloud."""
+    arrays = measure(cloud, centres, method)
+    if method.normals and len(rows := np.flatnonzero(np.isfinite(centres).all(axis=1))):
+        # Their balls hold no centre to leave out.
+        rows = rows[cloud.distances(centres[rows], 1)[:, 0] > 0]
+        arrays["leave_one_out_distance"][rows] = abs(arrays["plane_distance"][rows])
+    return arrays
+
+
 def stored_part(arrays: Arrays, method: Method) -> Arrays:
     """Drop what `measure_all` gives only for linking points."""
     unwanted = {"scatter", "is_sheet"} | (set() if method.denoise else {"denoised"})
@@ -37,3 +47,10 @@ def measure_all(cloud: Cloud, centres: Floats, method: Method) -> Arrays:
     if method.viewpoint and "best_normal" in arrays:
         turn_towards(arrays, np.subtract(method.viewpoint, centres))
     return arrays
+
+
+def add_linked(arrays: Arrays, linked: Arrays) -> None:
+    """Add what linking found at the centres. A `side` is not stored, but turns the normals."""
+    if "side" in linked:
+        turn_towards(arrays, linked["side"])
+    arrays |= {name: values for name, values in linked.items() if name != "side"}

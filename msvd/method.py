@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import Any
 
@@ -14,6 +14,8 @@ from msvd.errors import InputError
 # Each kernel is (1 − u²) to this power.
 KERNEL_POWERS = {"uniform": 0, "epanechnikov": 1, "biweight": 2}
 METRICS = ("euclidean", "cosine")
+#: The input column with the position of the scanner that saw each point.
+STATION = "scanner_position"
 MAX_SCALES = 1024
 # Squared distances must fit a float64.
 RADIUS_RANGE = (1e-150, 1e150)
@@ -36,9 +38,11 @@ class Method:
     viewpoint: tuple[float, ...] | None = None
     estimate: bool = False
     dtype: str = "float32"
+    orient: str | None = None
     denoise: bool = False
     metric: str = "euclidean"
     recall: float | None = None
+    segment: bool = False
 
     def __post_init__(self) -> None:
         if self.radii is not None and self.neighbors is not None:
@@ -57,10 +61,31 @@ class Method:
             if (value := getattr(self, name)) is not None:
                 object.__setattr__(self, name, clean(value))
         object.__setattr__(self, "dtype", _dtype(self.dtype))
-        if self.denoise:
+        if self.denoise or self.segment:
             object.__setattr__(self, "estimate", True)
-        if self.viewpoint is not None and not (self.vectors or self.normals or self.estimate):
-            raise InputError("A viewpoint orients normals. Ask for normals or vectors as well.")
+        self._check_orientation()
+
+    def _check_orientation(self) -> None:
+        if self.orient is not None:
+            _check_choice("orient", self.orient, ("up", "scanner", "surface"))
+        if self.viewpoint and self.orient not in (None, "scanner"):
+            raise InputError(f"Both a viewpoint and orient={self.orient} are given. Keep one.")
+        if (self.viewpoint or self.orient) and not (self.vectors or self.normals or self.estimate):
+            raise InputError(
+                f"{'A viewpoint' if self.viewpoint else 'orient'} turns normals. Ask for normals, "
+                "vectors or an estimate as well."
+            )
+
+    def faces_stations(self, n_axes: int, has_stations: bool) -> bool:
+        """Whether normals turn to each centre's own station. Refuses to where there is none."""
+        if self.orient == "scanner" and not (has_stations or self.viewpoint):
+            raise InputError(
+                "orient=scanner needs each point's station, which E57, PTX and PCD files give and "
+                "this input does not. Give a viewpoint, or use orient=surface."
+            )
+        return (
+            has_stations and n_axes == 3 and self.orient in (None, "scanner") and not self.viewpoint
+        )
 
     @property
     def scales(self) -> tuple[float, ...]:
@@ -73,6 +98,11 @@ class Method:
         return Method(
             self.radii, self.neighbors, dtype=self.dtype, metric=self.metric, recall=self.recall
         )
+
+    @property
+    def for_linking(self) -> Method:
+        """The same scales with the estimates that segments and surface orientation start from."""
+        return replace(self.plain, estimate=True)
 
     def check_cloud(self, n_points: int, n_axes: int) -> None:
         """Refuse settings that do not suit a cloud with this many usable points and axes."""
@@ -89,9 +119,9 @@ class Method:
                 f"n_components={self.n_components} is more than the cloud's {n_axes} axes. "
                 f"Use at most {n_axes}."
             )
-        if n_axes != 3 and (self.normals or self.viewpoint):
+        if n_axes != 3 and (self.normals or self.viewpoint or self.orient):
             raise InputError(
-                f"Normals and viewpoints need 3 axes, and the cloud has {n_axes}. "
+                f"Normals and their orientation need 3 axes, and the cloud has {n_axes}. "
                 "Ask for vectors instead."
             )
 
