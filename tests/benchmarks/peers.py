@@ -2,6 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+import faiss
 import jakteristics
 import numpy as np
 import pgeof
@@ -55,3 +56,39 @@ def with_numpy(points, counts):
             list(pool.map(solve, np.array_split(neighbors, len(points) // 128)))
 
     return timed(compute)[0]
+
+
+def with_faiss(points, counts, recall=None, share=1):
+    """Seconds for a search by faiss and `gram_spectra`, and the recall that the search has.
+
+    The index is flat, or with a `recall` HNSW. Only one in `share` centres is timed.
+    """
+    k, centres = counts[-1], np.ascontiguousarray(points[::share])
+    index = flat = faiss.IndexFlatL2(points.shape[1])
+    building, found = timed(lambda: flat.add(points))[0], 1.0
+    if recall:
+        index, probes = faiss.IndexHNSWFlat(points.shape[1], 16), centres[:500]
+        building, true = timed(lambda: index.add(points))[0], flat.search(probes, k)[1]
+        for width in np.geomspace(k, 32 * k, 11):
+            index.hnsw.efSearch = int(width)
+            found = np.mean(list(map(np.isin, true, index.search(probes, k)[1])))
+            if found >= recall:
+                break
+    searching, (_, neighbors) = timed(lambda: index.search(centres, k))
+    solving = timed(lambda: gram_spectra(points, neighbors, counts))[0]
+    return building + (searching + solving) * len(points) / len(centres), found
+
+
+def gram_spectra(points, neighbors, counts):
+    """One float64 Gram matrix for each centre, and batched `eigvalsh` of its corners."""
+
+    def solve(batch):
+        y = points[batch].astype(float)
+        y -= y[:, :1].copy()
+        gram = y @ y.mT
+        for k in counts:
+            corner = gram[:, :k, :k] - gram[:, :k, :k].mean(axis=1, keepdims=True)
+            np.linalg.eigvalsh(corner - corner.mean(axis=2, keepdims=True))
+
+    with threadpool_limits(1), ThreadPoolExecutor(available_cores()) as pool:
+        list(pool.map(solve, np.array_split(neighbors, len(neighbors) // 8)))

@@ -17,7 +17,7 @@ from msvd.kernels.engine import Engine
 from msvd.kernels.machine import HAS_AVX512
 from msvd.kernels.spectra import Solver, solve_moments
 from msvd.kernels.tree import build_tree, principal_frame
-from msvd.kernels.workers import Balls
+from msvd.kernels.workers import BallSettings
 from msvd.method import Method
 from msvd.outputs import allocate_results
 from msvd_pipeline.demo import write_scene
@@ -115,11 +115,16 @@ def with_avx2(points, radii):
     """The seconds that `ours` measures in a process that compiles for an older processor."""
     code = "from tests.benchmarks.spectra import np, ours, sys\n"
     code += f"print(ours(np.load(sys.argv[1]), radii={radii.tolist()})[0])"
-    older = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma,+bmi2,+popcnt"}
     with tempfile.TemporaryDirectory() as folder:
         np.save(path := Path(folder) / "points.npy", points)
-        command = [sys.executable, "-c", code, path]
-        return float(subprocess.check_output(command, cwd=ROOT, env=os.environ | older))
+        return float(on_older_processor(code, path))
+
+
+def on_older_processor(code, *arguments):
+    """What some code prints in a process that compiles for AVX2 alone."""
+    older = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma,+bmi2,+popcnt"}
+    command = [sys.executable, "-c", code, *arguments]
+    return subprocess.check_output(command, cwd=ROOT, env=os.environ | older, text=True)
 
 
 def floor_seconds(points, radii):
@@ -127,7 +132,7 @@ def floor_seconds(points, radii):
     method, frame, no_copies = Method(radii=radii), principal_frame(points), np.empty(0, np.int64)
     points = np.ascontiguousarray(points)
     tree = build_tree(points, frame, None, 1)
-    balls = Balls(np.repeat(radii, 8).reshape(1, -1, 8), no_copies)
+    balls = BallSettings(np.repeat(radii, 8).reshape(1, -1, 8), no_copies)
     moments = Engine(points, frame, tree, no_copies, 1).moments(tree, balls)[:128]
 
     def solve():
@@ -140,11 +145,15 @@ def floor_seconds(points, radii):
     return timed(solve, 5)[0]
 
 
-def other_dimensions(n):
-    for n_axes, target in {10: "≥ 8×", 32: "≥ 4×", 100: "≥ 2.5×"}.items():
+def spheres(n):
+    for n_axes, target in {10: "≥ 12×", 32: "≥ 7×", 100: "≥ 4×"}.items():
         points = synthetic.sample(synthetic.sphere(4), n, ambient=n_axes, noise=0.01).points
         name, peer = f"{n:,} points of a noisy 4-sphere in {n_axes}-D", with_numpy(points, COUNTS)
         yield versus(name, ours(points, 2, neighbors=COUNTS), target, NumPy=peer)
+
+
+def other_dimensions(n):
+    yield from spheres(n)
     # As in an embedding, the variance falls slowly from axis to axis, so a tree rules little out.
     points = np.random.default_rng(0).standard_normal((4 * n, 100)) / np.arange(1, 101) ** 0.5
     points /= np.linalg.norm(points, axis=1, keepdims=True)
