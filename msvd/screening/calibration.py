@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from msvd.cloud import Cloud, Floats
+from msvd.dimension.points import POOL
 from msvd.method import Method
 from msvd.screening.cloud import ScreenedCloud, largest_ball
 
@@ -29,6 +30,29 @@ class Calibration(NamedTuple):
     measured_recall: float = 1.0
 
 
+class _Goal(NamedTuple):
+    """To find a share of the `exact` distances (probes, k) that are within each probe's limit."""
+
+    exact: Floats
+    limits: Floats
+    least: float
+
+    def share(self, found: Floats) -> float:
+        wanted = self._count(self.exact).sum()
+        return float(self._count(found).sum() / wanted) if wanted else 1.0
+
+    def is_met(self, found: Floats) -> bool:
+        """With a margin, since the probes are only a sample."""
+        share, wanted = self.share(found), self._count(self.exact)
+        error = np.linalg.norm(self._count(found) - share * wanted) / max(wanted.sum(), 1)
+        return bool(share - _STANDARD_ERRORS * error >= self.least)
+
+    def _count(self, distances: Floats) -> Floats:
+        """The centre and its copies are always found, and would flatter the search."""
+        within = (distances > 0) & (distances <= self.limits)
+        return np.asarray(within.sum(axis=1))
+
+
 def fewest_visited(n_points: int, method: Method) -> int:
     """The least number of points that a search for this method compares each centre with."""
     if method.recall in (None, 1):
@@ -46,18 +70,20 @@ def calibrate(cloud: Cloud, probes: Floats, method: Method, n_centres: int) -> C
     if visited > _MOST_CELLS * n_points or not cloud.screens(k, radius, n_centres, visited):
         return Calibration()
 
-    count = k or min(_MOST_COMPARED, cloud.n_points)
+    count = min(max(k or _MOST_COMPARED, POOL * method.estimate), cloud.n_points)
     exact = cloud.distances(probes, count)
-    limits = np.minimum(exact[:, -1:], radius or np.inf)
-    wanted = _count_others(exact, limits)
+    in_balls = _Goal(exact, np.minimum(exact[:, k - 1, None], radius or np.inf), method.recall)
+    goals = [in_balls]
+    if method.estimate:
+        # A dimension rests on the nearest points of a whole pool, and one miss can change it.
+        # The share of changed dimensions stays below about the square root of the share missed.
+        goals.append(_Goal(exact, exact[:, POOL - 1, None], 1 - (1 - method.recall) ** 2))
     n_cells = len(cloud.source.means)
     visits = math.ceil(n_cells * visited / n_points)
     while visits <= _MOST_CELLS * n_cells:
-        found = _count_others(approximate(cloud, visits).distances(probes, count), limits)
-        share = found.sum() / wanted.sum() if wanted.any() else 1.0
-        error = np.linalg.norm(found - share * wanted) / max(wanted.sum(), 1)
-        if share - _STANDARD_ERRORS * error >= method.recall:
-            return Calibration(visits, float(share))
+        found = approximate(cloud, visits).distances(probes, count)
+        if all(goal.is_met(found) for goal in goals):
+            return Calibration(visits, in_balls.share(found))
         visits = math.ceil(_GROWTH * visits)
     return Calibration()
 
@@ -67,8 +93,3 @@ def approximate(cloud: Cloud, visits: int) -> Cloud:
     if visits and isinstance(cloud, ScreenedCloud):
         return replace(cloud, visits=visits, costs=None)
     return cloud
-
-
-def _count_others(distances: Floats, limits: Floats) -> Floats:
-    """The centre and its copies are always found, and would flatter the search."""
-    return ((distances > 0) & (distances <= limits)).sum(axis=1)

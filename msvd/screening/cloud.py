@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -180,14 +179,12 @@ class ScreenedCloud:
     def _holdable(self, lists: Candidates, centres: Integers) -> Iterator[Integers]:
         """Cut the centres into runs whose candidates can be held together."""
         most = self.source.most_held
-
-        def fit(count: int) -> bool:
-            return len(np.unique(lists.listed(centres[:count]))) <= most
-
         while len(centres):
-            count = len(centres)
-            if most < min(self.source.n_distinct, lists.sizes[centres].sum()) and not fit(count):
-                count = bisect_left(range(1, count), True, key=lambda count: not fit(count))
+            count, ends = len(centres), np.cumsum(lists.sizes[centres])
+            if most < min(self.source.n_distinct, ends[-1]):
+                firsts = np.unique(lists.listed(centres), return_index=True)[1]
+                if len(firsts) > most:
+                    count = int(np.searchsorted(ends, np.partition(firsts, most)[most], "right"))
             yield centres[:count]
             centres = centres[count:]
 

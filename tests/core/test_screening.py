@@ -147,3 +147,11 @@ def test_a_small_cloud_is_searched_exactly_whatever_the_recall():
 def test_refusals(options, message):
     with pytest.raises(msvd.InputError, match=message):
         msvd.spectra(np.zeros((20, 12)), neighbors=3, **options)
+
+
+def test_an_estimate_widens_the_search_until_dimensions_agree():
+    points = np.random.default_rng(5).standard_normal((40_000, 20))
+    options = {"neighbors": [16, 32], "at": points[:100], "estimate": True}
+    found, exact = (msvd.spectra(points, recall=each, **options) for each in (0.9, None))
+    assert found.attrs["measured_recall"] > 0.98
+    assert np.isclose(found.dimension, exact.dimension, equal_nan=True).mean() >= 0.9
