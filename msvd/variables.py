@@ -47,6 +47,7 @@ VARIABLES = {
     ),
     "position": Variable(("point", "axis"), "float64", "coordinates of the centre", "{length}"),
     "row": Variable(("point",), "int64", "row of the input", unknown=0),
+    "source": Variable(POINT, "int32", "number of the row's file in `inputs`", unknown=0),
     "scale": Variable(("scale",), None, "radius or neighbour count", "{scale}"),
     "dimension": Variable(POINT, None, "intrinsic dimension"),
     "fractional_dimension": Variable(POINT, None, "intrinsic dimension, as a real number"),

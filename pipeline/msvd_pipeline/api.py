@@ -44,6 +44,7 @@ class Keywords(TypedDict, total=False):
     overwrite: bool
     repair: bool
     at: Any
+    bounds: ArrayLike | None
     sample: int | None
     seed: int
     order: Literal["input", "spatial"]
@@ -58,6 +59,7 @@ class Keywords(TypedDict, total=False):
     slurm: Mapping[str, Any] | None
     kubernetes: Mapping[str, Any] | None
     each: bool
+    seamless: bool
     date: datetime.date | str | None
     exports: Location | Sequence[Location]
     report: Location | None
@@ -65,6 +67,11 @@ class Keywords(TypedDict, total=False):
     features: str | Sequence[str] | None
     scales: ArrayLike | None
     convention: str
+    export_where: str | None
+    cell: float | None
+    statistic: Literal["mean", "min", "max", "sum", "count", "top"] | None
+    fill_gaps: float | None
+    coordinates: Literal["original", "denoised"]
 
 
 def run(

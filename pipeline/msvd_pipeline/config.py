@@ -4,11 +4,20 @@ from __future__ import annotations
 
 import datetime
 import difflib
+import operator
 import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    model_validator,
+)
 
 if TYPE_CHECKING:
     from pydantic_core import ErrorDetails
@@ -79,10 +88,27 @@ def _bytes(value: Any) -> Any:
     return size
 
 
+def _flattened(value: Any) -> Any:
+    """Take two corners as two lists too."""
+    value = _listed(value)
+    is_nested = isinstance(value, list | tuple) and all(isinstance(v, list | tuple) for v in value)
+    return [number for corner in value for number in corner] if is_nested else value
+
+
+def _lower_then_upper(values: tuple[float, ...]) -> tuple[float, ...]:
+    half = len(values) // 2
+    if not values or len(values) % 2 or any(map(operator.ge, values[:half], values[half:])):
+        raise ValueError("should be a lower corner and then an upper one, as xmin,ymin,xmax,ymax")
+    return values
+
+
 Listed = Annotated[tuple[T, ...], BeforeValidator(_listed), Field(min_length=1)]
 Number = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_not_boolean)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False), BeforeValidator(_not_boolean)]
 Count = Annotated[int, Field(gt=0), BeforeValidator(_not_boolean)]
+Corners = Annotated[
+    tuple[Number, ...], BeforeValidator(_flattened), AfterValidator(_lower_then_upper)
+]
 Bytes = Annotated[int, BeforeValidator(_bytes)]
 Location = Annotated[str, BeforeValidator(_location)]
 Locations = Annotated[tuple[Location, ...], BeforeValidator(_one_or_more)]
@@ -201,6 +227,9 @@ class ResultSettings(SettingsGroup):
         "Read an up-to-date result whole, and compute its damaged chunks again.", default=False
     )
     at: Clouds = _about("Compute at these core points, not at every point.", "core.laz")
+    bounds: Corners | None = _about(
+        "Compute only inside this box: its lower corner, then its upper.", [0, 0, 100, 100]
+    )
     sample: Count | None = _about("Compute at a random sample of this many points.", 10000)
     seed: Annotated[int, Field(ge=0, lt=2**63)] = _about("Seed of the sample.", default=0)
     order: Literal["input", "spatial"] = _about("Order of the result's rows.", default="input")
@@ -236,8 +265,20 @@ class ExportSettings(SettingsGroup):
         "Formulas to follow: cloudcompare, jakteristics or pdal.", default="default"
     )
 
+    coordinates: Literal["original", "denoised"] = _about(
+        "Coordinates to export.", default="original"
+    )
+
+    export_where: str | None = _about("Export only the rows that pass this test.", "z < 100")
+    cell: Positive | None = _about("Size of a raster's cells. Default: the smallest radius.", 1)
+    statistic: Literal["mean", "min", "max", "sum", "count", "top"] | None = _about(
+        "What a raster's cell holds. Default: mean; for labels, that of its top point.", "max"
+    )
+    fill_gaps: Positive | None = _about("Fill a raster's empty cells up to this distance.", 5)
+
     def export_options(self) -> dict[str, Any]:
-        return self.model_dump(include=set(ExportSettings.model_fields))
+        options = self.model_dump(include=set(ExportSettings.model_fields))
+        return {name.removeprefix("export_"): value for name, value in options.items()}
 
 
 class JobSettings(SettingsGroup):
@@ -246,6 +287,7 @@ class JobSettings(SettingsGroup):
     each: bool = _about(
         "Take each file by itself, not all as one cloud. The output needs {stem}.", default=False
     )
+    seamless: bool = _about("With each, let balls reach into the other files.", default=False)
     date: datetime.date | None = _about("Stands for {date} in names. Default: today.", "2027-01-31")
     exports: Locations = _about("Files to export the result to.", ["out.laz"], default=())
     report: Location | None = _about("HTML report to write.", "report.html")
@@ -270,6 +312,9 @@ GROUPS: Mapping[str, type[SettingsGroup]] = {
 TABLES: Mapping[str, type[SettingsGroup]] = {"slurm": Slurm, "kubernetes": Kubernetes}
 # At most one setting of each of these groups can be given.
 RIVALS = [("radii", "neighbors"), ("at", "sample"), ("scheduler", "slurm", "kubernetes")]
+# The settings that `seamless` refuses: at any value, or at the one given here.
+_NOT_SEAMLESS = dict.fromkeys(["at", "sample", "recall", "segment"])
+_NOT_SEAMLESS |= {"order": "spatial", "orient": "surface"}
 # What `msvd.spectra` and other tools call our settings.
 _SYNONYMS = {"threads": "workers", "n_jobs": "workers", "k": "neighbors", "knn": "neighbors"}
 
@@ -285,6 +330,21 @@ class Settings(
             given = [name for name in rivals if getattr(self, name) is not None]
             if len(given) > 1:
                 raise ValueError(f"give only one of {' and '.join(given)}")
+        if self.seamless and not self.each:
+            raise ValueError("seamless needs each. Without either, the files are one cloud anyway")
+        for name in _NOT_SEAMLESS if self.seamless else ():
+            value = getattr(self, name, None)
+            if (
+                value is not None
+                and value is not False
+                and _NOT_SEAMLESS[name] in (None, str(value))
+            ):
+                raise ValueError(
+                    f"with this {name}, each result would depend on all files. Leave it out, or "
+                    "leave out each and seamless to take the files as one cloud"
+                )
+        if self.bounds and (self.each or self.metric != "euclidean"):
+            raise ValueError("bounds is a box in one Euclidean cloud: leave out each and metric")
         return self
 
     def replace(self, **changes: Any) -> Settings:

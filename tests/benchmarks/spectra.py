@@ -38,7 +38,9 @@ COUNTS = [16, 32, 64, 128, 256]
 def scans(quick):
     """The public scans if they are there, and otherwise the demo's scene."""
     if DATA.is_dir() and not quick:
-        return {kind: msvd.read(DATA / name).position.values for kind, name in SCANS.items()}
+        return {
+            kind: msvd.read(DATA / name, crs="none").position.values for kind, name in SCANS.items()
+        }
     with tempfile.TemporaryDirectory() as folder:
         write_scene(path := Path(folder) / "scene.laz")
         return {"generated": laspy.read(path).xyz[: 20_000 if quick else None].copy()}

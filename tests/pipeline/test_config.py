@@ -1,4 +1,5 @@
 import dataclasses
+import inspect
 import re
 import tomllib
 
@@ -8,6 +9,7 @@ import pytest
 
 from msvd.errors import InputError
 from msvd.method import Method
+from msvd_pipeline import api
 from msvd_pipeline.cli import commands
 from msvd_pipeline.config import MethodSettings, Settings, make_settings
 from msvd_pipeline.jobs import templates
@@ -27,6 +29,12 @@ def test_every_setting_is_a_flag_and_is_in_the_manual():
     for name in Settings.model_fields:
         assert f"--{name.replace('_', '-')}" in flags
         assert f"`{name}`" in manual
+
+
+def test_every_setting_is_visible_to_help_and_to_editors():
+    assert {"input", "output", *api.Keywords.__annotations__} == set(Settings.model_fields)
+    assert set(inspect.signature(api.run).parameters) == {"client", *Settings.model_fields}
+    assert all(f"\n{name}\n" in api.run.__doc__ for name in Settings.model_fields)
 
 
 def test_the_method_has_the_same_settings_and_defaults_as_in_memory():

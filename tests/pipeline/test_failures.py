@@ -17,11 +17,14 @@ import xarray as xr
 
 from msvd.errors import InputError
 from msvd_pipeline import store
-from msvd_pipeline.events import Notice, TaskFinished
+from msvd_pipeline.events import TaskFinished
 from msvd_pipeline.storage import retries
-from tests.command import MSVD, msvd
+from msvd_pipeline.storage.folder import Folder
+from tests.command import MSVD, msvd, start, wait_for
+from tests.pipeline.chaos import Chaos
 from tests.pipeline.runs import assert_same_bits, compute, tasks_left, terrain
 from tests.reference import assert_exact
+from tests.servers import TlsCluster
 from tests.support import need
 
 DISTURBED = [sys.executable, str(Path(__file__).with_name("disturbed.py"))]
@@ -132,7 +135,8 @@ def test_a_dask_array_is_computed_on_the_workers(expected, tls_cluster, tmp_path
     assert_same_bits(tmp_path / "out.zarr", expected)
 
 
-def test_a_killed_worker_costs_nothing_but_time(inputs, expected, tls_cluster, tmp_path):
+def test_a_killed_worker_costs_nothing_but_time(inputs, expected, tls_cluster, tmp_path, caplog):
+    caplog.set_level("INFO", "msvd_pipeline")
     victim, events = tls_cluster.add_worker(), []
     with tls_cluster.client() as client:
         listener = on_first_computed_tile(victim.kill, events)
@@ -140,7 +144,7 @@ def test_a_killed_worker_costs_nothing_but_time(inputs, expected, tls_cluster, t
     victim.wait()
     assert_same_bits(tmp_path / "out.zarr", expected)
     assert outcome.record["retries"] == 1
-    assert any(isinstance(e, Notice) and "Lost the worker" in e.message for e in events)
+    assert "Lost the worker" in caplog.text
 
 
 def test_a_path_that_a_worker_cannot_see_is_named_first(inputs, tls_cluster, tmp_path):
@@ -208,3 +212,28 @@ def test_s3_stops_and_starts_again(s3, bucket, expected, monkeypatch):
     restart.join()
     assert_same_bits(f"{bucket}/out.zarr", expected)
     assert objects(bucket) == {"in", "out.zarr"}
+
+
+@pytest.mark.parametrize("place", ["disk", "s3"])
+def test_kills_stalls_and_overlaps_at_random_moments(place, request, tmp_path):
+    folder = tmp_path if place == "disk" else f"{request.getfixturevalue('s3').url}/chaos"
+    trials = Chaos(Folder(str(folder)))
+    kinds = {trials.play(seed)[0] for seed in range(6 if place == "disk" else 3)}
+    assert kinds == {"kill", "stall", "overlap"}
+
+
+def test_a_scheduler_that_dies_is_named(inputs, expected, tmp_path_factory, tmp_path):
+    cluster = TlsCluster(tmp_path_factory.mktemp("cluster"))
+    try:
+        cluster.start()
+        cluster.add_worker()
+        with start("run", inputs, "-o", "out.zarr", *FLAGS, *cluster.flags, cwd=tmp_path) as run:
+            wait_for(run, "sort: finished")
+            cluster.scheduler.kill()
+            last = json.loads(run.stderr.readlines()[-1])
+    finally:
+        cluster.close()
+    assert (run.returncode, last["status"]) == (1, 1)
+    assert "run the same command again" in last["message"]
+    assert compute(inputs, tmp_path / "out.zarr", **OPTIONS).record["resumed"]
+    assert_same_bits(tmp_path / "out.zarr", expected)

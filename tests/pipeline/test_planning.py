@@ -1,17 +1,24 @@
 """A plan foretells the run, and what cannot fit is refused before any work."""
 
+import re
+import subprocess
+
 import numpy as np
 import pandas as pd
 import pytest
 import zarr
 
 import msvd
+from msvd import memory
 from msvd.errors import InputError
 from msvd_pipeline.config import make_settings
+from msvd_pipeline.events import Notice
 from msvd_pipeline.run import planning, preview
+from msvd_pipeline.run.sizing import wide_balls
 from msvd_pipeline.storage import folder
-from tests.pipeline.runs import compute, tasks_left, terrain
+from tests.pipeline.runs import compute, stop_in, tasks_left, terrain
 from tests.processes import check, radii_flag, run_msvd, write_landscape
+from tests.support import ROOT, need
 
 
 def plan(source, **options):
@@ -68,11 +75,11 @@ def test_ten_billion_points_take_near_linear_traffic(tmp_path):
     assert large.requests <= 20 * small.requests
 
 
-@pytest.mark.parametrize("memory", [8 * 10**8, 3 * 10**9, 10**11])
+@pytest.mark.parametrize("budget", [8 * 10**8, 3 * 10**9, 10**11])
 @pytest.mark.parametrize("axes", [1, 3, 100])
 @pytest.mark.parametrize("options", [{}, {"estimate": True}, {"vectors": True}])
-def test_the_planned_peak_is_within_the_budget(memory, axes, options, tmp_path):
-    assert plan(empty_store(tmp_path, 10**7, axes), memory=memory, **options).peak_memory <= memory
+def test_the_planned_peak_is_within_the_budget(budget, axes, options, tmp_path):
+    assert plan(empty_store(tmp_path, 10**7, axes), memory=budget, **options).peak_memory <= budget
 
 
 def test_a_run_larger_than_its_budget_stays_within_it(tmp_path):
@@ -122,3 +129,65 @@ def test_what_cannot_fit_is_refused_up_front(rows, axes, options, advice, tmp_pa
     with pytest.raises(InputError, match=advice):
         compute(source, tmp_path / "out.zarr", **options)
     assert list(tmp_path.iterdir()) == [source]
+
+
+def test_long_text_in_every_row_stays_within_the_budget(tmp_path):
+    table = pd.DataFrame(terrain(60_000), columns=["x", "y", "z"])
+    table.assign(note=[f"{i:04000}" for i in table.index]).to_parquet(tmp_path / "in.parquet")
+    flags = "--radii=0.1", "--memory=650MB"
+    assert run_msvd(tmp_path / "in.parquet", tmp_path / "out.zarr", *flags).peak < 650e6
+
+
+def test_tiles_too_many_to_keep_track_of_are_made_larger(tmp_path):
+    source = empty_store(tmp_path, 8 * 10**6)
+    assert plan(source, tile_points=500, memory="550MB").tiles < 1000
+    assert plan(source, tile_points=500, memory="100GB").tiles > 5000
+
+
+def test_radii_in_the_wrong_unit_are_named_by_the_plan_and_before_computing(tmp_path, monkeypatch):
+    monkeypatch.setattr(wide_balls, "_LONG_SECONDS", 0.1)
+    points = terrain(200_000)
+    usual, wide = (plan(points, radii=[radius, 2 * radius]) for radius in (0.03, 2))
+    assert not usual.notes
+    assert "Radii are in the unit" in wide.notes[0]
+    events = stop_in("compute", points, tmp_path / "out.zarr", radii=[2, 4], tile_points=2000)
+    [notice] = [event.message for event in events if isinstance(event, Notice)]
+    count = int(re.search(r"about ([\d,]+) points", notice)[1].replace(",", ""))
+    true = msvd.spectra(points, [4], at=points[:200]).n_neighbors.values.mean()
+    assert count == pytest.approx(true, rel=0.2)
+
+
+@pytest.mark.parametrize(
+    ("membership", "file"),
+    [
+        ("0::/slurm/job/step", "slurm/job/memory.max"),
+        ("3:cpu:/\n4:memory:/slurm/job/step", "memory/slurm/job/memory.limit_in_bytes"),
+    ],
+)
+def test_the_limit_of_a_nested_control_group_holds(membership, file, tmp_path, monkeypatch):
+    (tmp_path / "membership").write_text(membership)
+    (tmp_path / file).with_name("step").mkdir(parents=True)
+    (tmp_path / file).write_text("1200000000\n")
+    (tmp_path / file).with_name("step").joinpath("memory.max").write_text("max\n")
+    monkeypatch.setattr(memory, "_MEMBERSHIPS", tmp_path / "membership")
+    monkeypatch.setattr(memory, "_GROUPS", tmp_path)
+    for asked in (None, "8GB"):
+        assert plan(empty_store(tmp_path / str(asked), 10**9), memory=asked).peak_memory < 1.1e9
+    with pytest.raises(InputError, match=r"msvd\.run"):
+        msvd.spectra(terrain(500_000), np.arange(1, 65), vectors=True)
+
+
+@pytest.mark.parametrize(
+    ("slurm", "expected"),
+    [
+        ({"SLURM_MEM_PER_NODE": "1000"}, "--memory 900MiB "),
+        ({"SLURM_MEM_PER_CPU": "1000"}, "--memory 3600MiB "),
+        ({"SLURM_MEM_PER_NODE": "0"}, ""),
+    ],
+)
+def test_the_batch_script_takes_the_memory_of_its_job(slurm, expected, tmp_path):
+    (tmp_path / "msvd").symlink_to(need("echo"))
+    environment = slurm | {"SLURM_CPUS_PER_TASK": "4", "PATH": str(tmp_path)}
+    command = [need("sh"), ROOT / "deploy/slurm/msvd.sbatch", "job.toml"]
+    printed = subprocess.check_output(command, env=environment, text=True)
+    assert printed == f"run --workers 4 {expected}job.toml\n"

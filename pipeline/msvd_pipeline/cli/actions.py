@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +15,8 @@ from msvd_pipeline.cli import estimates, summaries
 from msvd_pipeline.cli.log import as_json
 from msvd_pipeline.cli.session import Session
 from msvd_pipeline.config import Settings, make_settings
+from msvd_pipeline.jobs.abutting import abut
 from msvd_pipeline.jobs.jobfile import job_text, load_job
-from msvd_pipeline.jobs.templates import stem_of
 from msvd_pipeline.readers.crs import crs_name
 from msvd_pipeline.run import planning
 from msvd_pipeline.storage import locations
@@ -99,8 +100,9 @@ def export(session: Session, flags: Flags, result: str, file: str) -> None:
     from msvd_pipeline import export as exporting
 
     settings = make_settings(**flags)
-    exporting.export(result, file, overwrite=settings.overwrite, **settings.export_options())
-    session.log.result(f"Wrote {file}")
+    options = settings.export_options()
+    written = exporting.export(result, file, overwrite=settings.overwrite, **options)
+    session.log.result("\n".join(f"Wrote {path}" for path in written))
 
 
 def report(session: Session, flags: Flags, result: str, file: str | None) -> None:
@@ -126,6 +128,9 @@ def init(session: Session, flags: Flags, arguments: Sequence[str]) -> None:
     settings = settings.replace(
         **{scales: planned.scales or None, "output": settings.output or str(job.parent / output)}
     )
+    if settings.each and "seamless" not in flags and abut(files, settings):
+        with suppress(InputError):  # not with settings that it refuses
+            settings = settings.replace(seamless=True)
     counts = ", ".join(f"{count:,.0f}" for count in planned.expected_neighbors)
     notes = {"radii": f"These hold about {counts} points."} if counts and scales == "radii" else {}
     job.parent.mkdir(parents=True, exist_ok=True)
@@ -146,7 +151,7 @@ def _stored_crs(path: str) -> str | None:
 
 def _name_for(files: Sequence[str]) -> str:
     if len(files) == 1:
-        return stem_of(files[0])
+        return readers.stem_of(files[0])
     return locations.base_name(locations.split(files[0])[0])
 
 

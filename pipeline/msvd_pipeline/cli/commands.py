@@ -83,14 +83,18 @@ def info(paths: tuple[str, ...], verify: bool, as_json: bool, **_: Any) -> None:
     _perform("info", paths, verify, as_json)
 
 
-@command(ExportSettings.model_fields)
+@command([name for name in ExportSettings.model_fields if name != "export_where"])
+@click.option(
+    "--where", "export_where", metavar="'z < 100'", help="Only the rows that pass this test."
+)
 @click.argument("result")
 @click.argument("file")
 @click.option("--overwrite", is_flag=True, help="Replace FILE if it exists.")
 def export(result: str, file: str, **_: Any) -> None:
     """Write the points of RESULT, with a field per feature and scale, to FILE.
 
-    Its suffix names the format: .las, .laz, .ply, .parquet or .csv.
+    Its suffix names the format: .las, .laz, .ply, .parquet, .csv or .tif. With {stem} in its name,
+    each input file gets one of its own.
     """
     _perform("export", result, file)
 

@@ -17,7 +17,7 @@ from msvd_pipeline.storage.locations import redact
 if TYPE_CHECKING:
     from rich.progress import Progress
 
-PROGRESS_SECONDS = 10
+PROGRESS_SECONDS = 8
 
 
 class Log(logging.Handler):
@@ -25,10 +25,26 @@ class Log(logging.Handler):
 
     def __init__(self) -> None:
         super().__init__()
-        self._last_progress = time.monotonic()
+        self._last_progress = self._last_line = time.monotonic()
+        self._running: StageStarted | TaskFinished | None = None
+
+    def break_silence(self) -> None:
+        """Say what goes on, if nothing has been said for a while."""
+        if time.monotonic() - self._last_line < PROGRESS_SECONDS:
+            return
+        if running := self._running:
+            self._last_progress = -math.inf
+            self.progress(TaskFinished(running.stage, running.total, running.done))
+        else:
+            self.write("info", "Still working.")
 
     def write(self, level: str, message: str, **fields: Any) -> None:
-        print(_now(), _labelled(level, message), file=sys.stderr, flush=True)
+        self._print(f"{_now()} {_labelled(level, message)}")
+
+    def _print(self, line: str) -> None:
+        self._last_line = time.monotonic()
+        # In one piece, since other threads write lines too.
+        print(f"{line}\n", end="", file=sys.stderr, flush=True)
 
     def result(self, text: str, **fields: Any) -> None:
         """What the command was asked for: `text` for people, `fields` for programs."""
@@ -43,6 +59,7 @@ class Log(logging.Handler):
         if isinstance(event, Notice):
             self.write("info", event.message)
         else:
+            self._running = None if isinstance(event, StageFinished) else event
             self.progress(event)
 
     def progress(self, event: StageStarted | TaskFinished | StageFinished) -> None:
@@ -64,7 +81,7 @@ class JsonLog(Log):
 
     def write(self, level: str, message: str, **fields: Any) -> None:
         line = {"time": _now(), "level": level, "event": "message", "message": message} | fields
-        print(as_json(line), file=sys.stderr, flush=True)
+        self._print(as_json(line))
 
     def result(self, text: str, **fields: Any) -> None:
         self.write("info", text.partition("\n")[0], **{"event": "result"} | fields)
@@ -76,7 +93,7 @@ class TerminalLog(Log):
     _bars: Progress | None = None
 
     def write(self, level: str, message: str, **fields: Any) -> None:
-        print(_labelled(level, message), file=sys.stderr, flush=True)
+        self._print(_labelled(level, message))
 
     def progress(self, event: StageStarted | TaskFinished | StageFinished) -> None:
         if isinstance(event, StageStarted):

@@ -32,6 +32,7 @@ class Session:
     def __init__(self, log_format: str = "auto") -> None:
         self.use_log(log_format)
         self._stopping = False
+        self._ended = threading.Event()
 
     def use_log(self, log_format: str) -> None:
         self.log = make_log(log_format)
@@ -43,9 +44,15 @@ class Session:
         warnings.showwarning = self._show_warning
         signal.signal(signal.SIGINT, self._stop)
         signal.signal(signal.SIGTERM, self._stop)
+        threading.Thread(target=self._keep_talking, name="msvd-log", daemon=True).start()
         return self
 
+    def _keep_talking(self) -> None:
+        while not self._ended.wait(1):
+            self.log.break_silence()
+
     def __exit__(self, kind: object, error: BaseException | None, _: TracebackType | None) -> None:
+        self._ended.set()
         if error is None:
             self._exit(DONE)
         if self._stopping:

@@ -22,6 +22,9 @@ class _InTurn:
     def map(self, name: str, function: shuffle.TaskFunction, items: Iterable[Any]) -> list[Any]:
         return [function(self.folder / name, number, item) for number, item in enumerate(items)]
 
+    def release(self, folder: Folder) -> None:
+        folder.remove()
+
 
 def in_row_order(
     blocks: Iterable[Records], rows: int, span: Sequence[int], scratch: str

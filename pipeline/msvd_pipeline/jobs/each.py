@@ -1,149 +1,200 @@
-"""A job that takes each file by itself, and owns the results."""
+"""A job that gives each file a result of its own, and owns the results."""
 
-import glob
 import json
 import logging
 import warnings
-from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
 
-from msvd.errors import InputError
 from msvd_pipeline import readers, store
 from msvd_pipeline.config import Settings
+from msvd_pipeline.events import OnEvent, ignore
 from msvd_pipeline.jobs import pointer, products, templates
+from msvd_pipeline.jobs.arrivals import Arrivals, chooses_system, find_arrivals, recipe_for
 from msvd_pipeline.jobs.failures import explain
-from msvd_pipeline.jobs.job import Job, JobOutcome
-from msvd_pipeline.readers.files import FORMATS, suffixes
-from msvd_pipeline.run import planning, resuming
+from msvd_pipeline.jobs.job import Job, JobOutcome, update_output
+from msvd_pipeline.jobs.lock import OutputLock
+from msvd_pipeline.run import resuming
+from msvd_pipeline.run.driver import Outcome
+from msvd_pipeline.run.executors import ThreadExecutor, open_executor
+from msvd_pipeline.run.mosaic import Member, open_members
+from msvd_pipeline.run.seamless import update_seamless
+from msvd_pipeline.run.sizing.budget import PROCESS_BYTES, find_budget
+from msvd_pipeline.run.tasks import Tasks
 from msvd_pipeline.storage import locations
+from msvd_pipeline.storage.concurrency import side_by_side
+from msvd_pipeline.storage.folder import Folder
 
 logger = logging.getLogger(__name__)
 
+# So few files take their turns, each on all the workers and with its stages in the log.
+_FEW_FILES = 8
+# On an object store a file's run mostly waits, so more of them than threads share the memory.
+_RUNS_PER_THREAD, _LEAST_RUN_BYTES = 8, 250_000_000
+
 
 def run_each(job: Job) -> JobOutcome:
-    outcome = JobOutcome()
-    stems = {file: templates.stem_of(file) for file in _arrived(job.settings)}
-    prepared = list(_prepared(job, stems, outcome))
-    pending = {file: settings for file, settings, needed in prepared if needed}
-    local = _local_systems(job, pending) if _chooses_system(job.settings) else {}
-    for file, settings, needed in prepared:
-        settings = settings.replace(local_crs=local[file]) if file in local else settings
-        client = job.client if needed else None  # A cluster that fails is no file's fault.
-        with _failing_alone(job, file, outcome):
-            if needed:
-                logger.info(locations.redact(f"{file} -> {settings.output}"))
-            outcome.results[file] = job.update(settings, client)
-    if templates.DATE in job.template and stems:
-        outputs = {stems[file]: result.output for file, result in outcome.results.items()}
-        pointer.list_files(job.template, outputs, {stems[file] for file in outcome.failures})
+    found, outcome = find_arrivals(job.settings, job.today), JobOutcome()
+    for file, error in found.failures.items():
+        _fail(outcome, file, error)
+    members = _check(job, found.members, outcome)
+    if chooses_system(found.common):
+        _share_local_system(found, [member for member in members if not member.record])
+    if job.settings.seamless:
+        _update_together(job, found.common, members, outcome)
+    else:
+        _update_apart(job, members, outcome)
+    files = [member.file for member in members if member.file in outcome.results]
+    outcome.results = {file: outcome.results[file] for file in files}
+    if templates.DATE in job.template and (outcome.results or outcome.failures):
+        outputs = {readers.stem_of(file): done.output for file, done in outcome.results.items()}
+        pointer.list_files(job.template, outputs, set(map(readers.stem_of, outcome.failures)))
     return outcome
 
 
-def _arrived(settings: Settings) -> list[str]:
-    if not isinstance(settings.input, list):
-        raise InputError("each takes files, not an array.")
-    files: list[str] = []
-    for pattern in settings.input:
+def _check(job: Job, members: list[Member], outcome: JobOutcome) -> list[Member]:
+    """Those that can be brought up to date. One whose result needs any work loses its record."""
+
+    def check(member: Member) -> Exception | None:
         try:
-            files += readers.expand(pattern)
-        except readers.NoMatchError:
-            logger.info("Nothing has arrived in %s", locations.redact(pattern))
-        except InputError:
-            if glob.has_magic(pattern) or suffixes(pattern)[0] not in FORMATS:
-                raise
-            files.append(locations.absolute(pattern))  # One missing file fails alone.
-    return products.without_own_exports(files, settings)
+            if not member.record or member.settings.repair:
+                products.check_products(_for_products(job, member))
+                found = resuming.inspect(member.settings)
+                found.check_allowed()
+                member.record = member.record if found.status == "current" else None
+        except Exception as error:
+            return error
+        return None
+
+    for member, error in zip(members, _at_once(job, check, members), strict=True):
+        if error:
+            _fail(outcome, member.file, error)
+    return [member for member in members if member.file not in outcome.failures]
 
 
-def _prepared(
-    job: Job, stems: dict[str, str], outcome: JobOutcome
-) -> Iterator[tuple[str, Settings, bool]]:
-    """Each usable file, its settings, and whether it needs computing."""
-    in_use = templates.in_use(job.template)
-    dates, uses = dict(in_use), Counter(stems.values())
-    common = job.settings
-    if not common.method().scales:
-        common = common.replace(radii=_stored_radii(job.template, in_use))
-    for file, stem in stems.items():
-        with _failing_alone(job, file, outcome):
-            if uses[stem] > 1:
-                raise InputError(f"Another input has the stem '{stem}' too. Rename one.")
-            if not common.method().scales:
-                chosen = planning.plan(common.replace(input=file)).scales
-                common = common.replace(radii=chosen or None)
-            settings = _settings_of(file, common, dates.get(stem) or job.today, job.today)
-            needed = resuming.may_need_work(settings)
-        if file not in outcome.failures:
-            yield file, settings, needed
+def _share_local_system(found: Arrivals, pending: list[Member]) -> None:
+    """Give the files to compute a local system, so that one serves all files on all nights."""
+    for member in pending:
+        member.settings = member.settings.replace(local_crs=None)
+    with warnings.catch_warnings(action="default" if found.common.seamless else "ignore"):
+        open_members(pending)  # A file that cannot be opened is reported by its own run.
+    located = {m.file: m.inputs.footprint for m in pending if m.inputs and m.inputs.footprint}
+    shared = readers.share_local(located, _stored_systems(found)) if located else {}
+    for member in pending:
+        if member.file in shared:
+            member.settings = member.settings.replace(local_crs=shared[member.file])
+            member.inputs = None
+        member.recipe = recipe_for(member.settings, member.recipe["inputs"][0])
 
 
-def _settings_of(file: str, common: Settings, last_date: str, today: str) -> Settings:
-    """A file's result keeps the date of its first run, and is replaced when the file changes.
-
-    The result of another file that had the same stem is not this file's to replace.
-    """
-    stem = templates.stem_of(file)
-    record = _record(templates.fill(str(common.output), stem, last_date))
-    owned = _sources(record) in ([], [locations.redact(file)])
-    settings = templates.fill_settings(common, stem, last_date if owned else today)
-    settings = settings.replace(input=file)
-    if owned and _chooses_system(common):
-        settings = settings.replace(local_crs=_local_crs(record))
-    products.check_products(settings)
-    return settings.replace(overwrite=owned or common.overwrite)
-
-
-def _stored_radii(template: str, in_use: list[tuple[str, str]]) -> list[float] | None:
-    """The radii of an earlier result, so that one ladder serves all files on all nights."""
-    for stem, date in in_use:
-        record = _record(templates.fill(template, stem, date))
-        made_by_job = [templates.stem_of(source) for source in _sources(record)] == [stem]
-        if made_by_job and record.get("scale_kind") == "radii":
-            return record["scales"]
-    return None
-
-
-def _chooses_system(settings: Settings) -> bool:
-    return settings.to_crs is None and settings.local_crs is None
-
-
-def _local_systems(job: Job, pending: dict[str, Settings]) -> dict[str, str | None]:
-    """The local system of each file to compute, so that one serves all files on all nights."""
-    footprints = {}
-    for file in pending:
-        # A file that cannot be opened is reported by its own run.
-        with suppress(Exception), warnings.catch_warnings(action="ignore"):
-            footprints[file] = readers.open_inputs(file, job.settings.read_options()).footprint
-    located = {file: footprint for file, footprint in footprints.items() if footprint}
-    shared = readers.share_local(located, _stored_systems(job.template)) if located else {}
-    return {file: shared.get(file) for file in footprints}
-
-
-def _stored_systems(template: str) -> list[tuple[str, str]]:
+def _stored_systems(found: Arrivals) -> list[tuple[str, str]]:
     """The input's own system and the local one, for each local system of the job's results."""
-    outputs = (templates.fill(template, stem, date) for stem, date in templates.in_use(template))
-    users = {local: output for output in outputs if (local := _local_crs(_record(output)))}
+    systems = {output: each["settings"].get("local_crs") for output, each in found.stored.items()}
+    users = {local: output for output, local in systems.items() if local}
     origins = (store.open_result(output, dask=False).attrs["origin"] for output in users.values())
-    own = [json.loads(origin)["crs"] for origin in origins]
-    return list(zip(own, users, strict=True))
+    return list(zip((json.loads(origin)["crs"] for origin in origins), users, strict=True))
 
 
-def _local_crs(record: dict[str, Any]) -> str | None:
-    return record.get("settings", {}).get("local_crs")
+def _update_apart(job: Job, members: list[Member], outcome: JobOutcome) -> None:
+    pending = [member for member in members if not member.record]
+    _finish(job, [member for member in members if member.record], set(), outcome)
+    if len(pending) > _FEW_FILES:
+        _side_by_side(job, _update_alone, {m.file: m.settings for m in pending}, outcome)
+        return
+    for member in pending:
+        # A cluster that fails is no file's fault.
+        needed = not job.settings.names_cluster or resuming.may_need_work(member.settings)
+        client = job.client if needed else None
+        with _failing_alone(job, member.file, outcome):
+            logger.info(locations.redact(f"{member.file} -> {member.settings.output}"))
+            outcome.results[member.file] = job.update(member.settings, client)
 
 
-def _record(output: str) -> dict[str, Any]:
-    """The run record of a finished result; empty for anything else."""
+def _update_together(job: Job, common: Settings, members: list[Member], out: JobOutcome) -> None:
+    before = {member: member.record for member in members}
+    folder, name = locations.split(templates.job_name(job.template))
+    settings = common.replace(output=locations.join(folder, f".{name}.seamless"))
+    locks = partial(job.lock.check, afresh=True), OutputLock
+    errors = update_seamless(members, settings, lambda: job.client, job.on_event, locks)
+    for file, error in errors.items():
+        _fail(out, file, error)
+    done = [member for member in members if member.file not in errors]
+    _finish(job, done, {m.file for m in done if m.record is not before[m]}, out)
+
+
+def _finish(job: Job, members: list[Member], computed: set[str], outcome: JobOutcome) -> None:
+    """Enter the results that are up to date, and write the files that are to be made from them."""
+    for member in members:
+        outcome.results[member.file] = Outcome(
+            str(member.settings.output), False, member.record or {}
+        )
+    stale = _at_once(job, lambda m: products.outdated(m.settings, m.record or {}), members)
+    wanted = {
+        m.file: _for_products(job, m) for m, names in zip(members, stale, strict=True) if names
+    }
+    if len(wanted) > _FEW_FILES:
+        _side_by_side(job, _write_products, wanted, outcome)
+    else:
+        for file, settings in wanted.items():
+            with _failing_alone(job, file, outcome):
+                outcome.results[file] = _write_products(settings, job.on_event)
+    for file in computed.intersection(outcome.results):
+        outcome.results[file] = replace(outcome.results[file], computed=True)
+
+
+def _for_products(job: Job, member: Member) -> Settings:
+    """The job owns its results, but an export that it has not written may be someone's."""
+    return member.settings.replace(overwrite=job.settings.overwrite)
+
+
+def _side_by_side(
+    job: Job, update: Callable[[Settings], Outcome], files: dict[str, Settings], outcome: JobOutcome
+) -> None:
+    """Make each file one task, with that task's share of the memory."""
+    budget = find_budget(job.settings, None, job.client)
+    runs = budget.threads
+    if budget.local and locations.is_url(job.template):
+        runs *= max(min(_RUNS_PER_THREAD, budget.task_bytes // _LEAST_RUN_BYTES), 1)
+    memory = PROCESS_BYTES + budget.task_bytes * budget.threads // runs
+    items = [settings.replace(workers=1, memory=memory) for settings in files.values()]
+    with open_executor(job.client) as executor:
+        executor = ThreadExecutor(runs) if budget.local else executor
+        tasks = Tasks(Folder(job.template), executor, job.on_event)
+        results = tasks.apply("files", partial(_or_error, update), items)
+    for file, result in zip(files, results, strict=True):
+        if isinstance(result, Exception):
+            _fail(outcome, file, result)
+        else:
+            outcome.results[file] = result
+
+
+def _update_alone(settings: Settings) -> Outcome:
+    logger.info(locations.redact(f"{settings.input[0]} -> {settings.output}"))
+    with OutputLock(str(settings.output)) as lock:
+        return update_output(settings, [lock])
+
+
+def _write_products(settings: Settings, on_event: OnEvent = ignore) -> Outcome:
+    output = str(settings.output)
+    products.check_products(settings)
+    with OutputLock(output):
+        record = store.describe(output)
+        return Outcome(output, False, record, products.write_products(settings, record, on_event))
+
+
+def _or_error(update: Callable[[Settings], Outcome], settings: Settings) -> Outcome | Exception:
     try:
-        return store.describe(output)
-    except InputError:
-        return {}
+        return update(settings)
+    except Exception as error:
+        return error
 
 
-def _sources(record: dict[str, Any]) -> list[str]:
-    return [source["location"] for source in record.get("inputs", [])]
+def _at_once(job: Job, function: Callable, members: list[Member]) -> list:
+    """`function` makes a few requests about a member."""
+    places = [job.template, *job.settings.products, *job.settings.input]
+    return list(side_by_side(function, members, any(map(locations.is_url, places))))
 
 
 @contextmanager
@@ -152,5 +203,10 @@ def _failing_alone(job: Job, file: str, outcome: JobOutcome) -> Iterator[None]:
         yield
     except Exception as error:
         job.lock.check(afresh=True)
-        logger.error("%s failed: %s", locations.base_name(file), explain(error))
-        outcome.failures[file] = error
+        _fail(outcome, file, error)
+
+
+def _fail(outcome: JobOutcome, file: str, error: Exception) -> None:
+    logger.error("%s failed: %s", locations.base_name(file), explain(error))
+    outcome.results.pop(file, None)
+    outcome.failures[file] = error

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import datetime
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -76,18 +76,29 @@ class Job:
         self.listener(event)
 
     def update(self, settings: Settings, client: Client | None, kind: Kind = RESULT) -> Outcome:
-        """Bring one output, and the files made from it, up to date."""
+        """Take the lock of one output, and bring it up to date."""
         output = str(settings.output)
         # The lock of a template does not keep out a run that names one of its outputs.
         with nullcontext(self.lock) if output == self.template else OutputLock(output) as own:
+            return update_output(settings, {self.lock, own}, kind, client, self.on_event)
 
-            def check_locks() -> None:
-                for lock in {self.lock, own}:
-                    lock.check(afresh=True)
 
-            done = driver.update(settings, kind, client, self.on_event, check_locks)
-            written = products.write_products(settings, done.record, self.on_event)
-        return replace(done, output=output, written=written)
+def update_output(
+    settings: Settings,
+    locks: Iterable[OutputLock],
+    kind: Kind = RESULT,
+    client: Client | None = None,
+    on_event: OnEvent = ignore,
+) -> Outcome:
+    """Bring an output that the `locks` hold, and the files made from it, up to date."""
+
+    def check_locks() -> None:
+        for lock in locks:
+            lock.check(afresh=True)
+
+    done = driver.update(settings, kind, client, on_event, check_locks)
+    written = products.write_products(settings, done.record, on_event)
+    return replace(done, output=str(settings.output), written=written)
 
 
 @contextmanager

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import threading
 import time
 from collections.abc import Mapping
 from typing import Any
@@ -16,9 +17,12 @@ from msvd.errors import InputError
 from msvd_pipeline import readers
 from msvd_pipeline.config import Settings
 from msvd_pipeline.events import OnEvent, StageFinished, StageStarted
-from msvd_pipeline.jobs.templates import can_name
+from msvd_pipeline.jobs.templates import STEM, can_name
 from msvd_pipeline.storage import locations
 from msvd_pipeline.storage.folder import Folder, split_location
+
+# Matplotlib draws on one thread at a time.
+_drawing = threading.Lock()
 
 
 def without_own_exports(files: list[str], settings: Settings) -> list[str]:
@@ -43,7 +47,7 @@ def check_products(settings: Settings) -> None:
         from msvd_pipeline.export import check_request
 
         check_request(path, **settings.export_options(), method=settings.method())
-    for path in settings.products:
+    for path in (file for name in settings.products for file in _files(settings, name)):
         if locations.contains(str(settings.output), path):
             raise InputError(f"{path} lies inside the output. Put it beside it.")
         if not _exists(path):
@@ -57,25 +61,46 @@ def check_products(settings: Settings) -> None:
             )
 
 
+def outdated(settings: Settings, record: Mapping[str, Any]) -> list[str]:
+    """The names of files that are missing, or were made from another result or other options."""
+
+    def is_current(name: str) -> bool:
+        digest, files = _digest(settings, record, name), _files(settings, name)
+        return all(_read_receipt(file) == digest and _exists(file) for file in files)
+
+    return [name for name in settings.products if not is_current(name)]
+
+
 def write_products(settings: Settings, record: Mapping[str, Any], on_event: OnEvent) -> list[str]:
-    """Write those that are missing or out of date, and return their paths."""
+    """Write those that are outdated, and return their paths."""
     written = []
-    for path in settings.products:
-        stage = "export" if path in settings.exports else "report"
-        options = settings.export_options() if stage == "export" else {}
-        source = [record[key] for key in ("inputs", "settings", "finished")]
-        digest = hashlib.sha256(json.dumps([source, options], sort_keys=True).encode()).hexdigest()
-        if _read_receipt(path) == digest and _exists(path):
-            continue
-        started = time.perf_counter()
+    for name in outdated(settings, record):
+        stage = "export" if name in settings.exports else "report"
+        started, files = time.perf_counter(), _files(settings, name)
         on_event(StageStarted(stage, 1))
-        _write_receipt(path, "unfinished")
-        locations.remove_drafts(path)
-        _write(stage, str(settings.output), path, options)
-        _write_receipt(path, digest)
+        for file in files:
+            _write_receipt(file, "unfinished")
+            locations.remove_drafts(file)
+        _write(stage, str(settings.output), name, settings.export_options())
+        for file in files:
+            _write_receipt(file, _digest(settings, record, name))
         on_event(StageFinished(stage, time.perf_counter() - started))
-        written.append(path)
+        written += files
     return written
+
+
+def _files(settings: Settings, name: str) -> list[str]:
+    """A name that still holds {stem} stands for one file for each input of the cloud."""
+    source = settings.input if settings.at is None else settings.at
+    if STEM not in name or not isinstance(source, list):
+        return [name]
+    return [name.replace(STEM, readers.stem_of(file)) for file in readers.expand(source)]
+
+
+def _digest(settings: Settings, record: Mapping[str, Any], path: str) -> str:
+    options = settings.export_options() if path in settings.exports else {}
+    source = [record.get(key) for key in ("inputs", "settings", "finished", "seams")]
+    return hashlib.sha256(json.dumps([source, options], sort_keys=True).encode()).hexdigest()
 
 
 def _write(stage: str, result: str, path: str, options: Mapping[str, Any]) -> None:
@@ -86,7 +111,8 @@ def _write(stage: str, result: str, path: str, options: Mapping[str, Any]) -> No
     else:
         from msvd_pipeline.report import write_report
 
-        write_report(result, path, overwrite=True)
+        with _drawing:
+            write_report(result, path, overwrite=True)
 
 
 def _exists(location: str) -> bool:

@@ -6,7 +6,9 @@ import glob
 import os
 import re
 from fnmatch import fnmatchcase
+from functools import partial
 from posixpath import basename
+from typing import Any
 
 from fsspec import AbstractFileSystem
 
@@ -14,6 +16,7 @@ from msvd.errors import InputError
 from msvd_pipeline.config import Settings
 from msvd_pipeline.readers.files import FORMATS, suffixes
 from msvd_pipeline.storage import locations
+from msvd_pipeline.storage.concurrency import side_by_side
 from msvd_pipeline.store.destination import WORK_SUFFIX
 
 STEM, DATE = "{stem}", "{date}"
@@ -34,24 +37,19 @@ def check_templates(settings: Settings) -> None:
             raise InputError(f"{name} holds {min(unknown)}. Names can hold {STEM} and {DATE}.")
         if settings.each and STEM not in name:
             raise InputError(f"With each, {name} needs {STEM}, so that every file has its own.")
-        if STEM in name and not settings.each:
+        if STEM in name and not settings.each and name not in settings.exports:
             raise InputError(f"{name} holds {STEM}. Set each, to take every file by itself.")
         if names.count(name) > 1:
             raise InputError(f"{name} is named twice among the output, exports and report.")
-
-
-def stem_of(location: str) -> str:
-    """A file's name without its suffixes of format and compression."""
-    name = locations.base_name(location)
-    return name[: len(name) - len("".join(suffixes(location)))]
 
 
 def fill(template: str, stem: str, date: str) -> str:
     return template.replace(DATE, date).replace(STEM, stem)
 
 
-def fill_settings(settings: Settings, stem: str, date: str) -> Settings:
+def fill_settings(settings: Settings, stem: str, date: str, **changes: Any) -> Settings:
     return settings.replace(
+        **changes,
         output=fill(str(settings.output), stem, date),
         exports=[fill(name, stem, date) for name in settings.exports],
         report=settings.report and fill(settings.report, stem, date),
@@ -62,19 +60,22 @@ def can_name(template: str, location: str) -> bool:
     return bool(_pattern(template).fullmatch(locations.filesystem(location)[1]))
 
 
-def in_use(template: str) -> list[tuple[str, str]]:
-    """Each stem and date, sorted, under which an output exists or has been begun."""
+def in_use(template: str) -> dict[tuple[str, str], bool]:
+    """Each stem and date, sorted, that has an output or working data, and whether the latter."""
     # Folder by folder: on an object store a glob would list every chunk of every result.
     fs, path = locations.filesystem(template)
     folder, rest = _split(path)
     paths = [folder.rstrip("/")]
     for name in rest.split("/"):
         shape = fill(glob.escape(name), "*", "????-??-??") + "*"
-        paths = [f for p in paths for f in _listing(fs, p) if fnmatchcase(basename(f), shape)]
-    pattern = _pattern(template)
-    found = [pattern.fullmatch(path.removesuffix(WORK_SUFFIX)) for path in paths]
-    parts = [each.groupdict() for each in found if each]
-    return sorted({(each.get("stem", ""), each.get("date", "")) for each in parts})
+        listings = side_by_side(partial(_listing, fs), paths, locations.is_url(template))
+        paths = [path for each in listings for path in each if fnmatchcase(basename(path), shape)]
+    pattern, used = _pattern(template), {}
+    for path in sorted(paths):  # working data come after their output
+        if found := pattern.fullmatch(path.removesuffix(WORK_SUFFIX)):
+            parts = found.groupdict()
+            used[parts.get("stem", ""), parts.get("date", "")] = path.endswith(WORK_SUFFIX)
+    return dict(sorted(used.items()))
 
 
 def _listing(fs: AbstractFileSystem, path: str) -> list[str]:

@@ -16,7 +16,7 @@ def run_whole(job: Job) -> JobOutcome:
         settings = settings.replace(input=files or settings.input)
     dated = templates.DATE in job.template
     date = _date_to_use(settings, job.today) if dated else job.today
-    settings = templates.fill_settings(settings, "", date)
+    settings = templates.fill_settings(settings, templates.STEM, date)
     products.check_products(settings)
     idle = settings.names_cluster and not resuming.may_need_work(settings)
     result = job.update(settings, None if idle else job.client)

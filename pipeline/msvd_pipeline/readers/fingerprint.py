@@ -10,15 +10,17 @@ from __future__ import annotations
 
 import hashlib
 import os
-from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import google_crc32c
 
 from msvd_pipeline.readers.access import is_refusal, open_file, reaching, unmasked
 from msvd_pipeline.readers.files import is_zarr
-from msvd_pipeline.storage.locations import filesystem, is_url, is_web, join
+from msvd_pipeline.storage.concurrency import side_by_side
+from msvd_pipeline.storage.locations import filesystem, is_url, is_web, join, split
 
 Fingerprint = dict[str, Any]
 
@@ -28,7 +30,7 @@ _TIMES = ("mtime", "LastModified", "last_modified", "Last-Modified")
 _N_PIECES, _PIECE_BYTES = 16, 1 << 16
 STRETCH_BYTES = 1 << 28
 _READ_BYTES = 1 << 19
-_REQUESTS_AT_ONCE = 16
+_WORTH_A_LISTING = 32
 
 
 class Stretch(NamedTuple):
@@ -39,9 +41,24 @@ class Stretch(NamedTuple):
     size: int
 
 
-def identity(source: Any) -> Fingerprint:
-    """The fingerprint of a file or a Zarr store, but for its `content`."""
-    path, entries = _entries(source)
+def listed_files(sources: Sequence[str]) -> dict[str, dict[str, Any]]:
+    """What listings tell of the objects that share a folder with many others, by location."""
+    folders = Counter(split(each)[0] for each in sources if is_url(each) and not is_web(each))
+    found: dict[str, dict[str, Any]] = {}
+    for folder in [folder for folder, count in folders.items() if count >= _WORTH_A_LISTING]:
+        fs, path = filesystem(folder)
+        with suppress(PermissionError, FileNotFoundError):
+            files = [entry for entry in fs.ls(path, detail=True) if entry["type"] == "file"]
+            found |= {join(folder, entry["name"].rpartition("/")[2]): entry for entry in files}
+    return found
+
+
+def identity(source: Any, listed: dict[str, Any] | None = None) -> Fingerprint:
+    """The fingerprint of a file or a Zarr store, but for its `content`.
+
+    `listed` spares the request, if a listing has told of the file.
+    """
+    path, entries = (listed["name"], {listed["name"]: listed}) if listed else _entries(source)
     digest, size = hashlib.sha256(), 0
     if path in entries and not is_url(source):
         digest.update(_pieces(path, entries[path]["size"]))
@@ -54,6 +71,14 @@ def identity(source: Any) -> Fingerprint:
     return {"bytes": size, "version": digest.hexdigest()[:32], "stamp": _stamp(source, entries)}
 
 
+def local_stamp(path: str) -> str | None:
+    """The `stamp` alone, which takes no reading. None if the input has gone."""
+    try:
+        return _stamp(path, _entries(path)[1] if os.path.isdir(path) else {path: {}})
+    except FileNotFoundError:
+        return None
+
+
 def differ(old: Fingerprint | str, new: Fingerprint | str) -> bool:
     """Whether two fingerprints show a change. That of an array is the hash of its values."""
     if isinstance(old, str) or isinstance(new, str):
@@ -61,11 +86,13 @@ def differ(old: Fingerprint | str, new: Fingerprint | str) -> bool:
     return any(old[key] != new[key] for key in (old.keys() & new.keys()) - {"stamp"})
 
 
-def stretches(source: Any) -> list[Stretch]:
-    """What `content` is made of: all bytes of a local input, and none of a remote one."""
+def stretches(source: str, known: Fingerprint) -> list[Stretch]:
+    """What `content` is made of: all bytes of a local input, unless `version` covers them."""
+    if is_url(source) or (known["bytes"] <= _N_PIECES * _PIECE_BYTES and os.path.isfile(source)):
+        return []
     return [
         Stretch(name, start, min(STRETCH_BYTES, info["size"] - start))
-        for name, info in ({} if is_url(source) else _entries(source)[1]).items()
+        for name, info in _entries(source)[1].items()
         for start in range(0, info["size"], STRETCH_BYTES)
     ]
 
@@ -101,9 +128,8 @@ def _served_entries(store: str) -> dict[str, dict[str, Any]]:
     from msvd_pipeline.readers.zarr_input import object_keys
 
     keys = list(object_keys(store))
-    with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
-        found = pool.map(_served_entry, (join(store, key) for key in keys))
-        return {key: entry for key, entry in zip(keys, found, strict=True) if entry}
+    found = side_by_side(_served_entry, (join(store, key) for key in keys), remote=True)
+    return {key: entry for key, entry in zip(keys, found, strict=True) if entry}
 
 
 def _served_entry(url: str) -> dict[str, Any] | None:
@@ -138,6 +164,8 @@ def _pieces(path: str, size: int) -> bytes:
     """Evenly spaced bytes of a file, from its first to its last; all of a small one."""
     pieces = []
     with open_file(path, "a file") as file:
+        if size <= _PIECE_BYTES:
+            return file.read() * _N_PIECES
         for i in range(_N_PIECES):
             file.seek(i * max(size - _PIECE_BYTES, 0) // (_N_PIECES - 1))
             pieces.append(file.read(_PIECE_BYTES))

@@ -59,7 +59,8 @@ class Inputs:
         self.reprojection = self._placement.local.reason if self._placement.local else None
         #: Where on the Earth the cloud lies, if that was looked at.
         self.footprint = self._placement.footprint
-        originals = self._add_originals(frame)
+        #: The columns that hold converted coordinates as they were read, with their axes.
+        self.originals = originals = self._add_originals(frame)
         #: JSON for the result's attribute `origin`, from which exports restore the input's form.
         self.origin = json.dumps(self._origin(frame, originals))
         self._assemblers = [
@@ -77,6 +78,10 @@ class Inputs:
                 )
             offset += table.n_rows
         return parts
+
+    def convert(self, points: np.ndarray) -> np.ndarray:
+        """Points in the first input's own coordinates, in the frame that is computed in."""
+        return self._assemblers[0].conversion.apply(points.copy())
 
     def locate(self, point: Sequence[float] | None) -> tuple[float, ...] | None:
         """A place that the user gives, such as a viewpoint, in the frame that is computed in."""

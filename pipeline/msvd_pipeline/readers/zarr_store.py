@@ -6,12 +6,11 @@ from collections.abc import AsyncIterator
 from typing import Any
 from urllib.parse import unquote
 
-from fsspec.implementations.asyn_wrapper import AsyncFileSystemWrapper
 from zarr.abc.store import RangeByteRequest, Store, SuffixByteRequest
-from zarr.storage import FsspecStore, WrapperStore
+from zarr.storage import WrapperStore
 
 from msvd_pipeline.readers.access import is_refusal
-from msvd_pipeline.storage.locations import filesystem, is_web, zarr_store
+from msvd_pipeline.storage.locations import is_web, zarr_store
 
 METADATA_NAMES = ("zarr.json", ".zgroup", ".zarray", ".zattrs", ".zmetadata")
 _AZURE = ("abfs://", "abfss://", "az://")
@@ -25,13 +24,7 @@ class InputStore(WrapperStore[Store]):
 
     @classmethod
     def at(cls, location: str) -> InputStore:
-        if is_web(location) or location.startswith(_AZURE):
-            # Their asynchronous clients are never closed, and print errors when Python exits.
-            fs, path = filesystem(location)
-            threaded = AsyncFileSystemWrapper(fs, asynchronous=True)
-            store = cls(FsspecStore(threaded, read_only=True, path=path))
-        else:
-            store = cls(zarr_store(location))
+        store = cls(zarr_store(location))
         store.location = location
         return store
 

@@ -11,6 +11,7 @@ import numpy as np
 from msvd.interface import Method
 from msvd_pipeline.config import Settings
 from msvd_pipeline.events import OnEvent
+from msvd_pipeline.run.mosaic import Mosaic, Piece
 from msvd_pipeline.run.recipe import Recipe
 from msvd_pipeline.run.sizing.sizes import Sizes
 from msvd_pipeline.run.sizing.workload import Workload
@@ -50,6 +51,7 @@ class Run:
     started: float
     resumed: bool
     damaged: Damage | None = None
+    mosaic: Mosaic | None = None
 
     def folder(self, stage: str) -> Folder:
         """Where the tasks of a stage write."""
@@ -57,11 +59,13 @@ class Run:
 
 
 class Slab(NamedTuple):
-    """Consecutive rows, keyed by output block. The valid ones are finite and pass the filter."""
+    """Rows in order, keyed by output block. The valid ones are finite and pass the filter."""
 
     file: KeyedFile
     n_valid: int
     n_non_finite: int
+    #: With `bounds`, the rows inside the box.
+    n_inside: int
 
 
 @dataclass(frozen=True)
@@ -94,6 +98,23 @@ class TileSet(NamedTuple):
     counts: list[int]
 
 
+class Output(NamedTuple):
+    """A store to write in the subfolder `name`, from the records with serials from `first`."""
+
+    name: str
+    first: int
+    n_rows: int
+    chunk_rows: int
+    template: xr.Dataset
+
+
+class Written(NamedTuple):
+    """The box about each chunk's positions, and each chunk's checksum by its key."""
+
+    bounds: np.ndarray
+    checksums: dict[str, int]
+
+
 @dataclass
 class Work:
     """What the stages so far have left for later ones. Each field names the stage that sets it."""
@@ -111,9 +132,13 @@ class Work:
     whole: dict[str, np.ndarray] = field(default_factory=dict)  # estimate_cloud
     #: Records by output block. Together they hold every field of the output.
     blocks: list[Grouped] = field(default_factory=list)  # reorder, gather_rows
-    template: xr.Dataset = field(init=False)  # label_result, label_cloud
-    #: The box about each chunk's positions, and each chunk's checksum by its key.
-    bounds: np.ndarray = field(init=False)  # write
-    checksums: dict[str, int] = field(init=False)  # write
+    outputs: list[Output] = field(init=False)  # label_result, label_cloud, label_files
+    written: list[Written] = field(init=False)  # write
+    #: Where not all of the input is read: the first serial of each group of centres, and how far
+    #: from each group the points lie that bear on its values.
+    groups: np.ndarray | None = None  # select_inside, read_files
+    reach: dict[int, float] = field(init=False)  # compute
+    #: The files of a seamless run that were read, with those to compute first.
+    pieces: list[Piece] = field(default_factory=list)  # read_files
     #: The run record, to which any stage may add.
     record: dict[str, Any] = field(default_factory=dict)

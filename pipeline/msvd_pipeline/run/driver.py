@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from msvd.errors import MsvdWarning
@@ -16,14 +16,18 @@ from msvd_pipeline.config import Settings
 from msvd_pipeline.events import Notice, OnEvent, ignore
 from msvd_pipeline.run import resuming
 from msvd_pipeline.run.context import Run, Work
-from msvd_pipeline.run.executors import open_executor
+from msvd_pipeline.run.executors import Executor, open_executor
 from msvd_pipeline.run.recipe import CLOUD, RESULT, Kind
+from msvd_pipeline.run.region import TooNarrow
+from msvd_pipeline.run.resuming import Situation
 from msvd_pipeline.run.stages import (
+    bounds,
     compute,
     publish,
     read,
     sample,
     screening,
+    seams,
     sort,
     summarise,
     write,
@@ -35,21 +39,27 @@ if TYPE_CHECKING:
 
 Stage = Callable[[Run, Work], None]
 
-_TILING: list[Stage] = [
+_READING: list[Stage] = [
     screening.foretell_long_search,
     read.read_cloud,
     read.read_centres,
+    bounds.select_inside,
+    read.check_cloud,
     sample.draw_sample,
+]
+_TILING: list[Stage] = [
     sort.build_tiles,
     screening.pack_tiles,
     compute.choose_radii,
     screening.calibrate,
 ]
 SPECTRA: list[Stage] = [
+    *_READING,
     *_TILING,
     compute.foretell_wide_balls,
     compute.measure_pools,
     compute.compute,
+    bounds.check_reach,
     summarise.estimate_cloud,
     summarise.summarise,
     compute.reorder,
@@ -60,8 +70,10 @@ SPECTRA: list[Stage] = [
 ]
 #: Computes only the rows of a result's damaged chunks.
 REPAIR: list[Stage] = [
+    *_READING,
     *_TILING,
     compute.compute,
+    bounds.check_reach,
     summarise.estimate_cloud,
     compute.reorder,
     sort.gather_rows,
@@ -69,8 +81,25 @@ REPAIR: list[Stage] = [
     write.write,
     publish.replace_damaged,
 ]
+#: Gives each of many files the values that it has in their whole cloud.
+SEAMLESS: list[Stage] = [
+    seams.read_files,
+    read.check_cloud,
+    *_TILING,
+    compute.foretell_wide_balls,
+    compute.measure_pools,
+    compute.compute,
+    seams.check_reach,
+    summarise.summarise,
+    compute.reorder,
+    sort.gather_rows,
+    seams.label_files,
+    write.write,
+    seams.publish_files,
+]
 INGEST: list[Stage] = [
     read.read_for_storing,
+    read.check_cloud,
     write.label_cloud,
     write.write,
     publish.publish,
@@ -107,16 +136,35 @@ def update(
         if found.status == "current":
             found.clean_up()
             return Outcome(output, False, found.record)
+        return Outcome(output, True, carry_out(found, executor, on_event, check_lock).record)
+
+
+def carry_out(
+    found: Situation, executor: Executor, on_event: OnEvent, check_lock: Callable[[], None]
+) -> Work:
+    """Run the stages that the situation calls for, again if they prove to have read too little."""
+    found = found.as_left()
+    while True:
         run = resuming.begin(found, executor, on_event, check_lock)
-        stages = INGEST if kind is CLOUD else REPAIR if run.damaged else SPECTRA
-        with resuming.keeping_useful_work(run):
-            work = _carry_out(stages, run)
+        try:
+            with resuming.keeping_useful_work(run):
+                work = _run_stages(_stages_for(run, found.kind), run)
+            break
+        except TooNarrow as short:
+            on_event(Notice(f"Balls reach unread points; reading {short.margin:.3g} around."))
+            found = replace(found, margin=short.margin)
     for message in work.record.get("warnings", []):
-        warnings.warn(message, MsvdWarning, stacklevel=3)
-    return Outcome(output, True, work.record)
+        warnings.warn(message, MsvdWarning, stacklevel=4)
+    return work
 
 
-def _carry_out(stages: list[Stage], run: Run) -> Work:
+def _stages_for(run: Run, kind: Kind) -> list[Stage]:
+    if kind is CLOUD:
+        return INGEST
+    return SEAMLESS if run.mosaic else REPAIR if run.damaged else SPECTRA
+
+
+def _run_stages(stages: list[Stage], run: Run) -> Work:
     """Finished tasks are passed over, so to start again is to redo only what was damaged."""
     for rounds_left in reversed(range(_MOST_ROUNDS)):
         work = Work()

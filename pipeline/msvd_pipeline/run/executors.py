@@ -6,11 +6,10 @@ import logging
 import threading
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import CancelledError
+from concurrent.futures import CancelledError, Future, wait
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
-from multiprocessing.pool import ThreadPool
 from typing import TYPE_CHECKING, Any
 
 from dask.system import CPU_COUNT
@@ -37,24 +36,40 @@ class ThreadExecutor:
     workers_lost = 0
 
     def map(self, name: str, function: Callable, items: Sequence, on_result: OnResult) -> None:
-        import dask.threaded
+        from dask.local import get_async
         from threadpoolctl import threadpool_limits
+
+        started: list[Future] = []
+
+        def submit(*call: Any) -> Future:
+            started.append(_in_own_thread(*call))
+            return started[-1]
 
         graph = {(name, index): (partial(function, item),) for index, item in enumerate(items)}
         after_each = (None, None, None, lambda key, result, *_: on_result(key[1], result), None)
-        # Unlike those of concurrent.futures, these threads do not hold up the process's exit.
-        pool, patience = ThreadPool(self.count), None
+        patience = None
         try:
             with threadpool_limits(1):
-                dask.threaded.get(graph, list(graph), pool=pool, callbacks=[after_each])
+                get_async(submit, self.count, graph, list(graph), callbacks=[after_each])
         except KeyboardInterrupt:
             patience = _SECONDS_TO_FINISH
             raise
         finally:
-            pool.close()
-            waiting = threading.Thread(target=pool.join, daemon=True)
-            waiting.start()
-            waiting.join(patience)
+            wait(started, patience)
+
+
+def _in_own_thread(function: Callable, *arguments: Any) -> Future:
+    """Unlike the threads of a pool, this one does not hold up the exit after Ctrl-C."""
+    future: Future = Future()
+
+    def call() -> None:
+        try:
+            future.set_result(function(*arguments))
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=call, name="msvd", daemon=True).start()
+    return future
 
 
 @dataclass

@@ -71,12 +71,12 @@ def plan(settings: Settings, client: Client | None = None) -> Plan:
     load = open_for_measuring(settings)
     method, budget = load.method, find_budget(settings, load, client)
     sizes = choose_sizes(load, budget, settings)
-    notes: tuple[str, ...] = ()
+    notes: tuple[str, ...] = tuple(filter(None, [load.cloud.reprojection]))
     try:
         found = preview(load, settings.where, sizes.capacity)
     except MissingChunkError as error:
         found = Preview(method.scales, method.neighbors or (), load.n_axes, 1, False)
-        notes = (f"Planned from metadata alone, and a run would stop here: {error}",)
+        notes += (f"Planned from metadata alone, and a run would stop here: {error}",)
     n_points = max(1, round(found.valid_share * load.n_rows))
     tiles = -(-n_points // sizes.tile_points)
     count = found.neighbors[-1] if found.neighbors else load.largest_count

@@ -2,20 +2,21 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Container, Sequence
 from dataclasses import asdict, dataclass
-from functools import partial
+from functools import cache, partial
 from itertools import islice
 from typing import Any
 
+from msvd.errors import InputError
 from msvd_pipeline import readers
 from msvd_pipeline.config import ReadSettings, Settings
 from msvd_pipeline.readers import fingerprint
 from msvd_pipeline.readers.files import FORMATS, suffixes
 from msvd_pipeline.run.executors import Executor, gather
 from msvd_pipeline.run.sizing.workload import Workload, open_for_measuring, open_for_storing
-from msvd_pipeline.storage.locations import redact
+from msvd_pipeline.storage.concurrency import side_by_side
+from msvd_pipeline.storage.locations import is_url, redact
 from msvd_pipeline.storage.retries import retrying
 from msvd_pipeline.tiles.workfiles import pack, raw
 
@@ -33,7 +34,6 @@ REVISIONS = {
 
 _HASHED_VALUES = 1 << 20
 _NAMED_CHANGES = 6
-_IDENTIFYING_THREADS = 8
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Kind:
 
     name: str
     deciding: Callable[[Settings], dict[str, Any]]
-    open: Callable[[Settings], Workload]
+    open: Callable[[Settings, float], Workload]
 
 
 def _of_reading(settings: Settings) -> dict[str, Any]:
@@ -50,7 +50,8 @@ def _of_reading(settings: Settings) -> dict[str, Any]:
 
 
 def _of_measuring(settings: Settings) -> dict[str, Any]:
-    rows = {"order": settings.order, "sample": settings.sample}
+    rows: dict[str, Any] = {"order": settings.order, "sample": settings.sample}
+    rows |= {"bounds": settings.bounds, "seamless": settings.seamless}
     rows["seed"] = settings.seed if settings.sample else None
     return _of_reading(settings) | asdict(settings.method()) | rows
 
@@ -82,28 +83,59 @@ def make_recipe(kind: Kind, settings: Settings, executor: Executor) -> Recipe:
     if settings.at is not None and not at:
         cloud = readers.open_inputs(settings.input, options)
         at = _digest(readers.open_centres(settings.at, cloud, options), executor)
-    chosen = kind.deciding(settings)
-    files = paths(settings.input) + paths(settings.at)
+    return recipe_of(kind, kind.deciding(settings), inputs, at)
+
+
+def recipe_of(kind: Kind, chosen: dict[str, Any], inputs: list[Entry], at: list[Entry]) -> Recipe:
+    """`chosen` are the settings that decide the values."""
+    files = [entry["location"] for entry in inputs + at if isinstance(entry["identity"], dict)]
     used = {FORMATS.get(suffixes(file)[0], "zarr_input") for file in files}
     revisions = {name: n for name, n in REVISIONS.items() if name in used or chosen.get(name)}
-    recipe = {"kind": kind.name, "inputs": inputs, "at": at, "settings": chosen}
-    return json.loads(json.dumps(recipe | {"revisions": revisions}))
+    recipe = {"kind": kind.name, "inputs": inputs, "at": at, "revisions": revisions}
+    return recipe | {"settings": json.loads(json.dumps(chosen))}
 
 
 def identify(source: Any) -> list[Entry]:
     """Each file or store with its fingerprint; nothing for an array."""
+    entries = identify_each(paths(source))
+    for entry in entries:
+        if isinstance(entry, InputError):
+            raise entry
+    return [entry for entry in entries if isinstance(entry, dict)]
 
-    def entry(path: str) -> Entry:
-        identity = retrying(partial(fingerprint.identity, path), path)
+
+def identify_each(files: Sequence[str]) -> list[Entry | InputError]:
+    """The same, with an error in the place of each file that is absent or may not be read."""
+    listed = retrying(partial(fingerprint.listed_files, files), "the input")
+
+    def entry(path: str) -> Entry | InputError:
+        try:
+            identity = retrying(partial(fingerprint.identity, path, listed.get(path)), path)
+        except InputError as error:
+            return error
         return {"location": redact(path), "identity": identity}
 
-    first, *others = paths(source) or [""]
-    with ThreadPoolExecutor(_IDENTIFYING_THREADS) as pool:
-        return [entry(first), *pool.map(entry, others)] if first else []
+    return list(side_by_side(entry, files, any(is_url(f) and f not in listed for f in files)))
 
 
-def add_contents(recipe: Recipe, executor: Executor, known: Recipe | None = None) -> None:
-    """Give the fingerprints of local inputs the checksum of all their bytes.
+def untouched(files: Sequence[str], entries: Sequence[Entry]) -> list[bool]:
+    """Whether each file is still as its entry found it, and has not been written to meanwhile."""
+    if files and not any(map(is_url, files)) and all(e["identity"]["stamp"] for e in entries):
+        stamps = map(fingerprint.local_stamp, files)
+        return [e["identity"]["stamp"] == stamp for e, stamp in zip(entries, stamps, strict=True)]
+    return [
+        isinstance(new, dict) and new["identity"].items() <= old["identity"].items()
+        for old, new in zip(entries, identify_each(files), strict=False)
+    ]
+
+
+def add_contents(
+    recipe: Recipe,
+    executor: Executor,
+    known: Recipe | None = None,
+    only: Container[str] | None = None,
+) -> None:
+    """Give the fingerprints of local inputs, or `only` of some, the checksum of all their bytes.
 
     With a `known` recipe, give it only to those that could still be taken for unchanged, and take
     it from there where nothing has touched the input.
@@ -114,11 +146,13 @@ def add_contents(recipe: Recipe, executor: Executor, known: Recipe | None = None
         identity, old = entry["identity"], before.get(entry["location"], "")
         if isinstance(identity, str) or "content" in identity:
             continue
+        if only is not None and entry["location"] not in only:
+            continue
         if known and (fingerprint.differ(old, identity) or "content" not in old):
             continue
         if known and identity["stamp"] and identity["stamp"] == old["stamp"]:
             identity["content"] = old["content"]
-        elif stretches := fingerprint.stretches(entry["location"]):
+        elif stretches := fingerprint.stretches(entry["location"], identity):
             wanted.append((identity, stretches))
     every = (stretch for _, stretches in wanted for stretch in stretches)
     batches = list(pack(every, fingerprint.STRETCH_BYTES, lambda stretch: stretch.size))
@@ -130,7 +164,7 @@ def add_contents(recipe: Recipe, executor: Executor, known: Recipe | None = None
 def changes(old: Recipe, new: Recipe) -> str:
     """What differs in the inputs and settings, in words, or "" if nothing does."""
     # A setting that is newer than the old recipe had its default there.
-    before, after = _of_measuring(Settings()) | old["settings"], new["settings"]
+    before, after = _defaults() | old["settings"], new["settings"]
     # Naming the radii that were chosen changes nothing.
     if not before.get("neighbors") and after.get("radii") == old.get("scales", "unknown"):
         before["radii"] = after["radii"]
@@ -161,6 +195,11 @@ def file_changes(old: list[Entry], new: list[Entry]) -> list[str]:
     if not found and list(before) != list(after):
         return ["the inputs are in another order"]
     return found
+
+
+@cache
+def _defaults() -> dict[str, Any]:
+    return _of_measuring(Settings())
 
 
 def _entries(recipe: Recipe) -> list[Entry]:

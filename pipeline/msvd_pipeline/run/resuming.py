@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal
 
@@ -15,7 +15,9 @@ from msvd_pipeline.events import Notice, OnEvent
 from msvd_pipeline.run import recipe as recipes
 from msvd_pipeline.run.context import Damage, Run
 from msvd_pipeline.run.executors import ClusterExecutor, Executor, ThreadExecutor, gather
+from msvd_pipeline.run.mosaic import Mosaic, Unusable
 from msvd_pipeline.run.recipe import RESULT, Kind, Recipe
+from msvd_pipeline.run.region import TooNarrow
 from msvd_pipeline.run.sizing.budget import Budget, find_budget
 from msvd_pipeline.run.sizing.disk import check_disk
 from msvd_pipeline.run.sizing.sizes import Sizes, choose_sizes, refit
@@ -47,15 +49,35 @@ class Situation:
     status: Status
     damage: Damage | None
     started: float
+    #: How far around `bounds`, or around the files of a `mosaic`, to read; 0 for a first guess.
+    margin: float = 0
+    mosaic: Mosaic | None = None
 
     @property
     def is_refused(self) -> bool:
         return self.status == "changed" and not self.settings.overwrite
 
+    def check_allowed(self) -> None:
+        """Refuse to replace a result without leave, or where it cannot be deleted."""
+        if self.is_refused:
+            raise InputError(
+                f"{self.destination.folder} was made from other input or settings: "
+                f"{recipes.changes(self.record, self.recipe)}. "
+                "Give --overwrite to replace it, or choose another output."
+            )
+        if self.status not in ("absent", "current"):
+            self.destination.check_replaceable()
+
     @property
     def resumable(self) -> bool:
         earlier = self.workspace.unfinished()
         return earlier is not None and not _mismatch(earlier.recipe, self.recipe, ThreadExecutor(1))
+
+    def as_left(self) -> Situation:
+        """With the margin that an unfinished attempt had come to."""
+        earlier = self.workspace.unfinished() if self.settings.bounds or self.mosaic else None
+        is_same = earlier and not recipes.changes(earlier.recipe, self.recipe)
+        return replace(self, margin=earlier.recipe["margin"]) if earlier and is_same else self
 
     def clean_up(self) -> None:
         """Delete what unfinished runs have left. A finished result stays."""
@@ -101,19 +123,21 @@ def begin(
     settings = found.settings
     _check_replacing(found, on_event)
     cluster = executor.client if isinstance(executor, ClusterExecutor) else None
-    load = found.kind.open(settings)
+    load = found.kind.open(settings, found.margin)
     budget = find_budget(settings, load, cluster)
     if cluster:
         check_inputs_visible(cluster, _files(settings))
     damage, sizes = _mendable(found, load, budget)
-    recipe = found.recipe | {"damaged": damage.keys if damage else []}
+    only = damage.keys if damage else found.mosaic.signature if found.mosaic else []
+    recipe = found.recipe | {"only": only, "margin": found.margin}
     earlier = _resumable(found, recipe, load, budget, executor, on_event)
     sizes = earlier.sizes if earlier else sizes or choose_sizes(load, budget, settings)
     check_lock()
     found.workspace.clear(but=earlier)
-    if not earlier and settings.where is None:  # a filter may leave any share of the rows
+    if not earlier and not (settings.where or settings.bounds):  # those may leave any share
         check_disk(found.workspace.data, found.destination.folder, load, sizes)
-    recipes.add_contents(recipe, executor)
+    opened = {source.location for each in (load.cloud, load.centres) for source in each.sources}
+    recipes.add_contents(recipe, executor, only=opened if load.region else None)
     attempt = earlier or _new_attempt(found.workspace, recipe, sizes)
     if not cluster:
         executor = ThreadExecutor(max(budget.threads_for(sizes.task_bytes(load)), 1))
@@ -130,10 +154,13 @@ def begin(
         started=found.started,
         resumed=earlier is not None,
         damaged=damage,
+        mosaic=found.mosaic and replace(found.mosaic, margin=found.margin),
     )
     if cluster:
         with _discarding_if_refused(run):
             check_work_visible(cluster, attempt)
+    if load.cloud.reprojection:
+        on_event(Notice(load.cloud.reprojection))
     if settings.tile_points and settings.tile_points < sizes.tile_points:
         reason = "smaller ones would be too many to keep track of in this memory"
         on_event(Notice(f"Tiles hold {sizes.tile_points:,} points, as {reason}."))
@@ -145,6 +172,7 @@ def keeping_useful_work(run: Run) -> Iterator[None]:
     """Working data outlast the block only if the same command could get further with them."""
     with _discarding_if_refused(run):
         yield
+    run.tasks.delete_known_files()
     run.attempt.remove()
 
 
@@ -152,6 +180,9 @@ def keeping_useful_work(run: Run) -> Iterator[None]:
 def _discarding_if_refused(run: Run) -> Iterator[None]:
     try:
         yield
+    except (TooNarrow, Unusable):
+        run.attempt.remove()
+        raise
     except InputError:
         if not run.resumed:
             run.attempt.remove()
@@ -164,14 +195,7 @@ def _files(settings: Settings) -> list[str]:
 
 def _check_replacing(found: Situation, on_event: OnEvent) -> None:
     output = found.destination.folder
-    if found.is_refused:
-        raise InputError(
-            f"{output} was made from other input or settings: "
-            f"{recipes.changes(found.record, found.recipe)}. "
-            "Give --overwrite to replace it, or choose another output."
-        )
-    if found.status != "absent":
-        found.destination.check_replaceable()
+    found.check_allowed()
     if found.status == "outdated":
         on_event(Notice(f"Computing {output} again, as this release gives other values for it."))
     if found.damage:
@@ -211,7 +235,7 @@ def _resumable(
     reason = _mismatch(earlier.recipe, recipe, executor)
     if not reason and sizes is None:
         reason = "its tasks need more memory than there is now"
-    elif not reason and asked and not recipe["damaged"]:
+    elif not reason and asked and not found.damage:
         fits = earlier.sizes.tile_points <= choose_sizes(load, budget, found.settings).tile_points
         reason = "" if fits else "its tiles are larger than tile_points"
     if reason or sizes is None:
@@ -223,8 +247,10 @@ def _resumable(
 
 def _mismatch(earlier: Recipe, recipe: Recipe, executor: Executor) -> str:
     """Why an earlier attempt's work is of no use for this recipe, or "" if it is."""
-    if (earlier["kind"], earlier["damaged"]) != (recipe["kind"], recipe.get("damaged", [])):
-        return "it was another command's"
+    if (earlier["kind"], earlier["only"]) != (recipe["kind"], recipe.get("only", [])):
+        return "it was to make something else"
+    if earlier["margin"] != recipe.get("margin", earlier["margin"]):
+        return "it read too little"
     recipes.add_contents(recipe, executor, known=earlier)
     outdated = "it was another release's" if recipes.is_outdated(earlier, recipe) else ""
     return recipes.changes(earlier, recipe) or outdated

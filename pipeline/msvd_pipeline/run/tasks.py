@@ -2,6 +2,7 @@
 
 import json
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -10,16 +11,18 @@ from typing import Any
 
 import google_crc32c
 
+from msvd.interface import spans
 from msvd_pipeline.events import OnEvent, StageFinished, StageStarted, TaskFinished
 from msvd_pipeline.run.executors import Executor
 from msvd_pipeline.run.workspace import OPEN_SIGN
-from msvd_pipeline.storage import locations
 from msvd_pipeline.storage.folder import Folder
 from msvd_pipeline.storage.retries import RESUME, RunError, retries_so_far
 from msvd_pipeline.tiles.shuffle import TaskFunction
 
 #: A task's `result`, and the checksum of each of its `files` by name.
 Receipt = dict[str, Any]
+
+_FILES_PER_DELETION = 1000
 
 
 class Tasks:
@@ -32,6 +35,8 @@ class Tasks:
         self.folder = folder
         self.seconds: dict[str, float] = {}
         self._executor, self._on_event = executor, on_event
+        # The names of the files in each folder, by the stage that wrote them.
+        self._files: dict[Folder, dict[str, list[str]]] = defaultdict(dict)
         self._retries_in_tasks, self._retries_before = 0, retries_so_far()
 
     @property
@@ -49,10 +54,13 @@ class Tasks:
         """
         receipts = self._receipts(name)
         waiting = [(number, item) for number, item in enumerate(items) if number not in receipts]
-        perform = partial(_perform, function, into or self.folder / name, self.folder, name)
+        out = into or self.folder / name
+        perform = partial(_perform, function, out, self.folder, name)
         texts = self.apply(name, perform, waiting, done=len(receipts))
         for (number, _), text in zip(waiting, texts, strict=True):
             receipts[number] = json.loads(text)
+        self._files[out][name] = [file for each in receipts.values() for file in each["files"]]
+        self._files[self.folder][name] = [f"done/{name}/{number}" for number in receipts]
         return [receipts[number]["result"] for number in range(len(items))]
 
     def apply(self, name: str, function: Callable, items: Sequence, done: int = 0) -> list[Any]:
@@ -74,15 +82,36 @@ class Tasks:
         """Have all tasks of a stage run again."""
         self.folder.remove(f"done/{name}")
 
-    def forget_damaged(self, folder: Folder, name: str = "") -> None:
-        """Have those tasks of a stage run again whose files in `folder` are not as written."""
-        name = name or locations.base_name(folder.url)
-        if receipts := self._receipts(name):
+    def forget_damaged(self, folder: Folder, stage: str = "") -> None:
+        """Have those tasks run again whose files in `folder` are not as they wrote them.
+
+        They are those of one `stage`, or of all that have written there during this run.
+        """
+        for name in [stage] if stage else self._files[folder]:
+            receipts = self._receipts(name)
             files = [receipt["files"] for receipt in receipts.values()]
-            verdicts = self.apply("verify", partial(_are_sound, folder), files)
+            verdicts = self.apply("verify", partial(_are_sound, folder), files) if files else []
             for number, sound in zip(receipts, verdicts, strict=True):
                 if not sound:
                     self.folder.remove_file(f"done/{name}/{number}")
+
+    def release(self, folder: Folder) -> None:
+        """Delete a stage's files, which later stages have no more use for."""
+        self.delete_known_files([folder])
+        folder.tidy()
+
+    def delete_known_files(self, folders: Sequence[Folder] = ()) -> None:
+        """Have the workers delete what tasks wrote, where listing it would take many requests.
+
+        Without `folders`, that is all of it.
+        """
+        batches = []
+        for folder in folders or list(self._files):
+            names = [name for stage in self._files[folder].values() for name in stage]
+            if folder.local_path is None and len(names) > _FILES_PER_DELETION:
+                batches += [(folder, names[a:b]) for a, b in spans(len(names), _FILES_PER_DELETION)]
+        if batches:
+            self.apply("clean", _delete, batches)
 
     @contextmanager
     def _timed(self, name: str, total: int, done: int) -> Iterator[None]:
@@ -131,6 +160,10 @@ def _perform(
 def _counting_retries(function: Callable[[Any], Any], item: Any) -> tuple[Any, int]:
     before = retries_so_far()
     return function(item), retries_so_far() - before
+
+
+def _delete(batch: tuple[Folder, list[str]]) -> None:
+    batch[0].remove_files(batch[1])
 
 
 def _are_sound(folder: Folder, checksums: dict[str, int]) -> bool:

@@ -6,17 +6,20 @@ import os
 import shutil
 import uuid
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from fsspec import AbstractFileSystem
 
 from msvd.errors import InputError, MsvdWarning
 from msvd_pipeline.storage import locations
+from msvd_pipeline.storage.concurrency import side_by_side
 from msvd_pipeline.storage.retries import retrying
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -55,7 +58,8 @@ class Folder:
 
     def files(self) -> list[str]:
         """The names of all files below the folder, such as "a/b"."""
-        return self._do(lambda fs, path: [f[len(path) + 1 :] for f in _below(fs, path)], "")
+        names = self._do(lambda fs, path: [f[len(path) + 1 :] for f in _below(fs, path)], "")
+        return [name for name in names if name]
 
     def names_before_writing(self) -> list[str]:
         """The same as `names`, but a place where no folder can be made is bad input."""
@@ -99,6 +103,9 @@ class Folder:
         data = b"".join(pieces)
         self._do(lambda fs, path: fs.pipe_file(path, data), name)
 
+    def write_many(self, files: Mapping[str, Sequence[Any]]) -> None:
+        list(self.side_by_side(lambda name: self.write(name, files[name]), files))
+
     def write_json(self, name: str, value: Any) -> None:
         self.write(name, [json.dumps(value).encode()])
 
@@ -136,6 +143,16 @@ class Folder:
         except OSError as error:
             message = f"Temporary data in {self} cannot be deleted ({error.strerror or error})."
             warnings.warn(locations.redact(message), MsvdWarning, stacklevel=2)
+
+    def side_by_side(self, function: Callable[[Any], T], items: Iterable[Any]) -> Iterator[T]:
+        """The results of a function that makes requests to this folder, one for each item."""
+        return side_by_side(function, items, remote=self.local_path is None)
+
+    def remove_files(self, names: Sequence[str]) -> None:
+        """Delete known files of an object store in few requests. It may leave some."""
+        if not any(map(glob.has_magic, [self.url, *names])):
+            with suppress(OSError):
+                self._do(lambda fs, path: fs.rm([f"{path}/{name}" for name in names]), "")
 
     def _do(self, action: Callable[[AbstractFileSystem, str], Any], name: str) -> Any:
         fs, path = locations.filesystem(self.url)

@@ -115,11 +115,16 @@ def filesystem(location: Location) -> tuple[AbstractFileSystem, str]:
 
 def zarr_store(location: Location, *, read_only: bool = True) -> Store:
     """A Zarr store. Send workers the location instead: a pickled store carries its secrets."""
+    from fsspec.implementations.asyn_wrapper import AsyncFileSystemWrapper
     from zarr.storage import FsspecStore, LocalStore
 
     if not is_url(location):
         return LocalStore(absolute(location), read_only=read_only)
-    filesystem(location)  # names a missing extra
+    fs, path = filesystem(location)
+    if is_web(location) or "abfs" in fs.protocol:
+        # Their asynchronous clients are never closed, and print errors when Python exits.
+        threaded = AsyncFileSystemWrapper(fs, asynchronous=True)
+        return FsspecStore(threaded, read_only=read_only, path=path)
     return FsspecStore.from_url(
         absolute(location), storage_options={"use_listings_cache": False}, read_only=read_only
     )

@@ -55,8 +55,8 @@ def retries_so_far() -> int:
 def retrying(action: Callable[[], T], location: str) -> T:
     """The result of an action on `location`, tried for half a minute if the storage fails."""
     policy = tenacity.Retrying(
-        retry=tenacity.retry_if_exception(may_pass),
-        wait=lambda state: PAUSES[min(state.attempt_number, len(PAUSES)) - 1],
+        retry=tenacity.retry_if_exception(_may_pass),
+        wait=lambda state: (*PAUSES, 0)[state.attempt_number - 1],
         stop=tenacity.stop_after_attempt(len(PAUSES) + 1),
         before_sleep=_tally.add,
     )
@@ -71,15 +71,16 @@ def retrying(action: Callable[[], T], location: str) -> T:
         raise RunError(f"no space is left for {redact(location)}: free some. {RESUME}") from error
 
 
-def may_pass(error: BaseException | None) -> bool:
+def _may_pass(error: BaseException | None) -> bool:
     """Whether an error, or its cause, is a failure of the storage that may end by itself."""
     if not isinstance(error, Exception) or isinstance(error, RunError):
         return False
     # aiohttp, Azure and gcsfs each have their own name for the HTTP status.
-    statuses = (getattr(error, name, None) for name in ("status", "status_code", "code"))
+    names = (name for name in ("status", "status_code", "code") if hasattr(error, name))
+    status = getattr(error, next(names, ""), None)
     return (
         getattr(error, "errno", None) in _PASSING_CODES
-        or any(isinstance(status, int) and status in _PASSING_STATUSES for status in statuses)
+        or (isinstance(status, int) and status in _PASSING_STATUSES)
         or any(kind.__name__ in _PASSING_CLASSES for kind in type(error).__mro__)
-        or may_pass(error.__cause__)
+        or _may_pass(error.__cause__)
     )

@@ -2,24 +2,26 @@
 
 from __future__ import annotations
 
+import json
 import uuid
-import warnings
 from collections.abc import Mapping
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from msvd_pipeline.store.encoding import checksum_of, chunk_key, codecs, encode
-from msvd_pipeline.store.metadata import BOUNDS, CHECKSUMS, ROOT, Root
+from msvd_pipeline.store.metadata import BOUNDS, CHECKSUMS, INPUTS, OWN_GROUP, RECORD, ROOT, Root
 
 if TYPE_CHECKING:
     import xarray as xr
-    import zarr
 
 _TIME_ATTRIBUTES = {
     "M": {"units": "nanoseconds since 1970-01-01", "calendar": "proleptic_gregorian"},
     "m": {"units": "nanoseconds", "dtype": "timedelta64[ns]"},
 }
+_MOST_INPUTS_IN_ROOT = 64
+_GROUP = {"zarr_format": 3, "node_type": "group", "attributes": {}}
 
 
 def has_points(variable: xr.Variable) -> bool:
@@ -37,35 +39,44 @@ def small_chunks(template: xr.Dataset) -> dict[str, bytes]:
 
 def build_files(
     template: xr.Dataset,
-    n_rows: int,
+    record: dict[str, Any],
     chunk_rows: int,
     bounds: np.ndarray,
     checksums: Mapping[str, int],
 ) -> dict[str, bytes]:
-    """The files that complete a store like `template`, whose `n_rows` points have been written.
+    """The files that complete a store like `template`, whose points have been written.
 
     `bounds` and `checksums` are those of the chunks that hold the points.
     """
-    import zarr
-
-    chunks = small_chunks(template) | {chunk_key(BOUNDS, 0, 3): b"".join(encode(bounds))}
-    checksums = {**checksums, **{key: checksum_of(chunk) for key, chunk in chunks.items()}}
-    documents: dict[str, Any] = {}
-    coordinates = " ".join(str(name) for name in template.coords if name not in template.dims)
-    group = zarr.create_group(documents, attributes=template.attrs | {"coordinates": coordinates})
+    members: dict[str, Any] = {OWN_GROUP: _GROUP}
     for name, variable in template.variables.items():
         shape = chunk = variable.shape
         if has_points(variable):
-            shape, chunk = (n_rows, *shape[1:]), (chunk_rows, *shape[1:])
-        _declare(group, str(name), variable.dims, variable.dtype, shape, chunk, variable.attrs)
-    dims = ("corner", "chunk", "leading_axis")
-    _declare(group, BOUNDS, dims, bounds.dtype, bounds.shape, bounds.shape, {})
-    listing, size = CHECKSUMS + uuid.uuid4().hex, (len(checksums),)
-    _declare(group, listing, ("stored_chunk",), np.dtype(np.uint32), size, size, {})
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Consolidated metadata is currently not part")
-        zarr.consolidate_metadata(group.store)
-    files = {key: buffer.to_bytes() for key, buffer in documents.items()}
+            shape, chunk = (record["n_rows"], *shape[1:]), (chunk_rows, *shape[1:])
+        members[str(name)] = _array(variable.dims, variable.dtype, shape, chunk, variable.attrs)
+    own: dict[str, tuple[tuple, np.ndarray]] = {}
+    own |= {BOUNDS: (("corner", "chunk", "leading_axis"), bounds)}
+    if max(len(record["inputs"]), len(record["at"])) > _MOST_INPUTS_IN_ROOT:
+        listed = {key: record[key] for key in ("inputs", "at")}
+        own[INPUTS] = ("byte",), np.frombuffer(json.dumps(listed).encode(), np.uint8)
+        record = record | {key: entries[:_MOST_INPUTS_IN_ROOT] for key, entries in listed.items()}
+    chunks = small_chunks(template)
+    for name, (dims, values) in own.items():
+        members[name] = _array(dims, values.dtype, values.shape, values.shape, {})
+        chunks[chunk_key(name, 0, values.ndim)] = b"".join(encode(values))
+    checksums = {**checksums, **{key: checksum_of(chunk) for key, chunk in chunks.items()}}
+    size = (len(checksums),)
+    members[CHECKSUMS + uuid.uuid4().hex] = _array(("stored",), np.dtype("u4"), size, size, {})
+    attributes = template.attrs | {
+        "coordinates": " ".join(str(name) for name in template.coords if name not in template.dims),
+        "n_non_finite": record["n_non_finite"],
+        "inputs": json.dumps([entry["location"] for entry in record["inputs"]]),
+        RECORD: json.dumps(record),
+    }
+    consolidated = {"kind": "inline", "must_understand": False, "metadata": members}
+    root = _GROUP | {"attributes": attributes, "consolidated_metadata": consolidated}
+    documents = {f"{name}/{ROOT}": member for name, member in members.items()} | {ROOT: root}
+    files = {name: json.dumps(document).encode() for name, document in documents.items()}
     return files | chunks | checksums_chunk(Root(files[ROOT]), checksums)
 
 
@@ -75,24 +86,25 @@ def checksums_chunk(root: Root, checksums: Mapping[str, int]) -> dict[str, bytes
     return {str(root.checksums_key): b"".join(encode(listed))}
 
 
-def _declare(
-    group: zarr.Group,
-    name: str,
-    dims: tuple,
-    dtype: np.dtype,
-    shape: tuple[int, ...],
-    chunk: tuple[int, ...],
-    attributes: dict[str, Any],
-) -> None:
+def _array(
+    dims: tuple, dtype: np.dtype, shape: tuple, chunk: tuple, attributes: dict[str, Any]
+) -> dict[str, Any]:
+    """The metadata of an array."""
     stored = np.dtype(np.int64) if dtype.kind in _TIME_ATTRIBUTES else dtype
-    stored = np.dtypes.StringDType() if dtype.kind in "OU" else stored
-    group.create_array(
-        name,
-        shape=shape,
-        chunks=chunk,
-        dtype=stored,
-        fill_value=np.nan if dtype.kind == "f" else None,
-        compressors=codecs(stored),
-        attributes=attributes | _TIME_ATTRIBUTES.get(dtype.kind, {}),
-        dimension_names=[str(dim) for dim in dims],
-    )
+    return _of_type(np.dtypes.StringDType() if dtype.kind in "OU" else stored) | {
+        "shape": shape,
+        "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": chunk}},
+        "attributes": attributes | _TIME_ATTRIBUTES.get(dtype.kind, {}),
+        "dimension_names": dims,
+    }
+
+
+@cache
+def _of_type(dtype: np.dtype) -> dict[str, Any]:
+    """Zarr's metadata for any array of this type. It takes milliseconds to declare one."""
+    import zarr
+
+    files: dict[str, Any] = {}
+    fill = np.nan if dtype.kind == "f" else None
+    zarr.create_array(files, shape=1, dtype=dtype, fill_value=fill, compressors=codecs(dtype))
+    return json.loads(files[ROOT].to_bytes())

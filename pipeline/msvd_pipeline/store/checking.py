@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from msvd_pipeline.storage.folder import Folder
-from msvd_pipeline.store.encoding import checksum_of, is_sound
+from msvd_pipeline.store.encoding import checksum_of, decode, is_sound
 from msvd_pipeline.store.metadata import Root
 
 MISSING, DAMAGED, FOREIGN = "is missing", "is damaged", "belongs to another result"
@@ -21,12 +21,10 @@ class Expected:
 
     @classmethod
     def load(cls, folder: Folder, root: Root) -> "Expected":
-        from numcodecs import Blosc
-
         listing = _read(folder, root.checksums_key) if root.checksums_key else None
         if listing is None or not is_sound(listing):
             return cls(root, None)
-        return cls(root, np.frombuffer(Blosc().decode(listing[:-4]), "<u4"))
+        return cls(root, np.frombuffer(decode(listing), "<u4"))
 
     def problem(self, key: str, chunk: np.ndarray | None) -> str:
         """What is wrong with the bytes that were found under a key, or "" if nothing is."""

@@ -77,7 +77,8 @@ class Destination:
     def mark_unfinished(self, owned: Iterable[str]) -> None:
         """Stop the store from opening, but leave it known as msvd's, with what is owned in it."""
         self.folder.write_json(_STATE, {"owned": sorted(owned)})
-        self.folder.remove_file(ROOT)
+        if ROOT in self.folder.names():
+            self.folder.remove_file(ROOT)
 
     def clear_mark(self) -> None:
         if UNFINISHED in self.folder.names():

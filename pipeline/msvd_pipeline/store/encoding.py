@@ -1,7 +1,7 @@
 """The bytes of a chunk: blosc with LZ4, then a CRC-32C.
 
 Tasks call the two codecs themselves. Through a Zarr array, each chunk costs a millisecond under
-the interpreter lock and two more copies. Zarr writes the metadata, and does all reading.
+the interpreter lock and two more copies. Zarr names them in the metadata, and does the reading.
 """
 
 from typing import Any
@@ -36,6 +36,13 @@ def encode(values: np.ndarray) -> list[bytes]:
         plain = np.ascontiguousarray(values, values.dtype.newbyteorder("<"))
     data = Blosc("lz4", _LEVEL, Blosc.SHUFFLE).encode(plain)
     return [data, google_crc32c.value(data).to_bytes(4, "little")]
+
+
+def decode(chunk: np.ndarray) -> bytes:
+    """The bytes of the values in a sound chunk."""
+    from numcodecs import Blosc
+
+    return bytes(Blosc().decode(chunk[:-4]))
 
 
 def checksum_of(chunk: bytes | np.ndarray) -> int:

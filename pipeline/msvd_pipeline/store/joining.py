@@ -103,7 +103,7 @@ def join(
     fixed = {n: c.variable for n, c in models[0].coords.items() if "point" not in c.dims}
     used = {dim for variable in variables.values() for dim in variable.dims}
     coords = {name: each for name, each in fixed.items() if used.issuperset(each.dims)}
-    ds = xr.Dataset(variables, coords, merged_attributes(results, record))
+    ds = xr.Dataset(variables, coords, merged_attributes(results, record, numbers))
     ds = with_point_index(ds.set_coords(["position", "row", "source"]))
     if not dask:
         return ds

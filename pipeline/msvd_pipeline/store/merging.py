@@ -10,6 +10,7 @@ from typing import Any
 
 from msvd.errors import InputError
 from msvd.interface import Method
+from msvd_pipeline.readers import join_origins, source_origins
 from msvd_pipeline.readers.crs import crs_name, same_crs
 from msvd_pipeline.storage.folder import Folder
 from msvd_pipeline.store.metadata import RECORD, Root
@@ -17,9 +18,6 @@ from msvd_pipeline.store.metadata import RECORD, Root
 Results = Sequence[tuple[Folder, Root]]
 _COUNTS = ("n_rows", "n_points", "n_non_finite", "n_filtered", "tiles", "retries", "seconds")
 _SYSTEM = "coordinate system"
-_FORM = ("crs", "originals", "conversion")
-#: The parts of a conversion that may spell one system in several ways.
-_NAMING = ("label", "reprojection")
 
 
 def check_alike(results: Results) -> None:
@@ -88,37 +86,23 @@ def merged_record(records: Sequence[dict[str, Any]], files: list[dict[str, Any]]
     }
 
 
-def merged_attributes(results: Results, record: dict[str, Any]) -> dict[str, Any]:
+def merged_attributes(
+    results: Results, record: dict[str, Any], numbers: Sequence[Sequence[int]]
+) -> dict[str, Any]:
     """The attributes that all share, and those that describe the whole."""
     first, *others = [root.attributes for _, root in results]
     shared = {n: v for n, v in first.items() if all(other.get(n) == v for other in others)}
     shared.pop("coordinates", None)
-    origins = [json.loads(each["origin"]) for each in (first, *others)]
+    origins: dict[int, Any] = {}
+    for attributes, own in zip((first, *others), numbers, strict=True):
+        origins |= zip(own, source_origins(json.loads(attributes["origin"]), len(own)), strict=True)
+    origin = join_origins([origins[number] for number in sorted(origins)], _crs(results[0][1]))
     return shared | {
         RECORD: json.dumps(record),
         "inputs": json.dumps([file["location"] for file in record["inputs"]]),
         "n_non_finite": record["n_non_finite"],
-        "origin": json.dumps(_merged_origin(origins, _crs(results[0][1]))),
+        "origin": json.dumps(origin),
     }
-
-
-def _merged_origin(origins: list[dict[str, Any]], crs: str | None) -> dict[str, Any]:
-    def form(origin: dict[str, Any]) -> list[Any]:
-        conversion = origin.get("conversion") or {}
-        return [origin.get("originals"), {n: v for n, v in conversion.items() if n not in _NAMING}]
-
-    merged = origins[0] | {"columns": _union(each.get("columns", []) for each in origins)}
-    has_one_form = all(
-        form(each) == form(merged) and same_crs(each.get("crs"), origins[0].get("crs"))
-        for each in origins
-    )
-    if not has_one_form:  # an export then gives the coordinates that were computed on
-        merged = {n: v for n, v in merged.items() if n not in _FORM} | {"crs": crs, "originals": {}}
-    if headers := [header for each in origins for header in each.get("las", [])]:
-        grids = {json.dumps(header["grid"]): {"grid": header["grid"]} for header in headers}
-        merged["las"] = [headers[0], *list(grids.values())[1:]]
-        merged["all_las"] = has_one_form and all(each.get("all_las") for each in origins)
-    return merged
 
 
 def _union(groups: Any) -> list[str]:

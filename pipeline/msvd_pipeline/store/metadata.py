@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
 from typing import Any
 
+import numpy as np
+
 from msvd_pipeline.storage.folder import Folder
-from msvd_pipeline.store.encoding import chunk_key
+from msvd_pipeline.store.encoding import chunk_key, decode, is_sound
 
 ROOT = "zarr.json"
 #: The root attribute that holds the run record.
@@ -18,6 +21,8 @@ RECORD = "msvd_run"
 #: A subgroup, which xarray passes over and does not copy. So a store that has it is msvd's own.
 OWN_GROUP = "msvd_index"
 BOUNDS = f"{OWN_GROUP}/chunk_bounds"
+#: Holds the record's `inputs` and `at` as JSON, where they are too many for the root.
+INPUTS = f"{OWN_GROUP}/inputs"
 #: Starts the name of the array that lists every other chunk's checksum. The rest of the name is
 #: random, so that a reader never takes a later result's list for that of its own.
 CHECKSUMS = f"{OWN_GROUP}/checksums_"
@@ -28,6 +33,8 @@ class Root:
     """The root metadata as they were read."""
 
     text: bytes
+    #: Where they were read.
+    folder: Folder | None = None
 
     @cached_property
     def _document(self) -> dict[str, Any]:
@@ -37,9 +44,23 @@ class Root:
     def attributes(self) -> dict[str, Any]:
         return self._document["attributes"]
 
-    @property
+    @cached_property
     def record(self) -> dict[str, Any]:
-        return json.loads(self.attributes[RECORD])
+        """The run record, with all its inputs unless their list is damaged."""
+        record = json.loads(self.attributes[RECORD])
+        if self.folder and INPUTS in self.members:
+            with suppress(FileNotFoundError):
+                chunk = np.frombuffer(self.folder.read(chunk_key(INPUTS, 0, 1)), np.uint8)
+                record |= json.loads(decode(chunk)) if is_sound(chunk) else {}
+        return record
+
+    @property
+    def whole_attributes(self) -> dict[str, Any]:
+        """Those attributes that the root holds only the start of."""
+        if INPUTS not in self.members:
+            return {}
+        locations = [entry["location"] for entry in self.record["inputs"]]
+        return {"inputs": json.dumps(locations), RECORD: json.dumps(self.record)}
 
     @property
     def members(self) -> dict[str, Any]:
@@ -87,7 +108,7 @@ def parse_key(key: str) -> tuple[str, int]:
 def read_root(folder: Folder) -> Root | None:
     """The root metadata of a finished store that msvd wrote, or None for anything else."""
     try:
-        root = Root(folder.read(ROOT))
+        root = Root(folder.read(ROOT), folder)
         return root if OWN_GROUP in root.members and RECORD in root.attributes else None
     except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
         return None

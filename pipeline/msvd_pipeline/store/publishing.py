@@ -10,6 +10,7 @@ import os
 import shutil
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -23,7 +24,7 @@ from msvd_pipeline.store.metadata import ROOT
 #: Applies a function to each item, side by side.
 Map = Callable[[Callable[[Any], Any], Sequence[Any]], Any]
 
-_FILES_PER_TASK = 16
+_FILES_PER_TASK = 64
 _AT_FDCWD, _EXCHANGE = -100, 2  # the second is RENAME_EXCHANGE on Linux, and RENAME_SWAP on macOS
 
 
@@ -47,6 +48,7 @@ def swap_in(built: Folder, destination: Destination, names: Sequence[str], spare
     _check_complete(spare, names)
     try:
         if not replacing:
+            output.parent.mkdir(parents=True, exist_ok=True)
             new.rename(output)
         elif not _exchange(new, output):
             _exchange_in_steps(new, destination)
@@ -86,13 +88,14 @@ def _batches(names: Sequence[str]) -> list[Sequence[str]]:
 
 
 def _copy(source: Folder, target: Folder, names: Sequence[str]) -> None:
-    for name in names:
-        target.copy_from(source, name)
+    list(target.side_by_side(partial(target.copy_from, source), names))
 
 
 def _remove(folder: Folder, names: Sequence[str]) -> None:
-    for name in names:
-        folder.remove_file(name)
+    list(folder.side_by_side(folder.remove_file, names))
+    for name in names if folder.local_path else ():
+        with suppress(OSError):  # only empty folders go
+            os.removedirs(Path(folder.url, name).parent)
 
 
 def _keep_other_files(destination: Destination, built: Folder, names: Sequence[str]) -> None:
@@ -128,9 +131,12 @@ def _exchange(first: Path, second: Path) -> bool:
 
 def _exchange_in_steps(new: Path, destination: Destination) -> None:
     previous = Path((destination.beside / PREVIOUS).url)
+    previous.parent.mkdir(exist_ok=True)
     os.rename(destination.target, previous)
     try:
         new.rename(destination.target)
     finally:
         destination.restore_previous()
     previous.rename(new)
+    with suppress(OSError):
+        previous.parent.rmdir()

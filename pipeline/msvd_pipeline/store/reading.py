@@ -45,6 +45,7 @@ def open_result(path: Location, *, dask: bool = True) -> xr.Dataset:
         return ds if "point" in ds.indexes else with_point_index(ds)
     strict = StrictStore(store, Expected.load(folder, root))
     ds = with_point_index(xr.open_zarr(strict, chunks=chunks, consolidated=True, zarr_format=3))
+    ds.attrs |= root.whole_attributes
     if not dask or root.members[BOUNDS]["shape"][2] < ds.sizes["axis"]:
         return ds
     array = zarr.open_consolidated(strict, mode="r", zarr_format=3)[BOUNDS]

@@ -1,6 +1,5 @@
 """Datasets with no points that have the variables and attributes of the store to be written."""
 
-import json
 from collections.abc import Mapping
 from dataclasses import asdict
 
@@ -26,7 +25,8 @@ def result_template(
         units=cloud.units,
     )
     ds.attrs["origin"] = centres.origin
-    ds.attrs["inputs"] = json.dumps([source.location for source in cloud.sources])
+    if cloud.reprojection:
+        ds.attrs["reprojection"] = cloud.reprojection
     if cloud.crs:
         # The fast path spares the command the import of dask.array.
         crs = xr.Variable((), np.array(0), grid_mapping(cloud.crs), fastpath=True)

@@ -5,12 +5,13 @@ cloud. So where both are large, a first pass gathers runs of keys, and later one
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any, Protocol
 
 from msvd_pipeline.storage.folder import Folder
 from msvd_pipeline.tiles import workfiles
+from msvd_pipeline.tiles.records import Records
 from msvd_pipeline.tiles.workfiles import Grouped, KeyedFile, Section
 
 #: The most sections that one task of a shuffle writes or reads.
@@ -18,6 +19,8 @@ FAN_OUT = 256
 
 #: Takes the folder to write in, the task's number, which names its files, and its item.
 TaskFunction = Callable[[Folder, int, Any], Any]
+#: Makes one set of arrays of several, in a way that can be repeated on its results.
+Merge = Callable[[Iterable[Records]], Records]
 
 
 class Stages(Protocol):
@@ -27,6 +30,8 @@ class Stages(Protocol):
     def folder(self) -> Folder: ...
 
     def map(self, name: str, function: TaskFunction, items: Sequence[Any]) -> list[Any]: ...
+
+    def release(self, folder: Folder) -> None: ...
 
 
 def strides(n_files: int, n_keys: int) -> list[int]:
@@ -50,8 +55,26 @@ def refine(
         batches = [b for group in records.sections.values() for b in workfiles.pack(group, rows)]
         files = stages.map(stage, partial(_regroup, source, field, unit), batches)
         records = workfiles.by_key(stages.folder / stage, (KeyedFile(*file) for file in files))
-        source.tidy()
+        stages.release(source)
     return records
+
+
+def merge_down(
+    stages: Stages, name: str, folder: Folder, files: list[str], merge: Merge
+) -> tuple[Folder, list[str]]:
+    """Merge small files of arrays, side by side, until few enough are left for one task to read."""
+    level = 0
+    while len(files) > FAN_OUT:
+        level += 1
+        batches = [files[start : start + FAN_OUT] for start in range(0, len(files), FAN_OUT)]
+        files = stages.map(f"{name}-{level}", partial(_merge, folder, merge), batches)
+        folder = stages.folder / f"{name}-{level}"
+    return folder, files
+
+
+def _merge(source: Folder, merge: Merge, out: Folder, number: int, files: list[str]) -> str:
+    workfiles.write_arrays(out, str(number), merge(workfiles.read_many(source, files)))
+    return str(number)
 
 
 def _regroup(

@@ -1,14 +1,15 @@
 """Working data: files of records grouped by a key, so that one key's records are one byte range.
 
-A section holds the raw arrays of its fields one after another, then their CRC-32C. Text is
-UTF-8 after its size in bytes: at a fixed width, one long cell would widen all the others.
+A section holds each of its fields after that field's size in bytes, and ends with a CRC-32C.
+Fields are compressed, but for float32 values, which would hardly shrink. Text is UTF-8 of varying
+length: at a fixed width, one long cell would widen all the others.
 """
 
 import io
-import math
 import zipfile
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from operator import attrgetter
 from typing import Any, NamedTuple, TypeVar
 
@@ -24,7 +25,9 @@ Schema = Sequence[tuple[str, str, Sequence[int]]]
 
 _WORD = 8
 _TEXT = "text"
+_UNCOMPRESSED = np.dtype(np.float32)
 _BYTES_IN_FLIGHT = 8 << 20
+_FILES_AT_ONCE = 16
 
 
 class DamagedWork(RunError):
@@ -83,11 +86,11 @@ def write_keyed(folder: Folder, name: str, records: Records, counts: np.ndarray)
         start, stop = stop, stop + rows
         checksum, size = 0, _WORD
         for array in records.values():
-            data = raw(array[start:stop])
-            padding = bytes(-len(data) % _WORD)
-            checksum = google_crc32c.extend(google_crc32c.extend(checksum, data), padding)
-            pieces += [data, padding]
-            size += len(data) + len(padding)
+            data = _packed(array[start:stop])
+            for piece in (len(data).to_bytes(_WORD, "little"), data, bytes(-len(data) % _WORD)):
+                checksum = google_crc32c.extend(checksum, piece)
+                pieces.append(piece)
+                size += len(piece)
         pieces.append(checksum.to_bytes(_WORD, "little"))
         file.sizes.append(size)
     folder.write(name, pieces)
@@ -99,8 +102,13 @@ def scatter(folder: Folder, name: str, records: Records, keys: np.ndarray) -> Ke
     return write_keyed(folder, name, *group(records, keys))
 
 
-def read_each(folder: Folder, sections: Sequence[Section]) -> Iterator[Records]:
-    """Read-only records of each section in turn. Adjacent sections share a request."""
+def read_each(
+    folder: Folder, sections: Sequence[Section], only: Sequence[str] = ()
+) -> Iterator[Records]:
+    """Read-only records of each section in turn, with every field or `only` some.
+
+    Adjacent sections share a request.
+    """
     for batch in pack(sections, _BYTES_IN_FLIGHT, lambda section: section.stop - section.start):
         spans: list[list[Section]] = []
         for section in batch:
@@ -115,15 +123,13 @@ def read_each(folder: Folder, sections: Sequence[Section]) -> Iterator[Records]:
         for span, data in zip(spans, found, strict=True):
             buffer, origin = np.frombuffer(data, np.uint8), span[0].start
             for section in span:
-                yield _decode(
-                    folder, section, buffer[section.start - origin : section.stop - origin]
-                )
+                own = buffer[section.start - origin : section.stop - origin]
+                yield _decode(folder, section, own, only)
 
 
 def read_all(folder: Folder, sections: Sequence[Section], only: Sequence[str] = ()) -> Records:
-    """The sections' records as one, with every field or `only` some."""
-    pieces = read_each(folder, sections)
-    return concatenate([{name: piece[name] for name in only or piece} for piece in pieces])
+    """The same as one set of records."""
+    return concatenate(list(read_each(folder, sections, only)))
 
 
 def write_arrays(folder: Folder, name: str, arrays: Mapping[str, Any]) -> None:
@@ -142,6 +148,13 @@ def read_arrays(folder: Folder, name: str) -> Records:
             }
     except (FileNotFoundError, zipfile.BadZipFile, NotImplementedError, EOFError) as error:
         raise DamagedWork(folder) from error
+
+
+def read_many(folder: Folder, names: Sequence[str]) -> Iterator[Records]:
+    """The arrays of each of these files in turn, of which a few are requested at a time."""
+    for start in range(0, len(names), _FILES_AT_ONCE):
+        some = names[start : start + _FILES_AT_ONCE]
+        yield from folder.side_by_side(partial(read_arrays, folder), some)
 
 
 def count_rows(sections: Iterable[Section]) -> int:
@@ -183,28 +196,37 @@ def raw(values: np.ndarray) -> np.ndarray:
     return np.frombuffer(len(text).to_bytes(_WORD, "little") + text, np.uint8)
 
 
-def _from_raw(buffer: np.ndarray, dtype: str, count: int) -> tuple[np.ndarray, int]:
-    """The `count` values that a buffer starts with, and the bytes that they take."""
-    if dtype != _TEXT:
-        values = np.frombuffer(buffer, dtype, count)
-        return values, values.nbytes
-    from numcodecs import VLenUTF8
+def _packed(values: np.ndarray) -> np.ndarray | bytes:
+    from numcodecs import Blosc
 
-    size = _WORD + int.from_bytes(buffer[:_WORD].tobytes(), "little")
-    return VLenUTF8().decode(buffer[_WORD:size]), size
+    if values.dtype == _UNCOMPRESSED:
+        return raw(values)
+    width = 1 if _type_name(values) == _TEXT else values.itemsize
+    return Blosc("lz4", 5, Blosc.SHUFFLE).encode(raw(values).view(f"V{width}"))
+
+
+def _unpacked(data: np.ndarray, dtype: str, shape: tuple[int, ...]) -> np.ndarray:
+    from numcodecs import Blosc, VLenUTF8
+
+    if dtype == _TEXT:
+        return VLenUTF8().decode(Blosc().decode(data)[_WORD:]).reshape(shape)
+    plain = data if dtype == _UNCOMPRESSED.str else Blosc().decode(data)
+    return np.frombuffer(plain, dtype).reshape(shape)
 
 
 def _type_name(values: np.ndarray) -> str:
     return _TEXT if values.dtype.kind in "OT" else values.dtype.str
 
 
-def _decode(folder: Folder, section: Section, buffer: np.ndarray) -> Records:
+def _decode(folder: Folder, section: Section, buffer: np.ndarray, only: Sequence[str]) -> Records:
     checksum = google_crc32c.value(buffer[:-_WORD]).to_bytes(_WORD, "little")
     if len(buffer) != section.stop - section.start or buffer[-_WORD:].tobytes() != checksum:
         raise DamagedWork(folder)
-    records, start = {}, 0
+    records, stop = {}, 0
     for name, dtype, shape in section.fields:
-        values, size = _from_raw(buffer[start:], dtype, section.rows * math.prod(shape))
-        records[name] = values.reshape(section.rows, *shape)
-        start += size + -size % _WORD
+        start = stop + _WORD
+        size = int.from_bytes(buffer[stop:start].tobytes(), "little")
+        if name in only or not only:
+            records[name] = _unpacked(buffer[start : start + size], dtype, (section.rows, *shape))
+        stop = start + size + -size % _WORD
     return records

@@ -216,6 +216,6 @@ for radius in (2, 3):
     done = subprocess.run(
         [sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True
     )
-    assert done.returncode == 0, done.stderr
+    assert (done.returncode, done.stderr) == (0, "")
     fs, path = filesystem(f"{azure}/run")
     assert sorted(Path(name).name for name in fs.ls(path)) == ["a.zarr", "out.zarr"]

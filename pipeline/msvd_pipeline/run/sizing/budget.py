@@ -39,7 +39,7 @@ class Budget(NamedTuple):
         return Budget(threads, self.threads * self.task_bytes // threads, self.local)
 
 
-def find_budget(settings: Settings, load: Workload, client: Client | None) -> Budget:
+def find_budget(settings: Settings, load: Workload | None, client: Client | None) -> Budget:
     if client is not None:
         return _cluster_budget(client, settings.memory)
     limit = _local_limit(load)
@@ -57,9 +57,9 @@ def find_budget(settings: Settings, load: Workload, client: Client | None) -> Bu
     return Budget(threads, spare // threads, local=True)
 
 
-def _local_limit(load: Workload) -> int:
+def _local_limit(load: Workload | None) -> int:
     """The memory of the machine, or a lower limit of the container, job or service."""
-    if load.n_rows * load.centre_bytes < 8 * _LEAST_TASK_BYTES:
+    if load and load.n_rows * load.centre_bytes < 8 * _LEAST_TASK_BYTES:
         return memory_limit()  # importing Dask's reading would add a fifth to so short a run
     from distributed.system import MEMORY_LIMIT
 

@@ -56,7 +56,7 @@ class Sizes:
         return load.pooled and load.n_axes > MOST_CUT_AXES and several and reach_most_points
 
     def work_bytes(self, load: Workload) -> int:
-        """The most temporary data at any one time."""
+        """The most temporary data at any one time, before compression."""
         read = load.n_rows * load.row_bytes
         if not load.value_bytes:
             return read

@@ -21,6 +21,7 @@ from msvd.interface import (
 from msvd_pipeline import readers
 from msvd_pipeline.config import Settings
 from msvd_pipeline.readers import Inputs
+from msvd_pipeline.run.region import Region, open_region
 from msvd_pipeline.storage.retries import retrying
 
 # To screen one coordinate of one pair of points.
@@ -43,6 +44,13 @@ class Workload:
     centres: Inputs
     n_centres: int
     method: Method
+    #: With `bounds`, the part of the input that is needed.
+    region: Region | None = None
+
+    @property
+    def file_rows(self) -> list[int]:
+        """The rows of each file of the whole input."""
+        return self.region.counts if self.region else [each.n_rows for each in self.cloud.sources]
 
     def check_usable(self, n_valid: int, where: str | None) -> None:
         """Refuse a cloud with too few points that are finite and pass the filter."""
@@ -178,16 +186,23 @@ class _StoringWorkload(Workload):
     centre_seconds = 2e-7
 
 
-def open_for_measuring(settings: Settings) -> Workload:
-    method, options = settings.method(), settings.read_options()
-    cloud = centres = retrying(lambda: readers.open_inputs(settings.input, options), "the input")
-    method.check_cloud(cloud.n_rows, len(cloud.axes))
+def open_for_measuring(settings: Settings, margin: float = 0) -> Workload:
+    """With `bounds`, points are needed up to `margin` from the box, or else up to a guess."""
+    method, options, region = settings.method(), settings.read_options(), None
+    if settings.bounds:
+        cloud, region = open_region(settings, method, margin)
+    else:
+        cloud = retrying(lambda: readers.open_inputs(settings.input, options), "the input")
+    centres = cloud
+    method.check_cloud(sum(region.counts) if region else cloud.n_rows, len(cloud.axes))
+    method = replace(method, viewpoint=cloud.locate(method.viewpoint))
     if settings.at is not None:
         centres = retrying(lambda: readers.open_centres(settings.at, cloud, options), "at")
-    return Workload(cloud, centres, min(centres.n_rows, settings.sample or centres.n_rows), method)
+    n_centres = min(centres.n_rows, settings.sample or centres.n_rows)
+    return Workload(cloud, centres, n_centres, method, region)
 
 
-def open_for_storing(settings: Settings) -> Workload:
+def open_for_storing(settings: Settings, _margin: float = 0) -> Workload:
     options = replace(settings.read_options(), keep_withheld=True)
     cloud = retrying(lambda: readers.open_inputs(settings.input, options), "the input")
     return _StoringWorkload(cloud, cloud, cloud.n_rows, Method())
@@ -201,14 +216,15 @@ def _column_bytes(inputs: Inputs) -> list[int]:
 
 
 def _text_bytes(inputs: Inputs, names: list[str]) -> dict[str, int]:
-    """The usual size of a cell in each of these columns, where they are longest."""
+    """The memory for a cell of each of these columns, where in the input they are longest."""
     parts = inputs.parts(max(inputs.n_rows // _TEXT_PLACES, _TEXT_ROWS))
     sizes = dict.fromkeys(names, _LEAST_TEXT_BYTES)
     for part in parts[:: -(-len(parts) // _TEXT_PLACES)]:
         columns = next(part.batches(_TEXT_ROWS)).columns
         for name in names:
             cells = columns[name].ravel().tolist()
-            sizes[name] = max(sizes[name], len("".join(cells).encode()) // max(len(cells), 1))
+            # A task holds text twice over: in an array, and as Python's strings.
+            sizes[name] = max(sizes[name], 2 * len("".join(cells).encode()) // max(len(cells), 1))
     return sizes
 
 

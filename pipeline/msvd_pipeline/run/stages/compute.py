@@ -1,8 +1,10 @@
 """Measure each tile's centres against the whole cloud."""
 
+from collections import defaultdict
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate
+from typing import Any
 
 import numpy as np
 
@@ -18,8 +20,9 @@ from msvd_pipeline.storage.folder import Folder
 from msvd_pipeline.tiles import shuffle, workfiles
 from msvd_pipeline.tiles.catalogue import load_tiles, write_cells
 from msvd_pipeline.tiles.measured import for_pools
-from msvd_pipeline.tiles.records import group, take
-from msvd_pipeline.tiles.stored import StoredCloud
+from msvd_pipeline.tiles.records import Records, concatenate, group, take
+from msvd_pipeline.tiles.stored import Ask, StoredCloud
+from msvd_pipeline.tiles.watching import REACH, needs_watching, with_reach
 from msvd_pipeline.tiles.workfiles import KeyedFile
 
 
@@ -30,6 +33,11 @@ def choose_radii(run: Run, work: Work) -> None:
         stored = run.damaged and run.damaged.expected.root.record["scales"]
         radii = stored or run.tasks.map("choose-radii", _choose_radii, [work.stored])[0]
         work.method = replace(work.method, radii=tuple(radii))
+    work.record |= {
+        "scale_kind": "neighbors" if work.method.neighbors else "radii",
+        "scales": list(work.method.scales),
+        "tiles": len(work.cloud_tiles.counts),
+    }
 
 
 def foretell_wide_balls(run: Run, work: Work) -> None:
@@ -51,13 +59,17 @@ def compute(run: Run, work: Work) -> None:
     """Leaves the values grouped by output block or, if those are many, by runs of blocks."""
     folder, counts = work.centre_tiles
     chunks = np.array(wanted_chunks(run, work)) if run.damaged else None
-    task = _TileTask(
-        work.stored, work.method, folder, _key_rows(run, work)[0], run.sizes.chunk_rows, chunks
-    )
+    watched = work.groups if needs_watching(work.method) else None
+    key_rows, chunk_rows = _key_rows(run, work)[0], run.sizes.chunk_rows
+    task = _TileTask(work.stored, work.method, folder, key_rows, chunk_rows, chunks, watched)
     firsts = list(accumulate(counts[:-1], initial=0))
     items = firsts if run.settings.order == "spatial" else [None] * len(counts)
-    files = (KeyedFile(*file) for file in run.tasks.map("compute", task, items) if file)
-    work.values = workfiles.by_key(run.folder("compute"), files)
+    results = [result for result in run.tasks.map("compute", task, items) if result]
+    work.values = workfiles.by_key(run.folder("compute"), (KeyedFile(*f) for f, _ in results))
+    # A little more than the radius, since distances that equal it up to rounding are inside.
+    work.reach = defaultdict(lambda: 1.001 * max(work.method.radii or [0]))
+    for number, reach in (pair for _, reaches in results for pair in reaches):
+        work.reach[number] = max(work.reach[number], reach)
 
 
 def reorder(run: Run, work: Work) -> None:
@@ -67,7 +79,7 @@ def reorder(run: Run, work: Work) -> None:
         # damaged file of values costs one task.
         tiles = {work.cloud_tiles.folder, work.centre_tiles.folder}
         for folder in tiles | {run.folder("pack"), run.folder("pools")}:
-            folder.tidy()
+            run.tasks.release(folder)
     rows = run.sizes.block_rows
     work.blocks.append(shuffle.refine(run.tasks, "reorder", work.values, "serial", finer, rows))
 
@@ -90,9 +102,14 @@ class _TileTask:
     key_rows: int
     chunk_rows: int
     chunks: np.ndarray | None
+    #: The first serial of each group of centres whose reach is to be found.
+    groups: np.ndarray | None
 
-    def __call__(self, out: Folder, tile: int, first_serial: int | None) -> KeyedFile | None:
-        """With a `first_serial`, the centres go to the output in the order of the tile."""
+    def __call__(self, out: Folder, tile: int, first_serial: int | None) -> Any:
+        """Returns the file of values, and the reach of each group that has centres here.
+
+        With a `first_serial`, the centres go to the output in the order of the tile.
+        """
         records = workfiles.read_all(self.centres, load_tiles(self.centres).cells(tile).sections)
         if first_serial is not None:
             records = move_to(records, first_serial)
@@ -105,11 +122,24 @@ class _TileTask:
             if not wanted.any():
                 return None
             records = take(records, np.flatnonzero(wanted))
-        position = records["position"]
-        values = self.cloud.measure(interface.measure, self.method, position, out / "copies")
+        records, values, reaches = self._measure(records, out / "copies")
         write_tally(out, tile, values["n_neighbors"])
         values |= {"serial": records["serial"]} if first_serial is None else records
-        return workfiles.scatter(out, str(tile), values, values["serial"] // self.key_rows)
+        return workfiles.scatter(out, str(tile), values, values["serial"] // self.key_rows), reaches
+
+    def _measure(self, records: Records, shared: Folder) -> tuple[Records, Records, list]:
+        """The records, in the order of their values; the values; and each group's reach."""
+        ask: Ask = interface.measure
+        if self.groups is None:
+            return records, self.cloud.measure(ask, self.method, records["position"], shared), []
+        records, counts = group(records, self.groups.searchsorted(records["serial"], "right") - 1)
+        pieces = {
+            number: self.cloud.measure(partial(with_reach, ask), self.method, position, shared)
+            for number, position in enumerate(np.split(records["position"], counts.cumsum()))
+            if len(position)
+        }
+        reaches = [(number, float(values.pop(REACH).max())) for number, values in pieces.items()]
+        return records, concatenate(list(pieces.values())), reaches
 
 
 def _choose_radii(_out: Folder, _number: int, cloud: StoredCloud) -> tuple[float, ...]:

@@ -1,6 +1,5 @@
 """Complete the new store with its metadata and run record, and put it in the output's place."""
 
-import json
 import platform
 import time
 from dataclasses import asdict
@@ -11,32 +10,47 @@ from typing import Any
 
 from msvd.errors import InputError
 from msvd_pipeline.run import workspace
-from msvd_pipeline.run.context import Run, Work
+from msvd_pipeline.run.context import Output, Run, Work, Written
+from msvd_pipeline.storage.folder import Folder
 from msvd_pipeline.storage.retries import retrying
 from msvd_pipeline.store import building, publishing
+from msvd_pipeline.store.destination import Destination
 from msvd_pipeline.store.encoding import checksum_of
-from msvd_pipeline.store.metadata import RECORD
 
 _LIBRARIES = ("msvd", "numpy", "numba", "dask", "zarr", "xarray")
 
 
 def publish(run: Run, work: Work) -> None:
-    built, destination = run.attempt.store, run.destination
-    work.record = _record(run, work)
-    work.template.attrs |= {"n_non_finite": work.cloud.n_non_finite}
-    work.template.attrs[RECORD] = json.dumps(work.record)
-    n_rows, chunk_rows = work.centres.n_rows, run.sizes.chunk_rows
-    files = building.build_files(work.template, n_rows, chunk_rows, work.bounds, work.checksums)
-    for name, data in files.items():
-        built.write(name, [data])
-    names = [*work.checksums, *files]
+    [output], [written] = work.outputs, work.written
+    entries = {"inputs": run.load.file_rows, "at": [s.n_rows for s in run.load.centres.sources]}
+    inputs = {
+        key: [entry | {"rows": n} for entry, n in zip(run.recipe[key], rows, strict=False)]
+        for key, rows in entries.items()
+    }
+    counts = count_rows(work.cloud.n_rows, work.cloud.n_valid, work.cloud.n_non_finite)
+    work.record = run.recipe | inputs | shared_record(run, work) | describe(output) | counts
+    names = complete(run.attempt.store, output, written, work.record)
     run.check_lock()
+    put_in_place(run.attempt.store, names, run.destination, partial(run.tasks.apply, "publish"))
+
+
+def complete(built: Folder, output: Output, written: Written, record: dict[str, Any]) -> list[str]:
+    """Write all that a store lacks, and return the names of all its files."""
+    files = building.build_files(output.template, record, output.chunk_rows, *written)
+    built.write_many({name: [data] for name, data in files.items()})
+    return [*written.checksums, *files]
+
+
+def put_in_place(
+    built: Folder, names: list[str], destination: Destination, map: publishing.Map
+) -> None:
     if publishing.can_swap(destination):
-        spare = workspace.spare_folder(destination.beside)
+        assert built.scratch is not None
+        spare = workspace.spare_folder(Folder(str(built.scratch.parent)))
         if retrying(partial(publishing.swap_in, built, destination, names, spare), built.url):
             workspace.discard(spare)
             return
-    publishing.copy_in(built, destination, names, partial(run.tasks.apply, "publish"))
+    publishing.copy_in(built, destination, names, map)
 
 
 def replace_damaged(run: Run, work: Work) -> None:
@@ -46,16 +60,16 @@ def replace_damaged(run: Run, work: Work) -> None:
     root, listed = expected.root, expected.checksums
     assert listed is not None
     checksums = dict(zip(root.chunk_keys(), listed.tolist(), strict=True))
-    rows = [key for key in work.checksums if key.startswith("row/")]
-    if any(work.checksums[key] != checksums[key] for key in rows):
+    made = work.written[0].checksums
+    if any(made[key] != checksums[key] for key in made if key.startswith("row/")):
         raise InputError(
             f"{run.destination.folder} cannot be repaired here, as its rows come out in another "
             "order. Delete it and run again."
         )
-    for key, chunk in building.small_chunks(work.template).items():
+    for key, chunk in building.small_chunks(work.outputs[0].template).items():
         built.write(key, [chunk])
-        work.checksums[key] = checksum_of(chunk)
-    checksums |= {key: work.checksums[key] for key in damaged}
+        made[key] = checksum_of(chunk)
+    checksums |= {key: made[key] for key in damaged}
     [(listing, chunk)] = building.checksums_chunk(root, checksums).items()
     built.write(listing, [chunk])
     run.check_lock()
@@ -65,21 +79,23 @@ def replace_damaged(run: Run, work: Work) -> None:
     work.record = root.record
 
 
-def _record(run: Run, work: Work) -> dict[str, Any]:
-    record, cloud, now = dict(run.recipe), work.cloud, time.time()
-    for key, inputs in (("inputs", run.load.cloud), ("at", run.load.centres)):
-        pairs = zip(record[key], inputs.sources, strict=False)
-        record[key] = [entry | {"rows": source.n_rows} for entry, source in pairs]
-    return {
-        **record,
-        **work.record,
-        "n_rows": work.centres.n_rows,
-        "n_points": cloud.n_valid,
-        "n_non_finite": cloud.n_non_finite,
-        "n_filtered": cloud.n_rows - cloud.n_valid - cloud.n_non_finite,
+def count_rows(n_rows: int, n_valid: int, n_non_finite: int) -> dict[str, int]:
+    """The run record's entries about the rows of a cloud."""
+    n_filtered = n_rows - n_valid - n_non_finite
+    return {"n_points": n_valid, "n_non_finite": n_non_finite, "n_filtered": n_filtered}
+
+
+def describe(output: Output) -> dict[str, Any]:
+    """Its entries about one store."""
+    return {"n_rows": output.n_rows, "variables": [str(v) for v in output.template.data_vars]}
+
+
+def shared_record(run: Run, work: Work) -> dict[str, Any]:
+    """Its entries about the run."""
+    now = time.time()
+    return work.record | {
         "n_axes": run.load.n_axes,
         "units": run.load.cloud.units,
-        "variables": [str(name) for name in work.template.data_vars],
         "sizes": asdict(run.sizes),
         "stages": dict(run.tasks.seconds),
         "retries": run.tasks.retries,

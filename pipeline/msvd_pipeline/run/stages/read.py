@@ -1,7 +1,7 @@
 """Read each input once, into slabs of raw rows that later stages can read in any order."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -10,41 +10,53 @@ import numpy as np
 from msvd.errors import InputError
 from msvd.interface import in_metric, probe_points
 from msvd_pipeline.readers import Batch, Inputs, Part
+from msvd_pipeline.readers.fingerprint import summary
 from msvd_pipeline.run import recipe
 from msvd_pipeline.run.context import Rows, Run, Slab, Work
+from msvd_pipeline.run.region import SAME_ROWS, Region, own_coordinates
+from msvd_pipeline.storage.concurrency import side_by_side
 from msvd_pipeline.storage.folder import Folder
+from msvd_pipeline.storage.locations import is_url
 from msvd_pipeline.storage.retries import retrying
 from msvd_pipeline.tiles import workfiles
-from msvd_pipeline.tiles.geometry import magnitudes
-from msvd_pipeline.tiles.records import Records
+from msvd_pipeline.tiles.geometry import inside, magnitudes
+from msvd_pipeline.tiles.records import Records, concatenate, take
 from msvd_pipeline.tiles.workfiles import Grouped, KeyedFile
 
 #: Starts the names of the input's other columns among a record's fields.
 COLUMN = "column/"
+#: With `bounds`, the field that marks the rows inside the box.
+INSIDE = "inside"
 _SAMPLE_PER_TILE = 512
+_MOST_FILES = 256
+
+#: Gives the records of a batch, from it and the numbers of its rows.
+RecordsOf = Callable[[Batch, np.ndarray], Records]
 
 
 def read_cloud(run: Run, work: Work) -> None:
     # The result holds the columns of its centres, which with `at` are not the cloud's.
-    fields = _all_fields if run.settings.at is None else _position
+    fields = all_fields if run.settings.at is None else position_only
     work.cloud = work.centres = _read(run, "input", run.load.cloud, run.sizes.tile_points, fields)
-    run.load.check_usable(work.cloud.n_valid, run.settings.where)
 
 
 def read_centres(run: Run, work: Work) -> None:
     if run.settings.at is None:
         return
     tile_points = run.sizes.tile_centres(run.load)
-    work.centres = _read(run, "at", run.load.centres, tile_points, _all_fields)
-    if not work.centres.n_valid:
+    work.centres = _read(run, "at", run.load.centres, tile_points, all_fields)
+    if not work.centres.n_valid and not run.settings.bounds:
         raise InputError("No centre given with --at has finite coordinates. Check that file.")
 
 
 def read_for_storing(run: Run, work: Work) -> None:
     rows = _read(run, "input", run.load.cloud, run.sizes.tile_points, _with_filter_applied)
-    run.load.check_usable(rows.n_valid, run.settings.where)
     work.cloud = work.centres = rows
     work.blocks.append(by_block(rows))
+
+
+def check_cloud(run: Run, work: Work) -> None:
+    run.load.check_usable(work.cloud.n_valid, run.settings.where)
 
 
 def by_block(rows: Rows) -> Grouped:
@@ -58,14 +70,12 @@ class SlabWriter:
     block_rows: int
     tile_points: int
 
-    def write(self, out: Folder, records: Records, as_read: Batch | None = None) -> Slab:
+    def write(self, out: Folder, records: Records) -> Slab:
         """Store the rows and, beside them, a sample to cut tiles by and the cloud's probes."""
-        serials, keep = records["serial"], as_read.keep if as_read else None
-        position = _position(as_read)["position"] if as_read else records["position"]
-        finite = magnitudes(position) < np.inf
-        valid = finite if keep is None else finite & keep
+        position, serials, valid = records["position"], records["serial"], records["valid"]
+        n_non_finite = len(valid) - int(records.pop("finite", valid).sum())
         name = str(serials[0])
-        file = workfiles.scatter(out, name, records | {"valid": valid}, serials // self.block_rows)
+        file = workfiles.scatter(out, name, records, serials // self.block_rows)
         if not valid.all():
             position, serials = position[valid], serials[valid]
         random = np.random.default_rng(int(name))
@@ -73,7 +83,47 @@ class SlabWriter:
         chosen = random.choice(len(serials), size, replace=False)
         sample = {"position": position[chosen], "serial": serials[chosen]}
         workfiles.write_arrays(out, f"{name}.sample", sample | {"probes": probe_points(position)})
-        return Slab(file, len(serials), len(finite) - int(finite.sum()))
+        return Slab(file, len(serials), n_non_finite, int(np.sum(records.get(INSIDE, 0))))
+
+
+@dataclass(frozen=True)
+class PartReader:
+    """Reads one large part of an input into slabs, or several small parts into one."""
+
+    rows: int
+    metric: str
+    writer: SlabWriter
+    records_of: RecordsOf
+    remote: bool
+
+    @classmethod
+    def of(cls, run: Run, files: list[str], tile_points: int, fields: RecordsOf) -> "PartReader":
+        writer, remote = SlabWriter(run.sizes.block_rows, tile_points), any(map(is_url, files))
+        return cls(run.sizes.part_rows, run.load.method.metric, writer, fields, remote)
+
+    def __call__(self, out: Folder, _: int, parts: list[Part]) -> list[Slab]:
+        return retrying(lambda: self.write(out, parts, self.batches), "the input")
+
+    def write(
+        self, out: Folder, parts: list[Part], batches: Callable[[Part], Iterator[Records]]
+    ) -> list[Slab]:
+        slabs: Iterable[Records] = batches(parts[0])
+        if len(parts) > 1:
+            whole = side_by_side(lambda part: list(batches(part)), parts, self.remote)
+            pieces = [records for each in whole for records in each]
+            slabs = [concatenate(pieces)] if pieces else []
+        return [self.writer.write(out, records) for records in slabs if len(records["serial"])]
+
+    def batches(self, part: Part) -> Iterator[Records]:
+        start = part.start
+        for batch in part.batches(self.rows):
+            batch = batch._replace(position=in_metric(batch.position, self.metric))
+            yield self.records_of(batch, np.arange(start, start := start + len(batch.position)))
+
+
+def in_tasks(parts: Iterable[Part], rows: int) -> list[list[Part]]:
+    """Small files share a task. Each counts for some rows at least, as it takes requests."""
+    return list(workfiles.pack(parts, rows, lambda part: max(part.n_rows, rows // _MOST_FILES)))
 
 
 def slabs_of(results: Iterable[list[Any]]) -> list[Slab]:
@@ -81,68 +131,67 @@ def slabs_of(results: Iterable[list[Any]]) -> list[Slab]:
     return [Slab(KeyedFile(*file), *counts) for slabs in results for file, *counts in slabs]
 
 
-def _position(batch: Batch) -> Records:
-    return {"position": np.require(batch.position, np.float64, ("C", "W"))}
+def position_only(batch: Batch, serials: np.ndarray) -> Records:
+    position = np.require(batch.position, np.float64, ("C", "W"))
+    finite = magnitudes(position) < np.inf
+    valid = finite if batch.keep is None else finite & batch.keep
+    return {"serial": serials, "position": position, "finite": finite, "valid": valid}
 
 
-def _all_fields(batch: Batch) -> Records:
-    return _position(batch) | {COLUMN + name: values for name, values in batch.columns.items()}
+def all_fields(batch: Batch, serials: np.ndarray) -> Records:
+    columns = {COLUMN + name: values for name, values in batch.columns.items()}
+    return position_only(batch, serials) | columns
 
 
-def _with_filter_applied(batch: Batch) -> Records:
+def _with_filter_applied(batch: Batch, serials: np.ndarray) -> Records:
     """A stored cloud has no filter, so a row that is left out loses its coordinates."""
+    records = all_fields(batch, serials)
     if batch.keep is not None:
-        batch = batch._replace(position=np.where(batch.keep[:, None], batch.position, np.nan))
-    return _all_fields(batch)
+        records["position"] = np.where(batch.keep[:, None], batch.position, np.nan)
+    return records
 
 
-def _read(
-    run: Run, setting: str, inputs: Inputs, tile_points: int, fields: Callable[[Batch], Records]
-) -> Rows:
+def _near_box(
+    fields: RecordsOf, region: Region, originals: dict[str, int], batch: Batch, rows: np.ndarray
+) -> Records:
+    """Only the rows within the margin, and those that are nowhere, so that all can be counted."""
+    records = fields(batch, region.rows(rows))
+    own = np.ascontiguousarray(own_coordinates(batch, originals, region.inner.shape[1]), float)
+    records[INSIDE] = inside(own, region.inner)
+    near = inside(own, region.outer) | ~records["finite"]
+    return take(records, np.flatnonzero(near))
+
+
+def _read(run: Run, setting: str, inputs: Inputs, tile_points: int, fields: RecordsOf) -> Rows:
     """`setting` is "input" or "at"."""
     suffix, key = ("", "inputs") if setting == "input" else ("-centres", "at")
-    name, rows, expected = f"read{suffix}", run.sizes.part_rows, run.recipe[key]
-    # An input may have changed while an earlier run read it, and have changed back since.
-    stamps = _stamps(expected)
-    if run.tasks.folder.read_json(f"{name}.stamps") != stamps:
+    name, rows = f"read{suffix}", run.sizes.part_rows
+    if region := run.load.region:
+        region = region if setting == "input" else replace(region, rows=SAME_ROWS)
+        fields = partial(_near_box, fields, region, inputs.originals)
+    files = recipe.paths(getattr(run.settings, setting))
+    reader = PartReader.of(run, files, tile_points, fields)
+    forget_if_touched(run, name, run.recipe[key])
+    slabs = slabs_of(run.tasks.map(name, reader, in_tasks(inputs.parts(rows), rows)))
+    if touched := touched_since(run.recipe[key], files):
         run.tasks.forget(name)
-        run.tasks.folder.write_json(f"{name}.stamps", stamps)
-    writer = SlabWriter(run.sizes.block_rows, tile_points)
-    task = partial(_read_part, rows, run.load.method.metric, fields, writer)
-    slabs = slabs_of(run.tasks.map(name, task, inputs.parts(rows)))
-    if touched := _touched(expected, recipe.identify(getattr(run.settings, setting))):
-        run.tasks.forget(name)
-        raise InputError(f"While it was read, {touched[0]} changed. Run again once it is complete.")
+        raise next(iter(touched.values()))
     return Rows(suffix, run.folder(name), slabs, tile_points)
 
 
-def _stamps(entries: list[recipe.Entry]) -> list[str | None]:
-    return [e["identity"]["stamp"] for e in entries if isinstance(e["identity"], dict)]
+def forget_if_touched(run: Run, stage: str, entries: list[recipe.Entry]) -> None:
+    """An input may have changed while an earlier run read it, and have changed back since."""
+    stamps = summary(e["identity"]["stamp"] for e in entries if isinstance(e["identity"], dict))
+    if run.tasks.folder.read_json(f"{stage}.stamps") != stamps:
+        run.tasks.forget(stage)
+        run.tasks.folder.write_json(f"{stage}.stamps", stamps)
 
 
-def _touched(before: list[recipe.Entry], after: list[recipe.Entry]) -> list[str]:
-    return [
-        old["location"]
-        for old, new in zip(before, after, strict=False)
-        if not new["identity"].items() <= old["identity"].items()
-    ]
-
-
-def _read_part(
-    rows: int,
-    metric: str,
-    fields: Callable[[Batch], Records],
-    writer: SlabWriter,
-    out: Folder,
-    _: int,
-    part: Part,
-) -> list[Slab]:
-    def read() -> list[Slab]:
-        slabs, start = [], part.start
-        for batch in part.batches(rows):
-            batch = batch._replace(position=in_metric(batch.position, metric))
-            serials = np.arange(start, start := start + len(batch.position))
-            slabs.append(writer.write(out, {"serial": serials} | fields(batch), batch))
-        return slabs
-
-    return retrying(read, "the input")
+def touched_since(entries: list[recipe.Entry], files: list[str]) -> dict[str, InputError]:
+    """An error for each of the files that is no longer as its entry found it."""
+    advice = "Run again once it is complete."
+    return {
+        file: InputError(f"While it was read, {entry['location']} changed. {advice}")
+        for file, entry, same in zip(files, entries, recipe.untouched(files, entries), strict=False)
+        if not same
+    }

@@ -16,7 +16,7 @@ def draw_sample(run: Run, work: Work) -> None:
     """One valid row at random from each of `sample` equal stretches of the valid rows."""
     if run.settings.sample is None:
         return
-    cloud, tile_points = work.cloud, run.sizes.tile_centres(run.load)
+    cloud, tile_points = work.centres, run.sizes.tile_centres(run.load)
     firsts = accumulate((slab.n_valid for slab in cloud.slabs), initial=0)
     draw = partial(_draw, cloud.n_valid, min(run.settings.sample, cloud.n_valid), run.settings.seed)
     task = partial(_sample_slab, cloud.folder, draw, SlabWriter(run.sizes.block_rows, tile_points))
@@ -48,5 +48,5 @@ def _sample_slab(
     if not len(serials):
         return []
     records = workfiles.read_all(source, list(slab.file.sections()))
-    records = take(records, np.flatnonzero(records.pop("valid"))[rows])
-    return [writer.write(out, records | {"row": records["serial"], "serial": serials})]
+    records = take(records, np.flatnonzero(records["valid"])[rows])
+    return [writer.write(out, {"row": records["serial"]} | records | {"serial": serials})]

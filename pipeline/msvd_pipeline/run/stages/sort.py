@@ -1,7 +1,7 @@
 """Sort the valid points into tiles of about equal size."""
 
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Iterable
+from functools import partial, reduce
 from itertools import accumulate
 
 import numpy as np
@@ -58,8 +58,10 @@ def move_to(records: Records, first: int) -> Records:
 def _tiles(run: Run, rows: Rows, with_columns: bool) -> TileSet:
     cut, sort, tile = (name + rows.suffix for name in ("cut", "sort", "tile"))
     slabs = [slab.file for slab in rows.slabs if slab.n_valid]
-    cutting = partial(_cut, rows.folder, -(-rows.n_valid // rows.tile_points))
-    [n_tiles] = run.tasks.map(cut, cutting, [[slab.name for slab in slabs]])
+    samples = [f"{slab.name}.sample" for slab in slabs]
+    folder, samples = shuffle.merge_down(run.tasks, cut, rows.folder, samples, _merge_samples)
+    cutting = partial(_cut, folder, -(-rows.n_valid // rows.tile_points))
+    [n_tiles] = run.tasks.map(cut, cutting, [samples])
 
     sections = (section for slab in slabs for section in slab.sections())
     batches = list(workfiles.pack(sections, run.sizes.part_rows))
@@ -74,23 +76,27 @@ def _tiles(run: Run, rows: Rows, with_columns: bool) -> TileSet:
     boxes = run.tasks.map(tile, building, list(by_tile.values()))
     counts = [workfiles.count_rows(sections) for sections in by_tile.values()]
     Tiles(run.folder(tile), axes, np.array(counts), np.stack(boxes, axis=1)).save()
-    source.tidy()
+    run.tasks.release(source)
     return TileSet(run.folder(tile), counts)
 
 
-def _cut(source: Folder, n_tiles: int, out: Folder, _: int, slabs: list[str]) -> int:
-    def samples() -> Iterator[Records]:
-        return (workfiles.read_arrays(source, f"{slab}.sample") for slab in slabs)
+def _merge_samples(samples: Iterable[Records]) -> Records:
+    pieces = list(samples)
+    probes = _merge_probes(piece.pop(PROBES) for piece in pieces)
+    return concatenate(pieces) | {PROBES: probes}
 
-    probes = None
-    for more in (sample[PROBES] for sample in samples()):
-        probes = more if probes is None else probe_points(np.concatenate([probes, more]))
-    assert probes is not None
+
+def _merge_probes(each: Iterable[np.ndarray]) -> np.ndarray:
+    return reduce(lambda probes, more: probe_points(np.concatenate([probes, more])), each)
+
+
+def _cut(source: Folder, n_tiles: int, out: Folder, _: int, samples: list[str]) -> int:
+    probes = _merge_probes(sample[PROBES] for sample in workfiles.read_many(source, samples))
     axes = principal_frame(probes).basis
-    # In many axes the samples are too large to keep until the directions are known.
+    # They are read again: in many axes they are too large to keep until the directions are known.
     projected = [
         {"position": project(sample["position"], axes), "serial": sample["serial"]}
-        for sample in samples()
+        for sample in workfiles.read_many(source, samples)
     ]
     position, serials = concatenate(projected).values()
     n_tiles = max(1, min(n_tiles, len(serials)))

@@ -1,23 +1,27 @@
 """Put the records in their rows and write the new store, each block of chunks by one task."""
 
+import posixpath
+from collections import defaultdict
 from functools import partial
-from itertools import groupby
+from itertools import groupby, product
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
+import xarray as xr
 
 from msvd.interface import MOST_CUT_AXES
 from msvd.variables import VARIABLES
-from msvd_pipeline.run.context import Run, Work
-from msvd_pipeline.run.sizing.sizes import Sizes
+from msvd_pipeline.run.context import Output, Run, Work, Written
 from msvd_pipeline.run.stages.read import COLUMN
+from msvd_pipeline.run.stages.summarise import write_tally
 from msvd_pipeline.storage.folder import Folder
 from msvd_pipeline.store.building import has_points
 from msvd_pipeline.store.encoding import checksum_of, chunk_key, encode
 from msvd_pipeline.store.metadata import parse_key
 from msvd_pipeline.store.template import cloud_template, result_template
 from msvd_pipeline.tiles import workfiles
-from msvd_pipeline.tiles.geometry import run_bounds, run_lengths
+from msvd_pipeline.tiles.geometry import bounds
 from msvd_pipeline.tiles.records import Records, as_items
 from msvd_pipeline.tiles.workfiles import Section
 
@@ -31,62 +35,104 @@ class _Array(NamedTuple):
     shape: tuple[int, ...]
 
 
-class _Block(NamedTuple):
-    """The `chunks` of a block that are wanted, and where its records lie."""
+class _Share(NamedTuple):
+    """An output's `chunks` that lie in one block."""
 
-    number: int
+    name: str
+    first: int
+    chunk_rows: int
     chunks: list[int]
+
+
+class _Block(NamedTuple):
+    """Consecutive `rows` of the outputs, their arrays, and where their records lie."""
+
+    rows: range
+    arrays: list[_Array]
+    shares: list[_Share]
     records: list[tuple[Folder, list[Section]]]
 
 
 def label_result(run: Run, work: Work) -> None:
-    """The result has each variable that is a field of some records."""
+    load, values = run.load, computed_variables(work) | work.whole
+    if several := run.settings.at is None and len(load.file_rows) > 1:
+        values["source"] = np.empty(0, np.int32)
+    template = result_template(load.cloud, load.centres, work.method, values)
+    template = template.set_coords("source") if several else template
+    if "measured_recall" in work.record:
+        template.attrs["measured_recall"] = work.record["measured_recall"]
+    work.outputs = [Output("", 0, work.centres.n_rows, run.sizes.chunk_rows, template)]
+
+
+def label_cloud(run: Run, work: Work) -> None:
+    template = cloud_template(run.load.cloud)
+    work.outputs = [Output("", 0, work.centres.n_rows, run.sizes.chunk_rows, template)]
+
+
+def computed_variables(work: Work) -> Records:
+    """Each variable that is a field of some records, without any rows."""
     schemas = (next(iter(each.sections.values()))[0].fields for each in work.blocks)
-    values = {
+    return {
         name: np.empty((0, *shape), dtype)
         for schema in schemas
         for name, dtype, shape in schema
         if name in VARIABLES and name not in ("position", "row")
     }
-    cloud, centres = run.load.cloud, run.load.centres
-    work.template = result_template(cloud, centres, work.method, values | work.whole)
-    if "measured_recall" in work.record:
-        work.template.attrs["measured_recall"] = work.record["measured_recall"]
-    work.record |= {
-        "scale_kind": "neighbors" if work.method.neighbors else "radii",
-        "scales": list(work.method.scales),
-        "tiles": len(work.cloud_tiles.counts),
-    }
-
-
-def label_cloud(run: Run, work: Work) -> None:
-    work.template = cloud_template(run.load.cloud)
 
 
 def write(run: Run, work: Work) -> None:
-    sizes, arrays = run.sizes, []
-    for name, variable in work.template.variables.items():
+    blocks = _blocks(run, work)
+    # A machine that lost power may have kept a block's receipt, but not all its chunks.
+    run.tasks.forget_damaged(run.attempt.store, "write")
+    task = partial(_write_block, np.cumsum(run.load.file_rows))
+    found = defaultdict(list)
+    for results in run.tasks.map("write", task, blocks, into=run.attempt.store):
+        for name, *result in results:
+            found[name].append(result)
+    work.written = [
+        Written(
+            np.concatenate([boxes for boxes, _ in found[output.name]], axis=1),
+            {key: crc for _, checksums in found[output.name] for key, crc in checksums.items()},
+        )
+        for output in work.outputs
+    ]
+
+
+def _blocks(run: Run, work: Work) -> list[_Block]:
+    """The outputs that share a block have the same arrays, and no chunk lies in two blocks."""
+    blocks: dict[int, _Block] = {}
+    for name, first, n_rows, chunk_rows, template in work.outputs:
+        every = range(-(-n_rows // chunk_rows))
+        wanted = set(wanted_chunks(run, work) if run.damaged else every)
+        homes = ((first + chunk * chunk_rows) // run.sizes.block_rows for chunk in every)
+        for number, pairs in groupby(zip(homes, every, strict=True), itemgetter(0)):
+            chunks = [chunk for _, chunk in pairs]
+            if not wanted.intersection(chunks):
+                continue
+            if number not in blocks:
+                records = [(each.folder, each.sections.get(number, [])) for each in work.blocks]
+                blocks[number] = _Block(range(0), _arrays(template), [], records)
+            # A stored chunk is always whole, so the last is padded.
+            rows = range(number * run.sizes.block_rows, first + (chunks[-1] + 1) * chunk_rows)
+            blocks[number] = blocks[number]._replace(rows=rows)
+            share = _Share(name, first, chunk_rows, sorted(wanted.intersection(chunks)))
+            blocks[number].shares.append(share)
+    return list(blocks.values())
+
+
+def _arrays(template: xr.Dataset) -> list[_Array]:
+    arrays = []
+    for name, variable in template.variables.items():
         if has_points(variable):
             column = variable.attrs.get("input_column")
             field = str(name) if column is None else COLUMN + column
             arrays.append(_Array(str(name), field, variable.dtype, variable.shape[1:]))
-    per_block = sizes.block_rows // sizes.chunk_rows
-    blocks = [
-        _Block(n, list(chunks), [(each.folder, each.sections.get(n, [])) for each in work.blocks])
-        for n, chunks in groupby(wanted_chunks(run, work), lambda chunk: chunk // per_block)
-    ]
-    # A machine that lost power may have kept a block's receipt, but not all its chunks.
-    run.tasks.forget_damaged(run.attempt.store, "write")
-    task = partial(_write_block, arrays, sizes, work.centres.n_rows)
-    results = run.tasks.map("write", task, blocks, into=run.attempt.store)
-    work.bounds = np.concatenate([bounds for bounds, _ in results], axis=1)
-    work.checksums = {key: crc for _, checksums in results for key, crc in checksums.items()}
+    return arrays
 
 
 def wanted_chunks(run: Run, work: Work) -> list[int]:
-    """The numbers of the chunks to make: all, or those that are damaged."""
-    if run.damaged is None:
-        return list(range(-(-work.centres.n_rows // run.sizes.chunk_rows)))
+    """The numbers of the chunks that a repair makes."""
+    assert run.damaged is not None
     # Only computed values tell which variables there are, so there must be some.
     first_valid = _first_valid_row(run, work) // run.sizes.chunk_rows
     return sorted({first_valid, *(parse_key(key)[1] for key in run.damaged.keys)})
@@ -100,29 +146,40 @@ def _first_valid_row(run: Run, work: Work) -> int:
     return int(records["serial"][records["valid"].argmax()])
 
 
-def _write_block(
-    arrays: list[_Array], sizes: Sizes, total_rows: int, out: Folder, _: int, block: _Block
-) -> tuple[Any, dict[str, int]]:
-    """Returns the box about each chunk's positions in the leading axes, and the checksums."""
-    block_rows, chunk_rows = sizes.block_rows, sizes.chunk_rows
-    first_row = block.number * block_rows
-    # A stored chunk is always whole, so the last is padded.
-    n_rows = -(-min(block_rows, total_rows - first_row) // chunk_rows) * chunk_rows
-    values = {array.field: _unknown(array, n_rows) for array in arrays}
-    if "row" in values:
-        values["row"] = np.arange(first_row, first_row + n_rows)
+def _write_block(file_ends: np.ndarray, out: Folder, _: int, block: _Block) -> list[Any]:
+    """Returns each output's name, the box about each of its chunks, and their checksums."""
+    start, stop = block.rows.start, block.rows.stop
+    values = {array.field: _unknown(array, len(block.rows)) for array in block.arrays}
+    for share in block.shares if "row" in values else ():
+        first = max(share.first, start)
+        values["row"][first - start :] = np.arange(first - share.first, stop - share.first)
     for folder, sections in block.records:
         for records in workfiles.read_each(folder, sections):
-            _place(records, records["serial"] - first_row, values)
-    checksums = {}
-    for array in arrays:
-        for chunk in block.chunks:
-            start = chunk * chunk_rows - first_row
-            key = chunk_key(array.name, chunk, 1 + len(array.shape))
-            out.write(key, pieces := encode(values[array.field][start : start + chunk_rows]))
-            checksums[key] = checksum_of(pieces[-1])
-    leading = np.ascontiguousarray(values["position"][:, :MOST_CUT_AXES])
-    return run_bounds(leading, run_lengths(n_rows, chunk_rows)).tolist(), checksums
+            _place(records, records["serial"] - start, values)
+    if "source" in values:
+        values["source"][:] = file_ends.searchsorted(values["row"], "right")
+    return [_write_share(out, block, values, share) for share in block.shares]
+
+
+def _write_share(out: Folder, block: _Block, values: Records, share: _Share) -> list[Any]:
+    def rows(chunk: int) -> slice:
+        first = share.first + chunk * share.chunk_rows - block.rows.start
+        return slice(first, first + share.chunk_rows)
+
+    def write_chunk(item: tuple[_Array, int]) -> tuple[str, int]:
+        array, chunk = item
+        key = chunk_key(array.name, chunk, 1 + len(array.shape))
+        pieces = encode(values[array.field][rows(chunk)])
+        out.write(posixpath.join(share.name, key), pieces)
+        return key, checksum_of(pieces[-1])
+
+    checksums = dict(out.side_by_side(write_chunk, product(block.arrays, share.chunks)))
+    leading = values["position"][:, :MOST_CUT_AXES]
+    boxes = [bounds(np.ascontiguousarray(leading[rows(chunk)])) for chunk in share.chunks]
+    if share.name:  # one of several outputs, each of which has its own summary
+        own = values["n_neighbors"][rows(share.chunks[0]).start : rows(share.chunks[-1]).stop]
+        write_tally(out, f"{share.name}-{share.chunks[0]}", own[own[:, 0] > 0])
+    return [share.name, np.stack(boxes, axis=1).tolist(), checksums]
 
 
 def _unknown(array: _Array, n_rows: int) -> np.ndarray:
