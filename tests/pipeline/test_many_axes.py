@@ -52,7 +52,7 @@ def test_cosine_and_estimates_are_as_in_memory(tmp_path, passes):
 def test_a_sample_takes_a_few_passes(tmp_path, passes):
     points = clustered(4000, 64)
     ds = tiled(points, tmp_path, tile_points=500, sample=200, neighbors=[16, 64])
-    assert 0 < len(passes) <= 4
+    assert 0 < sum(len(cells) > 1 for cells in passes) <= 2
     assert_exact(ds, points, at=ds.position.values, rows=np.arange(0, 200, 10))
 
 

@@ -5,20 +5,22 @@ changes none of them.
 """
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property, lru_cache
 
 import numpy as np
 
-from msvd.interface import Cell, Held, cell_points, find_cells, find_copies
+from msvd.interface import Cell, Held, cell_points, find_cells, find_copies, spans
 from msvd_pipeline.storage.folder import Folder
 from msvd_pipeline.tiles import workfiles
 from msvd_pipeline.tiles.catalogue import load_tiles
+from msvd_pipeline.tiles.records import Records
 from msvd_pipeline.tiles.workfiles import KeyedFile, Section
 
 # The shares of the memory for the centres' lists, and for the points that those name.
 _FOR_LISTS, _FOR_POINTS = 0.3, 0.65
 _SAMPLE = 64
+_RUN = 8192
 
 
 def pack_tile(tiles: Folder, out: Folder, tile: int, _: int) -> None:
@@ -36,11 +38,14 @@ def pack_tile(tiles: Folder, out: Folder, tile: int, _: int) -> None:
 
 
 class PackedTiles:
-    """The `Source` of packed tiles, within `memory` bytes. Ids count the points cell by cell."""
+    """The `Source` of packed tiles, within `memory` bytes. Ids count the points cell by cell.
+
+    A cloud that fits is read once, and kept for as long as this object.
+    """
 
     def __init__(self, folder: Folder, n_tiles: int, memory: int) -> None:
         self._folder, self._n_tiles, self._memory = folder, n_tiles, memory
-        self._cells = [cell for tile in range(n_tiles) for cell in self._cells_of(tile)]
+        self._cells = _load_cells(folder, n_tiles)
         self._firsts = np.cumsum([0, *(cell.rows for cell in self._cells)])
         self._dtype = np.result_type(*{cell.fields[0][1] for cell in self._cells})
         [self._n_axes] = self._cells[0].fields[0][2]
@@ -49,42 +54,60 @@ class PackedTiles:
 
     @cached_property
     def sample(self) -> np.ndarray:
-        return next(self.read(np.array([len(self._cells) // 2]))).points[:_SAMPLE].copy()
+        return next(self._records([len(self._cells) // 2]))["position"][:_SAMPLE].copy()
 
-    @cached_property
+    @property
     def means(self) -> np.ndarray:
-        names = (f"{tile}.means" for tile in range(self._n_tiles))
-        return np.concatenate([workfiles.read_arrays(self._folder, n)["means"] for n in names])
+        return _load_means(self._folder, self._n_tiles)
 
     def batch_rows(self, n_centres: int, centre_bytes: int) -> int:
         most = int(_FOR_LISTS * self._memory) // centre_bytes + 1
         return -(-n_centres // (n_centres // most + 1)) or 1
 
     def read(self, cells: np.ndarray | None) -> Iterator[Cell]:
-        cells = np.arange(len(self._cells)) if cells is None else cells
-        for cell, records in zip(cells, self._records(cells), strict=True):
+        chosen = range(len(self._cells)) if cells is None else cells.tolist()
+        if self._whole is not None:
+            runs = [self._firsts[cell : cell + 2] for cell in chosen]
+            for start, stop in spans(self.n_distinct, _RUN) if cells is None else runs:
+                yield Cell(self._whole.points, np.arange(start, stop), 0)
+            return
+        for cell, records in zip(chosen, self._records(chosen), strict=True):
             points = records["position"]
             yield Cell(points, np.arange(len(points)), int(self._firsts[cell]))
 
     def hold(self, ids: np.ndarray) -> Held:
+        return self._fetch(ids) if self._whole is None else self._whole._replace(places=ids)
+
+    @cached_property
+    def _whole(self) -> Held | None:
+        if self.n_distinct > self.most_held:
+            return None
+        return self._fetch(np.arange(self.n_distinct))._replace(ids=None)
+
+    def _fetch(self, ids: np.ndarray) -> Held:
         wanted, places = np.unique(ids, return_inverse=True)
         # The kernels read some row even for a ball that is empty.
         points = np.zeros((len(wanted) or 1, self._n_axes), self._dtype)
         copies, starts = np.ones(len(points), np.int64), np.searchsorted(wanted, self._firsts)
-        cells = np.flatnonzero(np.diff(starts))
+        cells = np.flatnonzero(np.diff(starts)).tolist()
         for cell, records in zip(cells, self._records(cells), strict=True):
             here = slice(starts[cell], starts[cell + 1])
             rows = wanted[here] - self._firsts[cell]
             points[here], copies[here] = records["position"][rows], records["copies"][rows]
         return Held(points, copies if copies.max() > 1 else copies[:0], places, wanted)
 
-    def _records(self, cells: np.ndarray) -> Iterator[dict[str, np.ndarray]]:
+    def _records(self, cells: Sequence[int]) -> Iterator[Records]:
         return workfiles.read_each(self._folder, [self._cells[cell] for cell in cells])
 
-    def _cells_of(self, tile: int) -> Iterator[Section]:
-        text = workfiles.read_arrays(self._folder, f"{tile}.npz")["cells"].item()
-        return KeyedFile(*json.loads(text)).sections()
+
+# A folder's name holds its run's random name, so these caches never go stale.
+@lru_cache(maxsize=1)
+def _load_cells(folder: Folder, n_tiles: int) -> list[Section]:
+    texts = (workfiles.read_arrays(folder, f"{tile}.npz")["cells"] for tile in range(n_tiles))
+    return [cell for text in texts for cell in KeyedFile(*json.loads(text.item())).sections()]
 
 
-# A folder's name holds its run's random name, so this cache never goes stale.
-load_packed = lru_cache(maxsize=1)(PackedTiles)
+@lru_cache(maxsize=1)
+def _load_means(folder: Folder, n_tiles: int) -> np.ndarray:
+    names = (f"{tile}.means" for tile in range(n_tiles))
+    return np.concatenate([workfiles.read_arrays(folder, name)["means"] for name in names])

@@ -12,7 +12,7 @@ from msvd_pipeline.tiles import workfiles
 from msvd_pipeline.tiles.catalogue import load_tiles
 from msvd_pipeline.tiles.cloud import TiledCloud
 from msvd_pipeline.tiles.measured import MeasuredCloud
-from msvd_pipeline.tiles.packed import load_packed
+from msvd_pipeline.tiles.packed import PackedTiles
 from msvd_pipeline.tiles.records import Records, concatenate, take
 
 #: Gives the values at some centres, as `msvd.interface.measure` does.
@@ -43,7 +43,7 @@ class StoredCloud:
         cloud: Cloud
         cloud = tiled = TiledCloud(tiles, self.capacity)
         if self.packed is not None:
-            source = load_packed(self.packed[0], len(tiles.counts), self.packed[1])
+            source = PackedTiles(self.packed[0], len(tiles.counts), self.packed[1])
             sizes = tiled.n_points, tiled.n_axes, tiled.threads
             cloud = ScreenedCloud(source, lambda: tiled, *sizes, visits=self.visits)
         elif focus is not None:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from dask.system import CPU_COUNT
 
 from msvd.errors import InputError
-from msvd.interface import memory_limit, show_bytes
+from msvd.interface import MOST_CUT_AXES, memory_limit, show_bytes
 from msvd_pipeline.config import Settings
 from msvd_pipeline.run.sizing.workload import Workload
 
@@ -46,7 +46,9 @@ def find_budget(settings: Settings, load: Workload | None, client: Client | None
     # A tenth is left for file buffers. Under a low limit, half would be too little for any run.
     memory = min(settings.memory or max(limit // 2, 2 * PROCESS_BYTES), limit * 9 // 10)
     spare = memory - PROCESS_BYTES
-    threads = settings.workers or max(1, min(CPU_COUNT, spare // (4 * _LEAST_TASK_BYTES)))
+    # Small tiles have much halo. In many axes that is the whole cloud, whatever their size.
+    ample = (2 if load.n_axes > MOST_CUT_AXES else 4) * _LEAST_TASK_BYTES
+    threads = settings.workers or max(1, min(CPU_COUNT, spare // ample))
     if spare < threads * _LEAST_TASK_BYTES:
         least = show_bytes(PROCESS_BYTES + threads * _LEAST_TASK_BYTES)
         remedy = "Raise --memory" if memory == settings.memory else "Give the job more memory"
