@@ -17,7 +17,7 @@ from msvd.errors import InputError, MsvdWarning
 from msvd.footprint import check_fits
 from msvd.geometry import link_whole, linkings
 from msvd.index import Index
-from msvd.measure import add_linked, measure_all, measure_at, stored_part
+from msvd.measure import add_linked, measure_all, measure_at, measure_traits, stored_part
 from msvd.method import STATION, Method
 from msvd.outputs import turn_towards
 from msvd.points import as_points, checked_points, in_metric
@@ -165,7 +165,7 @@ def _measure(cloud: Cloud, points: Floats, centres: Floats, method: Method) -> A
     if linkings(method):
         reusable = own and method.estimate and not method.n_components
         points = np.asarray(points, np.float64)
-        traits = arrays if reusable else measure_all(cloud, points, method.for_linking)
+        traits = arrays if reusable else measure_traits(cloud, points, method)
         linked = link_whole(points, traits, method, cloud.threads)
         finite = np.isfinite(centres).all(axis=1)
         if not own:  # a centre takes after the nearest point

@@ -9,6 +9,7 @@ import numpy as np
 from msvd.cloud import Arrays, Cloud, Floats
 from msvd.dimension import estimate_points, wants_vectors
 from msvd.geometry import refine_estimates
+from msvd.geometry.linking import TRAITS
 from msvd.method import Method
 from msvd.outputs import turn_towards
 
@@ -26,6 +27,12 @@ def measure_at(cloud: Cloud, centres: Floats, method: Method) -> Arrays:
         rows = rows[cloud.distances(centres[rows], 1)[:, 0] > 0]
         arrays["leave_one_out_distance"][rows] = abs(arrays["plane_distance"][rows])
     return arrays
+
+
+def measure_traits(cloud: Cloud, centres: Floats, method: Method) -> Arrays:
+    """What linking needs to know of each centre."""
+    arrays = measure_all(cloud, centres, method.for_linking)
+    return {name: arrays[name] for name in TRAITS if name in arrays}
 
 
 def stored_part(arrays: Arrays, method: Method) -> Arrays:

@@ -1,7 +1,7 @@
 """Values that depend on a whole connected part of the cloud: segments, and the side of a surface.
 
-In memory, `link_whole` does it all. Through tiles, each tile is `link`ed with its surroundings and
-`reduce`d, the parts on borders are `settle`d together, and each tile `finish`es its own points.
+In memory, `link_whole` does it all. Through tiles, `link_tile` gives each tile's graph. Each is
+reduced by itself, the parts on borders are settled together, and each tile finishes its points.
 """
 
 from __future__ import annotations
@@ -11,9 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from msvd.cloud import Arrays, Floats
+from msvd.cloud import Arrays, Cloud, Floats
 from msvd.geometry import orientation, segments, singularities
 from msvd.geometry.graphs import Decide, Flags, Graph, Keys, first_rows, reduce
+from msvd.geometry.surroundings import surroundings
 from msvd.index import Index
 from msvd.kernels.hashing import hash_rows
 from msvd.kernels.tree import Integers
@@ -46,7 +47,7 @@ class Linking(NamedTuple):
 
 LINKINGS = {
     "segments": Linking(
-        (segments.REACH, *4 * singularities.COUNTS[-1:]),
+        (segments.REACH, *6 * singularities.COUNTS[-1:]),
         segments.link_parts,
         segments.is_large,
         segments.choose_labels,
@@ -89,3 +90,18 @@ def link_whole(points: Floats, traits: Arrays, method: Method, threads: int) -> 
     places = np.zeros(len(finite), np.int64)
     places[rows] = numbers
     return {name: values[places] for name, values in found.items()}
+
+
+def link_tile(
+    cloud: Cloud, points: Floats, method: Method, most: int, traits_at: Callable[[Floats], Arrays]
+) -> tuple[Floats, Integers, dict[str, tuple[Graph, Arrays]]]:
+    """Link some `points` of a cloud, holding at most `most` others.
+
+    Returns the position of each node, the node of each point, and what each linking gives.
+    """
+    first, nodes = first_rows(hash_rows(points)[0])
+    wanted = {name: LINKINGS[name] for name in linkings(method)}
+    rings = max(linking.rings for linking in wanted.values())
+    members = surroundings(cloud, points[first], rings, most)
+    given = Index(members, 1), members, hash_rows(members)[0], traits_at(members), np.bincount(nodes)
+    return members, nodes, {name: linking.link(*given) for name, linking in wanted.items()}

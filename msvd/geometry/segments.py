@@ -7,26 +7,30 @@ one smooth point whose tangent space it lies closest to, and so joins nothing.
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from msvd.cloud import Arrays, Floats
+from msvd.dimension.neighbourhoods import on_rows
 from msvd.geometry.graphs import Flags, Graph, Keys, spanning_forest
 from msvd.geometry.singularities import judge
 from msvd.index import Index, spatial_order
 from msvd.kernels.jit import helper, kernel
-from msvd.kernels.parallel import each, spans
+from msvd.kernels.parallel import spans
 from msvd.kernels.strips import registers
 from msvd.kernels.tree import Integers
 
-# A link reaches over at most so many points.
-REACH = 1024
+# A link across a crossing, and one to a followed point, reach over at most so many points.
+REACH, _FOLLOWING_REACH = 2560, 640
+_ONE_IN = 4
 FEWEST_POINTS = 30
-_BATCH = 2**11
+_LISTED = 2**20
 _MOST_STRANGE = 4
 # The least cosine between directions that are in line.
 _STRAIGHT = 0.85
+_FARTHER = 1.6
 # Linked tangent spaces differ by at most this squared sine, beyond sampling error and curvature.
 _KINK = 0.015
 # The squared slope out of a tangent space that a link may have, and that a follower may have.
@@ -48,6 +52,7 @@ class _Points(NamedTuple):
     least_radius: Floats
     radius: Floats
     bend: Floats  # the squared curvature that is usual around it
+    sag: Floats  # (n, axis): the mean offset from the tangent space, per squared distance
 
 
 def link_parts(
@@ -68,21 +73,22 @@ def link_parts(
         judged.least_radius,
         judged.radius,
         np.zeros(len(points)),
+        np.zeros(points.shape),
     )
     linked = np.zeros((n_own, judged.nearest.shape[1]), bool)
-    tables = judged.nearest, judged.sample
-    each(
-        lambda span: _link_near(known, *tables, linked, *span), spans(n_own, _BATCH), cloud.threads
-    )
+    on_rows(partial(_measure_bends, known, judged.sample), len(points), cloud.threads)
+    on_rows(partial(_link_near, known, judged.nearest, linked), n_own, cloud.threads)
     rows, places = np.nonzero(linked)
     ends = [np.column_stack([rows, judged.nearest[rows, places]])]
 
-    beside_others = ~is_smooth[judged.nearest[:n_own]].all(axis=1) & (
-        dimension[:n_own] < cloud.n_axes
-    )
-    rows = np.flatnonzero(~is_smooth[:n_own] | beside_others)
-    rows = rows[spatial_order(points[rows], cloud.threads)]
-    ends += [_link_far(cloud, known, rows[slice(*span)]) for span in spans(len(rows), _BATCH)]
+    followers = np.flatnonzero(~is_smooth[:n_own])
+    ends += _look_around(cloud, known, followers, _FOLLOWING_REACH, _choose_followed)
+    own = known.dimension[:n_own]
+    at_rim = ~is_smooth[judged.nearest[:n_own]].all(axis=1) & (own > 0) & (own < cloud.n_axes)
+    # One link is enough, and the rim of anything but a curve has many points.
+    looking = np.flatnonzero(at_rim & ((own == 1) | (keys[:n_own] % _ONE_IN == 0)))
+    across = _look_around(cloud, known, looking, REACH, _choose_across)
+    ends += [pairs[_is_filled(cloud, known, pairs)] for pairs in across if len(pairs)]
 
     edges, sizes = np.concatenate(ends), np.zeros((len(points), 1))
     sizes[:n_own, 0] = copies
@@ -102,20 +108,28 @@ def choose_labels(parts: Graph) -> Integers:
     return labels
 
 
-def _link_far(cloud: Index, known: _Points, rows: Integers) -> Integers:
-    """Return the edges (·, 2) from these rows: across a crossing, or to the point they follow."""
-    near = cloud.nearest(known.position[rows], min(REACH, cloud.n_points))
-    targets = np.empty(len(rows), np.int64)
-    _choose_targets(known, rows, near.indices, near.distances, targets)
-    ends = np.column_stack([rows, targets])[targets >= 0]
-    # A link across needs points all the way, or it would join parts that merely line up.
-    across = np.flatnonzero(known.dimension[ends[:, 0]] > 0)
-    if len(across):
-        gaps = cloud.distances(known.position[ends[across]].mean(axis=1), 1)[:, 0]
-        ends = np.delete(
-            ends, across[gaps > known.least_radius[ends[across]].min(axis=1) / 2], axis=0
-        )
+def _look_around(
+    cloud: Index, known: _Points, rows: Integers, reach: int, choose: Any
+) -> list[Integers]:
+    """Return edges (·, 2) from these rows to the neighbour that the kernel chooses, if any."""
+    rows, ends = rows[spatial_order(known.position[rows], cloud.threads)], []
+    for start, stop in spans(len(rows), _LISTED // reach):
+        some, targets = rows[start:stop], np.empty(stop - start, np.int64)
+        near = cloud.nearest(known.position[some], min(reach, cloud.n_points))
+        choose(known, some, near.indices, near.distances, targets)
+        ends.append(np.column_stack([some, targets])[targets >= 0])
     return ends
+
+
+def _is_filled(cloud: Index, known: _Points, ends: Integers) -> Flags:
+    """Whether there are points halfway along each edge. Parts that merely line up have none."""
+    middles = known.denoised[ends].mean(axis=1)
+    gaps = cloud.distances(middles, 1)[:, 0]
+    # The surface bulges away from the chord.
+    first, second = ends.T
+    bulge = np.sqrt(known.bend[first]) * np.square(known.position[first] - middles).sum(axis=1) / 2
+    spacing = np.minimum(known.least_radius[first], known.least_radius[second])
+    return np.asarray(gaps < np.hypot(spacing / 2, bulge))
 
 
 @helper
@@ -164,7 +178,7 @@ def _continues(known: Any, i: int, j: int) -> bool:
         return bool(squared <= min(known.radius[i], known.radius[j]) ** 2)
     turn = 3 * known.bend[i] * squared + 2 * _chance(known, i, j)
     # A chord leaves the tangent at half the angle that the tangent turns through.
-    allowed = min(known.variance[i], known.variance[j]) + (_SLOPE + turn / 4) * squared
+    allowed = max(known.variance[i], known.variance[j]) + (_SLOPE + turn / 4) * squared
     return bool(off <= allowed and _squared_sine(known, i, j) <= _KINK + turn)
 
 
@@ -183,10 +197,32 @@ def _usual_bend(known: Any, i: int, sample: Any) -> float:
 
 
 @kernel
-def _link_near(known: Any, nearest: Any, sample: Any, linked: Any, start: int, stop: int) -> None:
+def _measure_bends(known: Any, sample: Any, start: int, stop: int) -> None:
+    """Fill `bend` and `sag`, from the sampled neighbours that continue each point."""
+    places, n_axes = known.denoised, known.position.shape[1]
     for i in range(start, stop):
-        if 0 < known.dimension[i] < known.position.shape[1]:
-            known.bend[i] = _usual_bend(known, i, sample[i])
+        if not 0 < known.dimension[i] < n_axes:
+            continue
+        known.bend[i], sag, weight = _usual_bend(known, i, sample[i]), known.sag[i], 1e-300
+        for j in sample[i]:
+            if _continues(known, i, np.int64(j)):
+                squared = _offset(known, places, np.int64(j), i)[0]
+                weight += squared * squared
+                for axis in range(n_axes):
+                    sag[axis] += squared * (places[j, axis] - places[i, axis])
+        for a in range(known.dimension[i]):
+            along = 0.0
+            for axis in range(n_axes):
+                along += sag[axis] * known.tangents[i, axis, a]
+            for axis in range(n_axes):
+                sag[axis] -= along * known.tangents[i, axis, a]
+        for axis in range(n_axes):
+            sag[axis] /= weight
+
+
+@kernel
+def _link_near(known: Any, nearest: Any, linked: Any, start: int, stop: int) -> None:
+    for i in range(start, stop):
         for place in range(1, nearest.shape[1] if known.dimension[i] else 0):
             linked[i, place] = _continues(known, i, np.int64(nearest[i, place]))
 
@@ -245,10 +281,17 @@ def _across(known: Any, i: int, neighbors: Any, distances: Any) -> int:
             behind = k
             break
     squared_behind, off_behind = _dots(known, i, behind, behind)
+    farthest = np.inf
     for place in range(first + 1, len(neighbors)):
         j = neighbors[place]
-        if distances[place] < known.radius[i] or not _in_line(known, i, ahead, j, 1):
+        if distances[place] > farthest:
+            break
+        if not (known.dimension[j] and distances[place] > known.radius[i]):
             continue
+        if not _in_line(known, i, ahead, j, 1):
+            continue
+        # What continues i begins about where the other smooth points beyond the crossing do.
+        farthest = min(farthest, _FARTHER * distances[place])
         if _continues(known, i, j):
             squared, off = _dots(known, i, j, j)
             scale = squared / squared_behind if squared_behind else 0.0
@@ -272,6 +315,9 @@ def _followed(known: Any, i: int, neighbors: Any, distances: Any) -> int:
         if known.dimension[j] == known.position.shape[1]:
             cost, near_enough = _WITHIN * squared, squared < 9 * known.radius[j] ** 2
         else:
+            for axis in range(known.position.shape[1]):
+                sag = squared * known.sag[j, axis]
+                off += sag * (sag - 2 * (known.position[i, axis] - known.denoised[j, axis]))
             allowed = 16 * known.variance[j] + _FOLLOWING_SLOPE * min(squared, known.radius[j] ** 2)
             cost, near_enough = off + _ALONG * squared, off < allowed
         if near_enough and cost < least:
@@ -280,9 +326,12 @@ def _followed(known: Any, i: int, neighbors: Any, distances: Any) -> int:
 
 
 @kernel
-def _choose_targets(known: Any, rows: Any, indices: Any, distances: Any, targets: Any) -> None:
+def _choose_across(known: Any, rows: Any, indices: Any, distances: Any, targets: Any) -> None:
     for place in range(len(rows)):
-        if known.dimension[rows[place]]:
-            targets[place] = _across(known, rows[place], indices[place], distances[place])
-        else:
-            targets[place] = _followed(known, rows[place], indices[place], distances[place])
+        targets[place] = _across(known, rows[place], indices[place], distances[place])
+
+
+@kernel
+def _choose_followed(known: Any, rows: Any, indices: Any, distances: Any, targets: Any) -> None:
+    for place in range(len(rows)):
+        targets[place] = _followed(known, rows[place], indices[place], distances[place])

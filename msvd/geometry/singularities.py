@@ -25,7 +25,7 @@ _BATCH = 2**13
 _POINTS_PER_DIRECTION = 5
 # Thickness is the variance across the tangent space over the least along it. Surroundings that are
 # thinner than the first let a crease show, and those thicker than the second are no manifold.
-_CLEAR, _THICKEST = 0.005, 0.15
+_CLEAR, _THICKEST = 0.01, 0.15
 # A smooth point's ball of k points is thicker than is usual by at most a share _BY_CHANCE/√k, and
 # by what a crease of 10° gives.
 _BY_CHANCE, _SLIGHT = 5.0, 0.002
@@ -55,7 +55,7 @@ def judge(cloud: Index, points: Floats, dimension: Floats) -> Smoothness:
 
     # Where parts meet, points read a higher dimension than those around them.
     known = np.nan_to_num(dimension, nan=n_axes).astype(np.int32)
-    m = np.minimum(known, _around(_around(known, sample, 1 / 2), sample, 1 / 4))
+    m = np.minimum(known, _around(_around(known, sample, 1 / 2), sample, 1 / 8))
     is_solid, rows = m == n_axes, np.arange(n_points)
     along, across = (balls["eigenvalues"][rows, :, m.clip(max=highest) + i] for i in (-1, 0))
     across[is_solid] = np.inf
