@@ -7,16 +7,19 @@ from msvd.cloud import Arrays, Cloud, Nearest, compact
 from msvd.dimension import estimate_whole
 from msvd.dimension.points import MOST_AXES_UNPOOLED, POOL
 from msvd.footprint import result_bytes
+from msvd.geometry.graphs import Graph, Membership, settle
+from msvd.geometry.graphs import reduce as reduce_graph
+from msvd.geometry.linking import LINKINGS, link_tile, linkings
 from msvd.index import Index, spectra_from_moments
 from msvd.kernels.copies import find_copies
 from msvd.kernels.jit import inlined, kernel
 from msvd.kernels.parallel import available_cores, spans
 from msvd.kernels.tree import MAX_KEYS as MOST_CUT_AXES
 from msvd.kernels.tree import principal_frame
-from msvd.measure import measure
+from msvd.measure import add_linked, measure, measure_at, measure_traits
 from msvd.memory import memory_limit, show_bytes
 from msvd.method import Method
-from msvd.outputs import allocate_results
+from msvd.outputs import allocate_results, turn_towards
 from msvd.points import in_metric
 from msvd.result import FORMAT_VERSION, build_dataset, with_point_index
 from msvd.scales import LADDER_COUNTS, LADDER_STEPS, choose_radii, probe_points, sparse_advice
@@ -31,11 +34,23 @@ __all__ = [  # noqa: RUF022
     # Computing
     "Method",
     "measure",
+    "measure_at",
+    "turn_towards",
     "estimate_whole",
     "choose_radii",
     "probe_points",
     "in_metric",
     "sparse_advice",
+    # Linking, for segments and the sides of surfaces
+    "LINKINGS",
+    "linkings",
+    "measure_traits",
+    "link_tile",
+    "Graph",
+    "Membership",
+    "reduce_graph",
+    "settle",
+    "add_linked",
     # Answering as a cloud, from points in memory
     "Arrays",
     "Nearest",

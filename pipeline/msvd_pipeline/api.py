@@ -39,7 +39,10 @@ class Keywords(TypedDict, total=False):
     vectors: bool
     normals: bool
     viewpoint: ArrayLike | None
+    orient: str | None
     estimate: bool
+    denoise: bool
+    segment: bool
     dtype: DTypeLike
     overwrite: bool
     repair: bool

@@ -209,7 +209,12 @@ class MethodSettings(SettingsGroup):
     vectors: bool = _about("Store the eigenvectors.", default=False)
     normals: bool = _about("Store the normals of a 3-D cloud.", default=False)
     viewpoint: Listed[Number] | None = _about("Turn normals to this place, not up.", [0, 0, 10])
-    estimate: bool = _about("Estimate dimension, noise and tangent spaces.", default=False)
+    orient: Literal["up", "scanner", "surface"] | None = _about(
+        "Turn normals up, to each point's station, or to one side of each surface.", "surface"
+    )
+    estimate: bool = _about("Estimate dimension, noise, tangents and outliers.", default=False)
+    denoise: bool = _about("Store each point moved onto its manifold.", default=False)
+    segment: bool = _about("Label the connected smooth parts.", default=False)
     dtype: Dtype = _about("Type of stored values.", default="float32")
 
     def method(self) -> Method:

@@ -4,7 +4,7 @@ An estimate averages the spectra of each centre's nearest points, its pool. In m
 most of those lie in other tiles.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -42,33 +42,40 @@ class MeasuredCloud:
             return compute(centres, method)
         fields = [name for name, *_ in self._measured.cells(0).sections[0].fields]
         names = [name for name in fields if name not in ("position", _DISTANCES)]
-        return self._look_up(centres, names, lambda others: compute(others, method))
+        return look_up(self._measured, centres, names, lambda others: compute(others, method))
 
     def distances(self, centres: np.ndarray, k: int) -> np.ndarray:
         compute = self._cloud.distances
         if k != min(POOL, self.n_points):
             return compute(centres, k)
-        found = self._look_up(
-            centres, [_DISTANCES], lambda others: {_DISTANCES: compute(others, k)}
+        found = look_up(self._measured,
+ centres, [_DISTANCES], lambda others: {_DISTANCES: compute(others, k)}
         )
         return found[_DISTANCES]
 
-    def _look_up(
-        self, centres: np.ndarray, names: list[str], compute: Callable[[np.ndarray], Arrays]
-    ) -> Arrays:
-        """The stored values of those centres that are points of the cloud, and computed ones."""
-        wanted, of_centre = np.unique(as_items(centres), return_inverse=True)
-        missing = np.ones(len(wanted), bool)
 
-        def answers() -> Answers[Arrays]:
-            cells, _ = self._measured.touched(Reach.about(centres, 0, self._measured.axes))
-            for records in workfiles.read_each(self._measured.folder, cells):
-                items = as_items(records["position"])
-                places = np.searchsorted(wanted, items) % len(wanted)
-                rows = np.flatnonzero(wanted[places] == items)
-                missing[places[rows]] = False
-                yield places[rows], {name: records[name][rows] for name in names}
-            if len(rows := np.flatnonzero(missing[of_centre])):
-                yield of_centre[rows], compute(centres[rows])
+def look_up(
+    tiles: Tiles,
+    centres: np.ndarray,
+    names: Sequence[str] = (),
+    compute: Callable[[np.ndarray], Arrays] | None = None,
+) -> Arrays:
+    """These fields, or all but the position, of the records that lie at the centres.
 
-        return take(assemble(answers(), len(wanted)), of_centre)
+    `compute` gives them for centres that are no points of the cloud.
+    """
+    wanted, of_centre = np.unique(as_items(centres), return_inverse=True)
+    missing = np.ones(len(wanted), bool)
+
+    def answers() -> Answers[Arrays]:
+        cells, _ = tiles.touched(Reach.about(centres, 0, tiles.axes))
+        for records in workfiles.read_each(tiles.folder, cells):
+            items = as_items(records.pop("position"))
+            places = np.searchsorted(wanted, items) % len(wanted)
+            rows = np.flatnonzero(wanted[places] == items)
+            missing[places[rows]] = False
+            yield places[rows], {name: records[name][rows] for name in names or records}
+        if compute and len(rows := np.flatnonzero(missing[of_centre])):
+            yield of_centre[rows], compute(centres[rows])
+
+    return take(assemble(answers(), len(wanted)), of_centre)

@@ -4,7 +4,7 @@ Each tile links its points and merges them as far as it can alone. One task then
 that lie on borders, so no process holds the whole graph.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -17,6 +17,7 @@ from msvd_pipeline.storage.folder import Folder
 from msvd_pipeline.tiles import workfiles
 from msvd_pipeline.tiles.catalogue import load_tiles, write_cells
 from msvd_pipeline.tiles.geometry import Reach, overlap
+from msvd_pipeline.tiles.measured import look_up
 from msvd_pipeline.tiles.records import Records, take
 from msvd_pipeline.tiles.stored import StoredCloud
 
@@ -37,6 +38,14 @@ def link_parts(run: Run, work: Work) -> None:
     run.tasks.map("join", files.join_borders, [len(tiles)])
     run.tasks.map("label", partial(files.label_tile, work.stored.tiles), tiles)
     work.linked = run.folder("label")
+
+
+def linked_at(cloud: StoredCloud, labels: Folder, centres: np.ndarray, own: bool) -> Records:
+    """What `link_parts` left for the cloud's `own` points, or for those nearest to other centres."""
+    if not own:
+        near = cloud.open().nearest(centres, 1)
+        centres = near.points[near.indices[:, 0]]
+    return look_up(replace(load_tiles(cloud.tiles), folder=labels), centres)
 
 
 def _positions(tiles: Folder, tile: int) -> np.ndarray:

@@ -1,0 +1,1 @@
+"""Normals, denoising, orientation, outliers and segments at default settings, beside Open3D."""
