@@ -10,6 +10,7 @@ from msvd.footprint import result_bytes
 from msvd.geometry.graphs import Graph, Membership, settle
 from msvd.geometry.graphs import reduce as reduce_graph
 from msvd.geometry.linking import LINKINGS, link_tile, linkings
+from msvd.geometry.points import fitting_bytes
 from msvd.index import Index, spectra_from_moments
 from msvd.kernels.copies import find_copies
 from msvd.kernels.jit import inlined, kernel
@@ -18,7 +19,7 @@ from msvd.kernels.tree import MAX_KEYS as MOST_CUT_AXES
 from msvd.kernels.tree import principal_frame
 from msvd.measure import add_linked, measure, measure_at, measure_traits
 from msvd.memory import memory_limit, show_bytes
-from msvd.method import Method
+from msvd.method import STATION, Method
 from msvd.outputs import allocate_results, turn_towards
 from msvd.points import in_metric
 from msvd.result import FORMAT_VERSION, build_dataset, with_point_index
@@ -36,6 +37,7 @@ __all__ = [  # noqa: RUF022
     "measure",
     "measure_at",
     "turn_towards",
+    "STATION",
     "estimate_whole",
     "choose_radii",
     "probe_points",
@@ -85,6 +87,7 @@ __all__ = [  # noqa: RUF022
     "LADDER_COUNTS",
     "LADDER_STEPS",
     "POOL",
+    "fitting_bytes",
     "MOST_AXES_UNPOOLED",
     # Loops of the pipeline's own
     "kernel",

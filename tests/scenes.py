@@ -76,7 +76,7 @@ def crossing_shapes(n, noise, ambient=3, seed=0):
         return rng.uniform(-1, 1, (n // 5, 1)) * direction
 
     box = scan_mesh(box_mesh((2, 2, 2)), 3 * n, 0, rng)
-    faces = box.normals.round() @ [1, 2, 3]
+    faces, far = box.normals.round() @ [1, 2, 3], np.array([1.5, 0, 0])
     scenes = {
         "two planes": [plane(0), plane(90)],
         "two planes at 50°": [plane(0), plane(50)],
@@ -84,7 +84,7 @@ def crossing_shapes(n, noise, ambient=3, seed=0):
         "sphere and plane": [sphere(0.7), plane(0)],
         "line and plane": [plane(0), line(0.3, 0.2, 1)],
         "two lines": [line(1, 0, 0), line(0.3, 0.9, 0)],
-        "line, sphere and solid": [line(0, 0, 2), sphere(), rng.random((n, 3)) + [1, -0.5, -0.5]],
+        "line, sphere and solid": [line(0, 0, 2), sphere(), rng.uniform(-0.5, 0.5, (n, 3)) + far],
         "roof": [plane(0, start=0), plane(135, start=0)],
         "box": [box.points[faces == face] for face in np.unique(faces)],
     }

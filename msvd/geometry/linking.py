@@ -103,5 +103,11 @@ def link_tile(
     wanted = {name: LINKINGS[name] for name in linkings(method)}
     rings = max(linking.rings for linking in wanted.values())
     members = surroundings(cloud, points[first], rings, most)
-    given = Index(members, 1), members, hash_rows(members)[0], traits_at(members), np.bincount(nodes)
+    given = (
+        Index(members, 1),
+        members,
+        hash_rows(members)[0],
+        traits_at(members),
+        np.bincount(nodes),
+    )
     return members, nodes, {name: linking.link(*given) for name, linking in wanted.items()}

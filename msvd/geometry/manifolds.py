@@ -27,8 +27,8 @@ _FAR_OFF = 3.0
 # Noise below this share of the ball's radius is taken for that much.
 _LEAST_NOISE = 0.005
 _RIDGE = 1e-10
-# So many neighbours are searched for at once, and so many coordinates regressed.
-_LISTED, _REGRESSED = 2**21, 2**18
+# So many neighbours are listed at once, so many of their coordinates held, and so many regressed.
+_LISTED, _HELD, _REGRESSED = 2**19, 2**23, 2**17
 
 
 class Manifold(NamedTuple):
@@ -66,9 +66,20 @@ def fit_manifolds(
             out.tangents[rows] = cloud.spectra(centres[rows], method)["eigenvectors"][
                 :, 0
             ].swapaxes(1, 2)
-        for rows in np.array_split(group, -(-len(group) * count // _LISTED)):
+        for span in spans(len(group), 1 + _listed(cloud.n_points, n_axes) // count):
+            rows = group[slice(*span)]
             _fit_rows(cloud.nearest(centres[rows], count), centres, rows, out, cloud.threads)
     return out
+
+
+def manifold_bytes(n_centres: int, n_points: int, n_axes: int) -> int:
+    """The most working memory of `fit_manifolds`, if the neighbours must be copied."""
+    listed = min(n_centres * _MOST_POINTS, _listed(n_points, n_axes))
+    return 32 * listed + 16 * n_axes * min(listed, n_points)
+
+
+def _listed(n_points: int, n_axes: int) -> int:
+    return _LISTED if n_points * n_axes <= _HELD else min(_LISTED, _HELD // n_axes)
 
 
 def _counts(sizes: Integers, dimension: int) -> Integers:

@@ -7,12 +7,15 @@ from typing import Any
 import numpy as np
 
 from msvd.cloud import Arrays, Cloud, Floats
-from msvd.geometry.manifolds import fit_manifolds
+from msvd.geometry.manifolds import fit_manifolds, manifold_bytes
 from msvd.geometry.signs import make_upright
-from msvd.geometry.surfaces import Surface, fit_surfaces
+from msvd.geometry.surfaces import BLOCK_ROWS, Surface, fit_surfaces
 from msvd.kernels.jit import kernel
 from msvd.kernels.tree import Integers
 from msvd.method import Method
+
+# Of the patches, lists and sums that one centre needs in 3-D.
+_PATCH_BYTES = 1500
 
 
 def fit_points(
@@ -46,7 +49,9 @@ def fit_points(
 
     move = found.pop("move")
     residual = np.sqrt(np.einsum("pa,pa->p", move, move))
-    move[np.isnan(residual)] = 0
+    # A point without a manifold stays where it is, if it is anywhere.
+    unknown = np.flatnonzero(np.isnan(residual))
+    move[unknown] = np.where(np.isfinite(centres[unknown]).all(axis=1, keepdims=True), 0, np.nan)
     return found | {"residual": residual, "denoised": np.add(centres, move, out=move)}
 
 
@@ -65,6 +70,12 @@ def refine_estimates(cloud: Cloud, centres: Floats, estimates: Arrays, method: M
             name: values if name in ("denoised", "is_sheet") else values.astype(method.dtype)
             for name, values in found.items()
         }
+
+
+def fitting_bytes(n_centres: int, n_points: int, n_axes: int) -> int:
+    """The most working memory of `fit_points` on one thread, beside what it returns."""
+    patches = _PATCH_BYTES * min(n_centres, BLOCK_ROWS) * (n_axes == 3)
+    return max(patches, manifold_bytes(n_centres, n_points, n_axes))
 
 
 def _on_surfaces(surface: Surface, dimension: Floats, tangents: Floats) -> Arrays:

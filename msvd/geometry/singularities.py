@@ -55,7 +55,12 @@ def judge(cloud: Index, points: Floats, dimension: Floats) -> Smoothness:
 
     # Where parts meet, points read a higher dimension than those around them.
     known = np.nan_to_num(dimension, nan=n_axes).astype(np.int32)
-    m = np.minimum(known, _around(_around(known, sample, 1 / 2), sample, 1 / 8))
+    usual = _around(_around(known, sample, 1 / 2), sample, 1 / 8)
+    # In a wide band of them, counts still grow with the radius as they do on each part.
+    spread = np.log(balls["radius"][:, -1] / balls["radius"][:, 0])
+    growth = _around(np.log(counts[-1] / counts[0]) / spread, sample, 1 / 2)
+    lowest = _around(_around(known, sample, 1 / 16), sample, 1 / 16)
+    m = np.minimum(known, np.where(growth < lowest + 1 / 2, lowest, usual))
     is_solid, rows = m == n_axes, np.arange(n_points)
     along, across = (balls["eigenvalues"][rows, :, m.clip(max=highest) + i] for i in (-1, 0))
     across[is_solid] = np.inf

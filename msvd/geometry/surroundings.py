@@ -45,18 +45,22 @@ def surroundings(cloud: Cloud, points: Floats, rings: tuple[int, ...], most: int
             if count >= _LONGEST:
                 slack = np.maximum(slack, 0)
             waiting = waiting[~_is_served(waiting, hubs, slack)]
-            count, stride = (count * 4, stride) if (slack < 0).mean() > 0.5 else (count, stride // 3)
+            count, stride = (
+                (count * 4, stride) if (slack < 0).mean() > 0.5 else (count, stride // 3)
+            )
     return members
 
 
 def _list(cloud: Cloud, hubs: Floats, k: int, count: int) -> tuple[Floats, Floats]:
-    """The hubs' `count` nearest, and how far each list reaches beyond its k-th distinct position."""
+    """The hubs' `count` nearest, and how far each list reaches past its k-th position."""
     near = cloud.nearest(hubs, count)
     used = np.zeros(len(near.points), bool)
     used[near.indices] = True
     keys = hash_rows(near.points)[0][near.indices]
     ranks = np.cumsum(keys[:, 1:] != keys[:, :-1], axis=1)
-    needed = near.distances[np.arange(len(hubs)), (ranks < k - 1).sum(axis=1).clip(-1, count - 2) + 1]
+    needed = near.distances[
+        np.arange(len(hubs)), (ranks < k - 1).sum(axis=1).clip(-1, count - 2) + 1
+    ]
     rounding = 1e-9 * needed + 1e-14 * np.abs(hubs).max(axis=1)
     with np.errstate(invalid="ignore"):
         return near.points[used], np.nan_to_num(near.distances[:, -1] - needed - rounding)

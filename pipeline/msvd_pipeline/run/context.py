@@ -127,6 +127,8 @@ class Work:
     centre_tiles: TileSet = field(init=False)  # build_tiles
     #: With its scales settled.
     method: Method = field(init=False)  # choose_radii
+    #: The cloud's tiles again, with each point's segment or side.
+    linked: Folder | None = None  # link_parts
     values: Grouped = field(init=False)  # compute
     #: The values of the whole cloud, by variable.
     whole: dict[str, np.ndarray] = field(default_factory=dict)  # estimate_cloud

@@ -23,6 +23,7 @@ from msvd_pipeline.run.resuming import Situation
 from msvd_pipeline.run.stages import (
     bounds,
     compute,
+    link,
     publish,
     read,
     sample,
@@ -58,6 +59,7 @@ SPECTRA: list[Stage] = [
     *_TILING,
     compute.foretell_wide_balls,
     compute.measure_pools,
+    link.link_parts,
     compute.compute,
     bounds.check_reach,
     summarise.estimate_cloud,
@@ -72,6 +74,7 @@ SPECTRA: list[Stage] = [
 REPAIR: list[Stage] = [
     *_READING,
     *_TILING,
+    link.link_parts,
     compute.compute,
     bounds.check_reach,
     summarise.estimate_cloud,

@@ -135,8 +135,10 @@ def _traffic(load: Workload, order: str, sizes: Sizes, tiles: int) -> _Traffic:
     sorting = _fans(parts, tiles)
     reordering = [2] if order == "spatial" else _fans(tiles, blocks)
     shuffling = parts * len(sorting) + blocks * (len(reordering) - 1)
-    tasks = parts + shuffling + (2 + sizes.shares_pools(load)) * tiles + blocks + 2
-    arrays = len(load.centres.columns) + 4 + 10 * load.method.estimate
+    tasks = (
+        parts + shuffling + (2 + sizes.shares_pools(load) + 3 * load.linked) * tiles + blocks + 2
+    )
+    arrays = len(load.centres.columns) + 4 + 16 * load.method.estimate
     chunks = -(-load.n_centres // sizes.chunk_rows) * arrays
     objects = tasks + 2 * parts + shuffling + 4 * tiles + chunks
     rim = min(tiles - 1, 8) + 4 * math.isqrt(sizes.tile_points // sizes.cell_points)

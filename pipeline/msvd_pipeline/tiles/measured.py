@@ -48,8 +48,8 @@ class MeasuredCloud:
         compute = self._cloud.distances
         if k != min(POOL, self.n_points):
             return compute(centres, k)
-        found = look_up(self._measured,
- centres, [_DISTANCES], lambda others: {_DISTANCES: compute(others, k)}
+        found = look_up(
+            self._measured, centres, [_DISTANCES], lambda others: {_DISTANCES: compute(others, k)}
         )
         return found[_DISTANCES]
 

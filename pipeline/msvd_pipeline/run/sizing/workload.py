@@ -15,7 +15,10 @@ from msvd.interface import (
     MOST_AXES_UNPOOLED,
     MOST_CUT_AXES,
     POOL,
+    STATION,
     Method,
+    fitting_bytes,
+    linkings,
     result_bytes,
 )
 from msvd_pipeline import readers
@@ -30,6 +33,8 @@ _PAIR_SECONDS = 1.2e-11
 _VISITED = 50_000
 _LONG_SECONDS = 3600
 _LEAST_TEXT_BYTES = 256
+# Of a centre's links, and of the tables of its surroundings.
+_LINKING_BYTES = 1200
 # Text is measured in this many rows, at each of this many places.
 _TEXT_ROWS, _TEXT_PLACES = 256, 16
 # Formats whose chunks are decoded whole, however few of their rows are asked for.
@@ -84,7 +89,12 @@ class Workload:
     @property
     def centre_bytes(self) -> int:
         """Of one centre on its way through a task: as made, as sorted, and as sent."""
-        return 3 * (self.row_bytes + self.value_bytes)
+        return 3 * (self.row_bytes + self.value_bytes) + _LINKING_BYTES * self.linked
+
+    @property
+    def linked(self) -> bool:
+        """Whether the points are linked into parts, for segments or the sides of surfaces."""
+        return bool(linkings(self.method))
 
     @property
     def index_bytes(self) -> int:
@@ -104,12 +114,13 @@ class Workload:
 
     def scratch_bytes(self, n_centres: int) -> int:
         """Of this many centres while they are being measured together."""
-        if not self.method.estimate:
+        if not (self.method.estimate or self.linked):
             return n_centres * (16 * self.n_axes + 64)
         # At worst, no two pools overlap.
         members = min(POOL * n_centres, self.n_rows) * self.pooled
         member = 2 * self.member_bytes + 32 * self.n_axes
-        return n_centres * (self.value_bytes + 1000) + members * member
+        fitting = fitting_bytes(n_centres, self.n_rows, self.n_axes)
+        return n_centres * (self.value_bytes + 500) + max(members * member, fitting)
 
     @property
     def solver_bytes(self) -> int:
@@ -130,7 +141,10 @@ class Workload:
         if self.n_axes > MOST_CUT_AXES:
             solving = 0.08 * order + 4e-6 * order * self.largest_count * (self.n_axes + 2 * order)
             searching = 1e6 * self._search_seconds + 0.05 * self.largest_count
-        return 1e-6 * (self._n_scales * solving + searching) * (1 + method.estimate)
+        # In 3-D an estimate takes about 7 plain runs, and linking measures each point twice more.
+        estimate = 7 if self.n_axes <= 3 else 3
+        runs = (estimate if method.estimate else 1) + 2 * estimate * self.linked
+        return 1e-6 * ((self._n_scales * solving + searching) * runs + 30 * method.segment)
 
     @property
     def n_measured(self) -> int:
@@ -198,6 +212,7 @@ def open_for_measuring(settings: Settings, margin: float = 0) -> Workload:
     method = replace(method, viewpoint=cloud.locate(method.viewpoint))
     if settings.at is not None:
         centres = retrying(lambda: readers.open_centres(settings.at, cloud, options), "at")
+    method.faces_stations(len(cloud.axes), STATION in centres.columns)
     n_centres = min(centres.n_rows, settings.sample or centres.n_rows)
     return Workload(cloud, centres, n_centres, method, region)
 

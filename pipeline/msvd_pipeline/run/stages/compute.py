@@ -13,6 +13,7 @@ from msvd.interface import Method
 from msvd_pipeline.events import Notice
 from msvd_pipeline.run.context import Run, Work
 from msvd_pipeline.run.sizing.wide_balls import wide_balls_advice
+from msvd_pipeline.run.stages.link import linked_at
 from msvd_pipeline.run.stages.sort import move_to
 from msvd_pipeline.run.stages.summarise import write_tally
 from msvd_pipeline.run.stages.write import wanted_chunks
@@ -61,7 +62,17 @@ def compute(run: Run, work: Work) -> None:
     chunks = np.array(wanted_chunks(run, work)) if run.damaged else None
     watched = work.groups if needs_watching(work.method) else None
     key_rows, chunk_rows = _key_rows(run, work)[0], run.sizes.chunk_rows
-    task = _TileTask(work.stored, work.method, folder, key_rows, chunk_rows, chunks, watched)
+    task = _TileTask(
+        work.stored,
+        work.method,
+        folder,
+        key_rows,
+        chunk_rows,
+        chunks,
+        watched,
+        work.linked,
+        run.settings.at is None,
+    )
     firsts = list(accumulate(counts[:-1], initial=0))
     items = firsts if run.settings.order == "spatial" else [None] * len(counts)
     results = [result for result in run.tasks.map("compute", task, items) if result]
@@ -104,6 +115,9 @@ class _TileTask:
     chunks: np.ndarray | None
     #: The first serial of each group of centres whose reach is to be found.
     groups: np.ndarray | None
+    linked: Folder | None
+    #: Whether the centres are points of the cloud.
+    own: bool
 
     def __call__(self, out: Folder, tile: int, first_serial: int | None) -> Any:
         """Returns the file of values, and the reach of each group that has centres here.
@@ -123,13 +137,16 @@ class _TileTask:
                 return None
             records = take(records, np.flatnonzero(wanted))
         records, values, reaches = self._measure(records, out / "copies")
+        if self.linked is not None:
+            linked = linked_at(self.cloud, self.linked, records["position"], self.own)
+            interface.add_linked(values, linked)
         write_tally(out, tile, values["n_neighbors"])
         values |= {"serial": records["serial"]} if first_serial is None else records
         return workfiles.scatter(out, str(tile), values, values["serial"] // self.key_rows), reaches
 
     def _measure(self, records: Records, shared: Folder) -> tuple[Records, Records, list]:
         """The records, in the order of their values; the values; and each group's reach."""
-        ask: Ask = interface.measure
+        ask: Ask = interface.measure if self.own else interface.measure_at
         if self.groups is None:
             return records, self.cloud.measure(ask, self.method, records["position"], shared), []
         records, counts = group(records, self.groups.searchsorted(records["serial"], "right") - 1)

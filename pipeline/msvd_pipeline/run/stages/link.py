@@ -41,7 +41,7 @@ def link_parts(run: Run, work: Work) -> None:
 
 
 def linked_at(cloud: StoredCloud, labels: Folder, centres: np.ndarray, own: bool) -> Records:
-    """What `link_parts` left for the cloud's `own` points, or for those nearest to other centres."""
+    """What `link_parts` left for the cloud's `own` points, or for those nearest the centres."""
     if not own:
         near = cloud.open().nearest(centres, 1)
         centres = near.points[near.indices[:, 0]]
@@ -66,7 +66,9 @@ def _link_tile(cloud: StoredCloud, method: Method, out: Folder, tile: int, _: in
         is_used[graph.ends] = True
         workfiles.write_arrays(out, f"{tile}.{name}", graph._asdict())
         workfiles.write_arrays(out, f"{tile}.{name}.kept", kept)
-        workfiles.write_arrays(out, f"{tile}.{name}.shared", {"keys": graph.keys[is_used & is_foreign]})
+        workfiles.write_arrays(
+            out, f"{tile}.{name}.shared", {"keys": graph.keys[is_used & is_foreign]}
+        )
     workfiles.write_arrays(out, f"{tile}.nodes", {"nodes": nodes})
     return Reach.about(members[is_used], 0, tiles.axes).window.tolist()
 
@@ -97,7 +99,9 @@ class _Files:
         for name in self.names:
             files = [f"{tile}.{name}.open" for tile in range(n_tiles)]
             pieces = [Graph(**workfiles.read_arrays(self.merged, file)) for file in files]
-            for file, values in zip(files, interface.settle(pieces, LINKINGS[name].decide), strict=True):
+            for file, values in zip(
+                files, interface.settle(pieces, LINKINGS[name].decide), strict=True
+            ):
                 workfiles.write_arrays(out, file, {"values": values})
 
     def label_tile(self, tiles: Folder, out: Folder, tile: int, _: int) -> None:

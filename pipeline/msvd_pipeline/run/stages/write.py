@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 
-from msvd.interface import MOST_CUT_AXES
+from msvd.interface import MOST_CUT_AXES, STATION, turn_towards
 from msvd.variables import VARIABLES
 from msvd_pipeline.run.context import Output, Run, Work, Written
 from msvd_pipeline.run.stages.read import COLUMN
@@ -84,7 +84,8 @@ def write(run: Run, work: Work) -> None:
     blocks = _blocks(run, work)
     # A machine that lost power may have kept a block's receipt, but not all its chunks.
     run.tasks.forget_damaged(run.attempt.store, "write")
-    task = partial(_write_block, np.cumsum(run.load.file_rows))
+    to_stations = run.load.method.faces_stations(run.load.n_axes, has_stations=True)
+    task = partial(_write_block, np.cumsum(run.load.file_rows), to_stations)
     found = defaultdict(list)
     for results in run.tasks.map("write", task, blocks, into=run.attempt.store):
         for name, *result in results:
@@ -146,7 +147,9 @@ def _first_valid_row(run: Run, work: Work) -> int:
     return int(records["serial"][records["valid"].argmax()])
 
 
-def _write_block(file_ends: np.ndarray, out: Folder, _: int, block: _Block) -> list[Any]:
+def _write_block(
+    file_ends: np.ndarray, to_stations: bool, out: Folder, _: int, block: _Block
+) -> list[Any]:
     """Returns each output's name, the box about each of its chunks, and their checksums."""
     start, stop = block.rows.start, block.rows.stop
     values = {array.field: _unknown(array, len(block.rows)) for array in block.arrays}
@@ -156,6 +159,9 @@ def _write_block(file_ends: np.ndarray, out: Folder, _: int, block: _Block) -> l
     for folder, sections in block.records:
         for records in workfiles.read_each(folder, sections):
             _place(records, records["serial"] - start, values)
+    # A row's values first meet its other columns here.
+    if to_stations and COLUMN + STATION in values:
+        turn_towards(values, values[COLUMN + STATION] - values["position"])
     if "source" in values:
         values["source"][:] = file_ends.searchsorted(values["row"], "right")
     return [_write_share(out, block, values, share) for share in block.shares]
