@@ -13,7 +13,7 @@ from msvd.kernels.balls import clear, triangle
 from msvd.kernels.jit import helper, inlined
 from msvd.kernels.lanes import bits, splat, sqrt, where
 from msvd.kernels.parallel import empty_vectors
-from msvd.kernels.strips import at
+from msvd.kernels.strips import PARTS, at, part
 from msvd.kernels.tree import Floats
 
 # Wilkinson's shift converges cubically: three sweeps for an eigenvalue are usual.
@@ -45,31 +45,39 @@ def _reflected(entry: Any, u: Any, q: Any, j: int, k: int) -> Any:
 
 
 @inlined
+def _reflect_two_rows(matrix: Any, j: int, u: Any, q: Any, vector: Any, product: Any) -> None:
+    """Rows j and j + 1. Two at a time overlap their sums."""
+    upper, lower = matrix + triangle(j), matrix + triangle(j + 1)
+    u0, u1, q0, q1, v0, v1 = u[j], u[j + 1], q[j], q[j + 1], vector[j], vector[j + 1]
+    upper[j] = _reflected(upper[j], u, q, j, j)
+    lower[j] = _reflected(lower[j], u, q, j + 1, j)
+    lower[j + 1] = _reflected(lower[j + 1], u, q, j + 1, j + 1)
+    first, second = upper[j] * v0 + lower[j] * v1, lower[j] * v0 + lower[j + 1] * v1
+    for k in range(j):
+        uk, qk, vk = u[k], q[k], vector[k]
+        a, b = upper[k] - u0 * qk - q0 * uk, lower[k] - u1 * qk - q1 * uk
+        upper[k], lower[k] = a, b
+        first += a * vk
+        second += b * vk
+        product[k] = product[k] + a * v0 + b * v1
+    product[j], product[j + 1] = first, second
+
+
+@inlined
 def _reflect_and_multiply(
     matrix: Any, size: int, u: Any, q: Any, vector: Any, product: Any
 ) -> None:
     """Subtract u·qᵀ + q·uᵀ from the leading rows, and multiply them by `vector`.
 
-    Large matrices are bound by memory, so it is one pass. Two rows at a time overlap their sums.
+    Large matrices are bound by memory, so it is one pass.
     """
     if size & 1:
         matrix[0] = _reflected(matrix[0], u, q, 0, 0)
         product[0] = matrix[0] * vector[0]
     for j in range(size & 1, size, 2):
-        upper, lower = matrix + triangle(j), matrix + triangle(j + 1)
-        u0, u1, q0, q1, v0, v1 = u[j], u[j + 1], q[j], q[j + 1], vector[j], vector[j + 1]
-        upper[j] = _reflected(upper[j], u, q, j, j)
-        lower[j] = _reflected(lower[j], u, q, j + 1, j)
-        lower[j + 1] = _reflected(lower[j + 1], u, q, j + 1, j + 1)
-        first, second = upper[j] * v0 + lower[j] * v1, lower[j] * v0 + lower[j + 1] * v1
-        for k in range(j):
-            uk, qk, vk = u[k], q[k], vector[k]
-            a, b = upper[k] - u0 * qk - q0 * uk, lower[k] - u1 * qk - q1 * uk
-            upper[k], lower[k] = a, b
-            first += a * vk
-            second += b * vk
-            product[k] = product[k] + a * v0 + b * v1
-        product[j], product[j + 1] = first, second
+        for i in range(PARTS):
+            strips = part(u, i), part(q, i), part(vector, i), part(product, i)
+            _reflect_two_rows(part(matrix, i), j, *strips)
 
 
 @helper
