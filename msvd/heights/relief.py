@@ -1,0 +1,122 @@
+"""Values that belong to cells, worked out one patch of the grid at a time."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from msvd.cloud import Floats
+from msvd.errors import InputError
+from msvd.heights.cells import LOWEST_KEPT, cells_of, keys_of, on_grid, ranks
+from msvd.heights.ground import above_planes, highest_within
+
+#: Gives a cloud's extremes between a lower and an upper corner.
+ExtremesIn = Callable[[np.ndarray, np.ndarray], Floats]
+
+_PATCH_SIDE = 256
+#: The most that work on one patch takes.
+PATCH_BYTES = 150_000_000
+# So many patches with so few points mean that the unit is not what it seems, and would take hours.
+_MOST_SPARSE_PATCHES, _FEWEST_POINTS = 200, 300
+
+
+class Patch:
+    """A rectangle of the grid, with x and y measured from its corner, and the cells asked about.
+
+    `low` (rank, column, X, Y) and `top` (column, X, Y) are each cell's extremes, or NaN.
+    """
+
+    def __init__(self, found: Floats, wanted: np.ndarray) -> None:
+        cells = cells_of(found)
+        both = np.concatenate([cells, wanted])
+        self._corner = both.min(axis=0)
+        self._shape = tuple(both.max(axis=0) - self._corner + 1)
+        self._wanted = (wanted - self._corner).T
+        self.low, self.top = self._layers(found)
+
+    def _layers(self, found: Floats) -> tuple[Floats, Floats]:
+        cells = cells_of(found)
+        rank, count = ranks(keys_of(cells))
+        layers = np.full((LOWEST_KEPT + 1, found.shape[1], *self._shape), np.nan)
+        (x, y), local = (cells - self._corner).T, found.copy()
+        local[:, :2] -= self._corner
+        low, top = rank < LOWEST_KEPT, rank == count - 1
+        layers[rank[low], :, x[low], y[low]] = local[low]
+        layers[-1, :, x[top], y[top]] = local[top]
+        return layers[:-1], layers[-1]
+
+    def pick(self, grid: np.ndarray) -> np.ndarray:
+        """The values (..., X, Y) of the cells that are asked about."""
+        return grid[..., self._wanted[0], self._wanted[1]]
+
+    def pick_planes(self, planes: Floats) -> Floats:
+        """The planes of those cells, with x and y measured from each cell's own corner."""
+        picked = self.pick(planes)
+        picked[0] += picked[1] * self._wanted[0] + picked[2] * self._wanted[1]
+        return picked
+
+    def lowest(self, radius: int) -> Floats:
+        """For each of those cells, the least z of the cells up to `radius` away."""
+        return -self._greatest(-self.low[0, 2], radius)
+
+    def highest(self, radius: int) -> Floats:
+        """For each of those cells, the greatest z of the cells up to `radius` away."""
+        return self._greatest(self.top[2], radius)
+
+    def about_wanted(self, margin: int) -> tuple[tuple[slice, ...], tuple[np.ndarray, ...]]:
+        """The part of a grid within `margin` of those cells, and where they lie in that part."""
+        start = np.maximum(self._wanted.min(axis=1) - margin, 0)
+        stop = self._wanted.max(axis=1) + margin + 1
+        return tuple(map(slice, start, stop)), tuple(self._wanted - start[:, None])
+
+    def _greatest(self, z: Floats, radius: int) -> Floats:
+        part, cells = self.about_wanted(radius)
+        greatest = highest_within(np.nan_to_num(z[part], nan=-np.inf), radius)[cells]
+        return np.where(greatest > -np.inf, greatest, np.nan)
+
+
+@dataclass(frozen=True)
+class Relief:
+    """A row of `values` for each cell in the sorted `keys`, and a last row of NaN."""
+
+    keys: np.ndarray
+    values: Floats
+
+    def at(self, points: Floats) -> Floats:
+        """The values (value, point) of each point's cell."""
+        known, rows = on_grid(points), np.full(len(points), -1)
+        rows[known] = np.searchsorted(self.keys, keys_of(cells_of(points[known])))
+        return self.values[rows].T
+
+
+def map_relief(
+    points: Floats, extremes_in: ExtremesIn, reach: int, describe: Callable[[Patch], Floats]
+) -> Relief:
+    """`describe` the cells of some points, as (value, cell), from the cells up to `reach` away."""
+    cells = cells_of(points[on_grid(points)])
+    keys, first = np.unique(keys_of(cells), return_index=True)
+    cells = cells[first] if len(first) else np.zeros((1, 2), np.int64)
+    patches = keys_of((cells - cells.min(axis=0)) // _PATCH_SIDE)
+    order = np.argsort(patches, kind="stable")
+    values, n_sparse = None, 0
+    for rows in np.split(order, np.flatnonzero(np.diff(patches[order])) + 1):
+        wanted = cells[rows]
+        found = extremes_in(wanted.min(axis=0) - reach, wanted.max(axis=0) + reach + 1)
+        n_sparse += len(found) < _FEWEST_POINTS
+        if n_sparse > _MOST_SPARSE_PATCHES:
+            raise InputError(
+                "The points are too far apart for heights, which are found on a grid of about 1 m. "
+                "If the coordinates are not in metres, state their unit, as in a column 'x [mm]'."
+            )
+        described = describe(Patch(found, wanted))
+        if values is None:
+            values = np.full((len(cells) + 1, len(described)), np.nan)
+        values[rows] = described.T
+    assert values is not None
+    return Relief(keys, values)
+
+
+def above_picked_planes(planes: Floats, points: Floats) -> Floats:
+    """The heights of points above the planes that `Patch.pick_planes` gave for their cells."""
+    with np.errstate(invalid="ignore"):  # infinite coordinates
+        return above_planes(planes, np.stack([points[:, 0] % 1, points[:, 1] % 1, points[:, 2]]))
