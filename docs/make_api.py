@@ -32,6 +32,7 @@ def chapters() -> dict[str, dict[str, Any]]:
     functions = ("spectra", "run", "read", "open_result")
     return {
         "Computing and reading": {f"msvd.{name}": getattr(msvd, name) for name in functions},
+        "Classifying": {"msvd.train": msvd.train, "msvd.Model": msvd.Model},
         "The estimator": {"msvd.MultiscaleSVD": msvd.MultiscaleSVD},
         "Methods of a result": _members("ds.msvd", MsvdAccessor),
         "Exports and reports": {

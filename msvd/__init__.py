@@ -6,10 +6,12 @@ from typing import Any
 
 from msvd import accessor  # noqa: F401  (registers `ds.msvd`)
 from msvd.api import spectra
+from msvd.classifier import Model
 from msvd.errors import InputError, MsvdWarning
 
 __all__ = [
     "InputError",
+    "Model",
     "MsvdWarning",
     "MultiscaleSVD",
     "open_result",
@@ -17,6 +19,7 @@ __all__ = [
     "run",
     "spectra",
     "synthetic",
+    "train",
 ]
 __version__ = version("msvd")
 
@@ -26,6 +29,7 @@ _HOMES = {
     "open_result": "msvd_pipeline.store",
     "read": "msvd_pipeline.readers",
     "run": "msvd_pipeline.api",
+    "train": "msvd_pipeline.training",
 }
 
 

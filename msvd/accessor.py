@@ -1,5 +1,7 @@
 """`ds.msvd`: features, queries and plots as methods of a result."""
 
+import os
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import xarray as xr
@@ -12,6 +14,8 @@ from msvd.result import label_by_scale
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+    from msvd.explorer import Page
 
 
 @xr.register_dataset_accessor("msvd")
@@ -187,6 +191,34 @@ class MsvdAccessor:
         array([3., 1.])
         """
         return label_by_scale(self._ds)
+
+    def explore(self, path: str | os.PathLike[str] | None = None, points: int = 200_000) -> "Page":
+        """Make an interactive page of the points, which needs no server and no network.
+
+        Parameters
+        ----------
+        path : path, optional
+            Also save the page here. An existing file is replaced.
+        points : int
+            Show a random sample of at most this many points.
+
+        Returns
+        -------
+        Page
+            A notebook shows it. It has the text `html` and the method `save(path)`.
+
+        Examples
+        --------
+        >>> ds = msvd.spectra(np.random.default_rng(0).random((300, 3)), radii=[0.2, 0.4])
+        >>> ds.msvd.explore("cube.html").html[:15]
+        '<!doctype html>'
+        """
+        from msvd.explorer import explore
+
+        page = explore(self._ds, points, "Multiscale SVD" if path is None else Path(path).stem)
+        if path is not None:
+            page.save(path)
+        return page
 
     def plot(self, point: int | None = None, ax: "Axes | None" = None) -> "Axes":
         """Plot the singular values against scale, with tangents, curvature and noise told apart.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import warnings
 from dataclasses import replace
 from functools import cache, partial
@@ -11,6 +12,8 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike, DTypeLike
 
+from msvd.classifier import Model
+from msvd.classifier.in_memory import as_model, check_input, classify
 from msvd.cloud import Arrays, Cloud, Floats
 from msvd.dimension import estimate_whole
 from msvd.errors import InputError, MsvdWarning
@@ -47,6 +50,7 @@ def spectra(
     estimate: bool = False,
     denoise: bool = False,
     segment: bool = False,
+    model: Model | str | os.PathLike[str] | None = None,
     dtype: DTypeLike = "float32",
     threads: int | None = None,
 ) -> xr.Dataset:
@@ -90,6 +94,9 @@ def spectra(
     segment
         Also label connected smooth parts as `segment`, and score crossings and creases as
         `singularity`. Implies `estimate`.
+    model
+        A model from `msvd.train`, or its file. It sets the scales, and adds `predicted_class`
+        and `predicted_probability`.
     dtype
         "float32" or "float64", for the results. The arithmetic is always float64.
     threads
@@ -123,6 +130,11 @@ def spectra(
     settings |= {"metric": metric, "recall": recall}
     settings |= {"orient": orient, "denoise": denoise, "segment": segment}
     method = Method(vectors=vectors, normals=normals, estimate=estimate, **settings)
+    of_cloud, of_centres = _as_dataset(points), _as_dataset(points if at is None else at)
+    if model is not None:
+        model = as_model(model).in_units(of_cloud.attrs.get("units"))
+        method = model.features.method(method)
+        metric = method.metric
     # The result holds the centres in float64, so a cloud that is its own centres needs no copy.
     centres = in_metric(as_points(points) if at is None else as_points(at, "at"), metric)
     coordinates = centres if at is None else in_metric(checked_points(points), metric)
@@ -131,8 +143,9 @@ def spectra(
             f"at has {centres.shape[1]} axes and the cloud has {coordinates.shape[1]}. "
             "Give centres in the cloud's own coordinates."
         )
-    of_centres = _as_dataset(points if at is None else at)
     faces_stations = method.faces_stations(centres.shape[1], STATION in of_centres)
+    if model is not None:
+        check_input(model, coordinates.shape[1], of_cloud, of_centres)
     check_fits(len(centres), coordinates.shape[1], method)
     cloud = open_cloud(coordinates, threads)
     method.check_cloud(cloud.n_points, cloud.n_axes)
@@ -147,11 +160,13 @@ def spectra(
         turn_towards(arrays, of_centres[STATION].values - centres)
     if method.estimate:
         arrays |= estimate_whole(cloud, probes(), method)
+    if model is not None:
+        arrays |= classify(model, arrays, (coordinates, of_cloud), (centres, of_centres))
     lonely = np.mean(arrays["n_neighbors"][:: 1 + len(centres) // 10_000, 0] <= 1)
     if advice := sparse_advice(cloud, probes, method, float(lonely)):
         warnings.warn(advice, MsvdWarning, stacklevel=2)
 
-    ds = _label(arrays, centres, method, _as_dataset(points), of_centres)
+    ds = _label(arrays, centres, method, of_cloud, of_centres)
     ds.attrs["n_non_finite"] = len(coordinates) - cloud.n_points
     if recall is not None:
         ds.attrs["measured_recall"] = measured_recall

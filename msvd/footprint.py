@@ -28,6 +28,7 @@ def result_bytes(n_axes: int, method: Method) -> int:
         return total
     sizes = {"axis": n_axes, "tangent": tangent_size(n_axes, method)}
     absent = {"position", "row", "source"} | (set() if method.denoise else {"denoised"})
+    absent |= {"predicted_class", "predicted_probability"}
     absent |= set() if method.segment else {"segment", "singularity"}
     for name, variable in VARIABLES.items():
         of_point = variable.dims[:1] == ("point",) and "scale" not in variable.dims

@@ -68,6 +68,8 @@ VARIABLES = {
     "denoised": Variable((*POINT, "axis"), "float64", "the point on the manifold", "{length}"),
     "segment": Variable(POINT, "int64", "label of the connected smooth part, or -1", unknown=-1),
     "singularity": Variable(POINT, None, "high at crossings and creases"),
+    "predicted_class": Variable(POINT, "float64", "the class that a model predicts"),
+    "predicted_probability": Variable(POINT, None, "the model's probability of that class"),
     "cloud_dimension": Variable((), "float64", "intrinsic dimension of the whole cloud"),
     "cloud_fractional_dimension": Variable((), "float64", "that dimension as a real number"),
     "cloud_dimension_error": Variable((), "float64", "standard error of the real number"),

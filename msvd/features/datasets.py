@@ -10,6 +10,8 @@ from msvd.errors import InputError
 from msvd.features.balls import BallSpectra, Need
 from msvd.features.conventions import find_convention
 from msvd.features.formulas import Feature, catalogue
+from msvd.heights.datasets import height_variables
+from msvd.heights.named import HEIGHT_NAMES, find_height, with_windows
 
 Names = str | Iterable[str] | None
 
@@ -37,6 +39,21 @@ def features(ds: xr.Dataset, names: Names = None, convention: str = "default") -
 
     `convention` is "default", or "cloudcompare", "jakteristics" or "pdal" for those tools' values.
     """
+    find_convention(convention)
+    names = None if names is None else list(spelled_out(names))
+    heights = {name: height for name in names or () if (height := find_height(name))}
+    variables = height_variables(ds, heights) if heights else {}
+    if not (names and heights.keys() == set(names)):
+        variables |= _of_balls(ds, names and [n for n in names if n not in heights], convention)
+    elif "scale" in ds.dims:
+        ds = ds.drop_dims("scale")
+    for variable in variables.values():
+        variable.attrs |= georeference(ds)
+    attrs = ds.attrs | {"convention": convention.lower()}
+    return xr.Dataset({n: variables[n] for n in names or variables}, _coordinates(ds), attrs)
+
+
+def _of_balls(ds: xr.Dataset, names: Names, convention: str) -> dict[str, xr.Variable]:
     balls = BallSpectra(ds, find_convention(convention))
     dims = ds["n_neighbors"].dims
     variables = {}
@@ -44,9 +61,8 @@ def features(ds: xr.Dataset, names: Names = None, convention: str = "default") -
         attrs = {"long_name": feature.long_name}
         attrs |= _units(ds["position"].attrs.get("units"), feature.length_power(balls))
         values = feature.formula(balls).transpose(*dims)
-        variables[name] = xr.Variable(dims, values.data, attrs | georeference(ds))
-    attrs = ds.attrs | {"convention": convention.lower()}
-    return xr.Dataset(variables, _coordinates(ds), attrs)
+        variables[name] = xr.Variable(dims, values.data, attrs)
+    return variables
 
 
 def optimal(
@@ -80,15 +96,17 @@ def optimal(
 def table(ds: xr.Dataset, names: Names = None, convention: str = "default") -> xr.DataArray:
     """The features as an array (point, feature), with a column for each feature and scale."""
     found = features(ds, names, convention)
-    if "scale" not in found.dims:
-        found = found.expand_dims("scale")
+    if "scale" in found.coords and "scale" not in found.dims:
+        found = found.assign_coords(scale=[found["scale"].item()])
     if "point" not in found.dims:
         raise InputError("A table needs the point dimension: select with a list, as in [17].")
-    scales = found["scale"].values
-    labels = [label for name in found.data_vars for label in column_names(str(name), scales)]
-    blocks = [found.variables[name] for name in found.data_vars]
+    labels, blocks = [], []
+    for name, column in found.data_vars.items():
+        is_height = find_height(str(name)) is not None
+        labels += [str(name)] if is_height else column_names(str(name), found["scale"].values)
+        blocks.append(column.variable)
     values = _along_scale(_side_by_side, blocks, blocks[0].dtype, feature=len(labels))
-    coords = found.drop_dims("scale").coords
+    coords = found.drop_dims("scale", errors="ignore").coords
     return xr.DataArray(values.data, coords, ("point", "feature"), "features").assign_coords(
         feature=labels
     )
@@ -130,7 +148,10 @@ def _choose(balls: BallSpectra, names: Names) -> dict[str, Feature]:
     chosen = {}
     for name in spelled_out(names):
         if name not in known:
-            raise InputError(f"There is no feature {name!r}. Choose from {', '.join(known)}.")
+            options = ", ".join([*known, *HEIGHT_NAMES])
+            if find_height(name):
+                raise InputError(f"{name} has no scale. Ask `features` for it.")
+            raise InputError(f"There is no feature {name!r}. Choose from {options}.")
         need = known[name].need
         if not balls.meets(need):
             raise InputError(f"The feature {name} needs {need.value}.")
@@ -144,7 +165,7 @@ def spelled_out(names: str | Iterable[str]) -> Iterator[str]:
     """Names as people type them, in the catalogue's spelling."""
     for given in names.split(",") if isinstance(names, str) else names:
         name = str(given).strip().lower().replace(" ", "_")
-        yield from [f"normal_{axis}" for axis in AXES] if name == "normals" else [name]
+        yield from [f"normal_{axis}" for axis in AXES] if name == "normals" else with_windows(name)
 
 
 def _units(length: str | None, power: int | None) -> dict[str, str]:
@@ -162,7 +183,7 @@ def _least(values: np.ndarray) -> np.ndarray:
 
 
 def _side_by_side(*blocks: np.ndarray) -> np.ndarray:
-    return np.concatenate(blocks, axis=-1)
+    return np.column_stack(blocks)
 
 
 def _take(values: np.ndarray, index: np.ndarray) -> np.ndarray:

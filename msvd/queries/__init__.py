@@ -1,6 +1,6 @@
 """Spatial questions to a result: a box, the nearest point, and rasters."""
 
-from msvd.queries.chunks import with_chunk_bounds
+from msvd.chunk_bounds import with_chunk_bounds
 from msvd.queries.raster import raster
 from msvd.queries.search import nearest, within
 

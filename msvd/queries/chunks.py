@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import xarray as xr
 
+from msvd.chunk_bounds import chunk_boxes
 from msvd.errors import InputError
 from msvd.features.datasets import AXES
 
@@ -15,24 +16,6 @@ T = TypeVar("T")
 _ROWS_IN_MEMORY = 1 << 18
 # Answers are gathered for about this many rows at a time, which bounds their memory.
 _ROWS_AT_ONCE = 1 << 22
-
-
-class _Bounds(NamedTuple):
-    array: str  # the name of the Dask array that they describe
-    lower: np.ndarray
-    upper: np.ndarray
-
-
-def with_chunk_bounds(ds: xr.Dataset, lower: np.ndarray, upper: np.ndarray) -> xr.Dataset:
-    """Tell queries the box (chunk, axis) around the finite positions of each Dask chunk.
-
-    Encodings outlive selecting and sorting. A Dask array's name does not, so it marks the
-    bounds as stale as soon as they are.
-    """
-    ds = ds.copy()
-    position = ds.variables["position"]
-    position.encoding["chunk_bounds"] = _Bounds(position.data.name, lower, upper)
-    return ds
 
 
 class Chunks:
@@ -47,15 +30,7 @@ class Chunks:
             self._edges = np.append(np.arange(0, n_points, _ROWS_IN_MEMORY), n_points)
         else:
             self._edges = np.cumsum((0, *self.position.chunks[0]))
-        self.lower, self.upper = self._boxes(position)
-
-    def _boxes(self, position: xr.Variable) -> tuple[np.ndarray, np.ndarray]:
-        shape = (len(self._edges) - 1, self.n_axes)
-        bounds = position.encoding.get("chunk_bounds")
-        lazy = position.chunks is not None
-        if bounds and lazy and bounds.array == position.data.name and bounds.lower.shape == shape:
-            return bounds.lower, bounds.upper
-        return np.broadcast_to(-np.inf, shape), np.broadcast_to(np.inf, shape)
+        self.lower, self.upper = chunk_boxes(position, len(self._edges) - 1)
 
     def map(
         self, task: Callable[..., T], wanted: Sequence[int] | np.ndarray, *others: xr.Variable

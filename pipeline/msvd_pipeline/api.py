@@ -43,6 +43,7 @@ class Keywords(TypedDict, total=False):
     estimate: bool
     denoise: bool
     segment: bool
+    model: Any
     dtype: DTypeLike
     overwrite: bool
     repair: bool

@@ -67,6 +67,11 @@ def _clouds(value: Any) -> Any:
     return [_location(item) for item in value]
 
 
+def _model(value: Any) -> Any:
+    """A path becomes a string; a model in memory passes untouched."""
+    return value if value is None or hasattr(value, "ensemble") else _location(value)
+
+
 def _wkt(value: Any) -> Any:
     return value.to_wkt() if hasattr(value, "to_wkt") else value
 
@@ -116,6 +121,7 @@ Lines = Annotated[tuple[str, ...], BeforeValidator(_one_or_more)]
 Crs = Annotated[str, BeforeValidator(_wkt)]
 Dtype = Annotated[Literal["float32", "float64"], BeforeValidator(_type_name)]
 Clouds = Annotated[Any, BeforeValidator(_clouds)]
+Trained = Annotated[Any, BeforeValidator(_model)]
 
 
 def _about(description: str, example: Any = None, default: Any = None) -> Any:
@@ -215,12 +221,15 @@ class MethodSettings(SettingsGroup):
     estimate: bool = _about("Estimate dimension, noise, tangents and outliers.", default=False)
     denoise: bool = _about("Store each point moved onto its manifold.", default=False)
     segment: bool = _about("Label the connected smooth parts.", default=False)
+    model: Trained = _about(
+        "Predict classes with this model of `msvd train`, which sets the scales.", "model.json"
+    )
     dtype: Dtype = _about("Type of stored values.", default="float32")
 
     def method(self) -> Method:
         from msvd.method import Method
 
-        return Method(**self.model_dump(include=set(MethodSettings.model_fields)))
+        return Method(**self.model_dump(include=set(MethodSettings.model_fields) - {"model"}))
 
 
 class ResultSettings(SettingsGroup):

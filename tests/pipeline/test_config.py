@@ -38,7 +38,9 @@ def test_every_setting_is_visible_to_help_and_to_editors():
 
 
 def test_the_method_has_the_same_settings_and_defaults_as_in_memory():
-    assert set(MethodSettings.model_fields) == {f.name for f in dataclasses.fields(Method)}
+    assert set(MethodSettings.model_fields) - {"model"} == {
+        f.name for f in dataclasses.fields(Method)
+    }
     assert make_settings().method() == Method()
 
 

@@ -14,6 +14,8 @@ COMMANDS = {
     "info": "Describe an input or a result, or verify a result.",
     "export": "Write a result's features to LAS, LAZ, PLY, Parquet or CSV.",
     "report": "Write an HTML report of a result.",
+    "explore": "Write an interactive page of a result's points.",
+    "train": "Train a classifier on a labelled cloud, for `run --model`.",
     "init": "Write a job file with scales that suit the data.",
     "demo": "Run everything on a generated scene.",
 }

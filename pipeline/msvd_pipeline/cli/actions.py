@@ -113,6 +113,20 @@ def report(session: Session, flags: Flags, result: str, file: str | None) -> Non
     session.log.result(f"Wrote {file}")
 
 
+def explore(session: Session, flags: Flags, result: str, file: str | None, points: int) -> None:
+    from msvd_pipeline.report.exploring import write_explorer
+
+    file = file or f"{result.rstrip('/').removesuffix('.zarr')}-explore.html"
+    write_explorer(result, file, points, make_settings(**flags).overwrite)
+    session.log.result(f"Wrote {file}")
+
+
+def train(session: Session, flags: Flags, *arguments: Any) -> None:
+    from msvd_pipeline.cli import classifying
+
+    classifying.train(session, flags, *arguments)
+
+
 def init(session: Session, flags: Flags, arguments: Sequence[str]) -> None:
     if _is_job_file(flags.get("output", "")):
         arguments = [*arguments, flags.pop("output")]

@@ -109,6 +109,50 @@ def report(result: str, file: str | None, output: str | None, **_: Any) -> None:
     _perform("report", result, file or output)
 
 
+@click.command()
+@click.argument("result")
+@click.argument("file", required=False)
+@click.option("-o", "--output", metavar="FILE", help="The same as giving FILE.")
+@click.option("--points", default=200_000, show_default=True, help="Show at most this many.")
+@click.option("--overwrite", is_flag=True, help="Replace FILE even if it is no such page.")
+def explore(result: str, file: str | None, output: str | None, points: int, **_: Any) -> None:
+    """Write one interactive page of RESULT's points, which needs no server and no network.
+
+    By default FILE is named after RESULT, and ends with -explore.html.
+    """
+    _perform("explore", result, file or output, points)
+
+
+@command(
+    [
+        *(name for name in ReadSettings.model_fields if name != "input"),
+        *("radii", "neighbors", "n_components", "metric"),
+        *ResourceSettings.model_fields,
+        "log_format",
+    ]
+)
+@click.argument("inputs", nargs=-1, required=True, metavar="LABELLED...")
+@click.option("-o", "--output", metavar="MODEL", required=True, help="The model file to write.")
+@click.option("--overwrite", is_flag=True, help="Replace MODEL if it exists.")
+@click.option(
+    "--labels", default="classification", help="The column of classes.", show_default=True
+)
+@click.option("--classes", metavar="2,5,6", help="Learn only these. Default: all but LAS's 0.")
+@click.option(
+    "--attributes",
+    metavar="NAMES|none",
+    help="Columns to learn from. Default: intensity, returns and colours, where there are any.",
+)
+@click.option("--sample", metavar="120000", help="Learn from at most this many points.")
+@click.option("--seed", metavar="0", help="Seed of the sample and of the training.")
+def train(inputs: tuple[str, ...], labels: str, classes: str, attributes: str, **_: Any) -> None:
+    """Train a classifier on labelled files, which are one cloud, and score it.
+
+    It chooses its own scales and features. Apply it with `msvd run --model MODEL`.
+    """
+    _perform("train", inputs, labels, classes, attributes)
+
+
 @command(ALL_SETTINGS)
 @click.argument("arguments", nargs=-1, required=True, metavar="INPUT... [JOB.toml]")
 def init(arguments: tuple[str, ...], **_: Any) -> None:

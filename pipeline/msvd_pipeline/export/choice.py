@@ -13,6 +13,7 @@ from msvd.features import available, column_names, features, optimal
 from msvd.features.conventions import find_convention
 from msvd.features.datasets import spelled_out, variables_read
 from msvd.features.formulas import catalogue
+from msvd.heights.named import HEIGHT_NAMES
 from msvd.queries.selection import with_scale_dimension
 from msvd.variables import VARIABLES, computed
 from msvd_pipeline.export import normals
@@ -79,6 +80,7 @@ def parse_choice(
     names = list(dict.fromkeys(spelled_out(n for n in typed if n not in added)))
     for name in names:
         if name not in (options := [*known, _OPTIMAL, _BEST_NORMAL, *stored, NONE]):
+            options += HEIGHT_NAMES
             raise InputError(f"There is no feature {name!r}. Choose from {', '.join(options)}.")
     return Choice(
         [name for name in names if name in known],

@@ -26,6 +26,7 @@ from msvd_pipeline.export.coordinates import axis_names
 from msvd_pipeline.export.filtering import rows_where
 from msvd_pipeline.export.formats import FileFormat, export_format
 from msvd_pipeline.export.gathering import PREDICTED, Gatherer
+from msvd_pipeline.export.heights import split_heights, with_heights
 from msvd_pipeline.export.splitting import by_source
 from msvd_pipeline.export.targets import STEM, check_targets, file_of_each_input, scratch_folder
 from msvd_pipeline.storage import locations
@@ -97,6 +98,7 @@ def check_request(
 ) -> None:
     """Refuse what can be seen to be wrong before a result is computed, by `method` if given."""
     raster = geotiff.RasterOptions(cell, statistic, fill_gaps)
+    features = split_heights(features)[0]
     request = _Request(
         export_format(path), features, scales, convention, coordinates, where, raster
     )
@@ -202,16 +204,20 @@ def export(
     request = _Request(
         export_format(path), features, ladder, convention, coordinates, where, raster
     )
-    dataset = result if isinstance(result, xr.Dataset) else _open(result, path)
+    dataset = _open(result, path)
     path = os.fspath(path)
     is_split = STEM in path
     targets = file_of_each_input(dataset, path) if is_split else [path]
     check_targets(dataset, targets, overwrite)
+    is_given = dataset is result
+    in_dask = partial(_open, result, path, dask=True)
+    dataset, features = with_heights(dataset, features, where, in_dask)
+    request = dataclasses.replace(request, features=features)
     gatherer = request.gather(dataset, is_split)
     write = _writer(request, dataset, gatherer, path)
     if not is_split:
         with locations.creating(path) as draft:
-            write(gatherer.contents(None if dataset is result else os.path.dirname(draft)), draft)
+            write(gatherer.contents(None if is_given else os.path.dirname(draft)), draft)
         return targets
     written = []
     with tempfile.TemporaryDirectory(prefix=".msvd-", dir=scratch_folder(path)) as scratch:
@@ -222,11 +228,15 @@ def export(
     return written
 
 
-def _open(result: locations.Location, path: locations.Location) -> xr.Dataset:
+def _open(
+    result: locations.Location | xr.Dataset, path: locations.Location, dask: bool = False
+) -> xr.Dataset:
     from msvd_pipeline.store import open_result
 
+    if isinstance(result, xr.Dataset):
+        return result
     # Dask would go through the tasks of all chunks for each block.
-    dataset = open_result(result, dask=False)
+    dataset = open_result(result, dask=dask)
     if locations.contains(result, path):
         raise InputError(f"{locations.redact(path)} lies inside the result. Put it beside it.")
     return dataset

@@ -110,7 +110,7 @@ def _expand(pattern: str) -> list[str]:
 
 def _with_scales(settings: Settings, files: list[str], stored: dict[str, Record]) -> Settings:
     """Take the radii of an earlier result, or of the first file, so that they serve every night."""
-    if settings.method().scales:
+    if settings.method().scales or settings.model:
         return settings
     for output, record in stored.items():
         stems = [readers.stem_of(source) for source in _sources(record)]

@@ -13,7 +13,7 @@ from msvd.errors import InputError
 from msvd_pipeline.config import GROUPS, RIVALS, Settings, make_settings
 
 PATH_KEYS = (
-    *("input", "at", "output", "work_dir", "exports", "report"),
+    *("input", "at", "model", "output", "work_dir", "exports", "report"),
     *("tls_ca_file", "tls_cert", "tls_key"),
 )
 

@@ -18,6 +18,7 @@ from msvd_pipeline import readers
 from msvd_pipeline.config import Settings
 from msvd_pipeline.events import OnEvent, StageFinished, StageStarted
 from msvd_pipeline.jobs.templates import STEM, can_name
+from msvd_pipeline.run.models import method_of
 from msvd_pipeline.storage import locations
 from msvd_pipeline.storage.folder import Folder, split_location
 
@@ -46,7 +47,7 @@ def check_products(settings: Settings) -> None:
     for path in settings.exports:
         from msvd_pipeline.export import check_request
 
-        check_request(path, **settings.export_options(), method=settings.method())
+        check_request(path, **settings.export_options(), method=method_of(settings))
     for path in (file for name in settings.products for file in _files(settings, name)):
         if locations.contains(str(settings.output), path):
             raise InputError(f"{path} lies inside the output. Put it beside it.")

@@ -6,42 +6,15 @@ import functools
 import json
 import math
 import re
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from msvd.errors import InputError
+from msvd.units import METRE as METRE
+from msvd.units import Unit as Unit
+from msvd.units import unit_named as unit_named
 
 if TYPE_CHECKING:
     from pyproj import CRS, Transformer
-
-
-@dataclass(frozen=True)
-class Unit:
-    name: str
-    metres: float
-
-    def to_json(self) -> dict[str, Any]:
-        return {"type": "LinearUnit", "name": self.name, "conversion_factor": self.metres}
-
-
-METRE = Unit("metre", 1.0)
-_UNITS = {
-    spelling: unit
-    for unit, spellings in {
-        METRE: "m metre metres meter meters",
-        Unit("millimetre", 1e-3): "mm millimetre millimetres millimeter millimeters",
-        Unit("centimetre", 1e-2): "cm centimetre centimetres centimeter centimeters",
-        Unit("kilometre", 1e3): "km kilometre kilometres kilometer kilometers",
-        Unit("foot", 0.3048): "ft foot feet",
-        Unit("US survey foot", 1200 / 3937): "ftus usft ussurveyfoot ussurveyfeet",
-    }.items()
-    for spelling in spellings.split()
-}
-
-
-def unit_named(name: str) -> Unit | None:
-    """The unit of length with this name or symbol, if there is one."""
-    return _UNITS.get("".join(filter(str.isalpha, name.lower())))
 
 
 def degrees_named(unit: str) -> str | None:

@@ -13,8 +13,6 @@ from msvd_pipeline.report.maps import draw_atlas
 from msvd_pipeline.report.sample import draw_sample
 from msvd_pipeline.storage import locations
 
-_MARK = b"msvd report</title>"
-
 
 def write_report(
     result: locations.Location | xr.Dataset, path: locations.Location, overwrite: bool = False
@@ -35,14 +33,7 @@ def write_report(
     >>> ds = msvd.spectra(np.random.default_rng(0).random((300, 3)), radii=[0.2, 0.4])
     >>> write_report(ds, "cube.html")
     """
-    if not locations.base_name(path).lower().endswith((".html", ".htm")):
-        raise InputError(f"A report is a web page: end {locations.redact(path)} with .html.")
-    fs, inner = locations.filesystem(path)
-    if not overwrite and fs.isfile(inner) and fs.size(inner) and _MARK not in fs.head(inner, 4096):
-        raise InputError(
-            f"{locations.redact(path)} exists, and is no msvd report. "
-            "Choose another name, or pass --overwrite."
-        )
+    check_page_target(path, "report", overwrite)
     if isinstance(result, xr.Dataset):
         page = _render(result, Path(locations.base_name(path)).stem)
     else:
@@ -51,6 +42,19 @@ def write_report(
         page = _render(open_result(result), locations.base_name(result))
     with locations.creating(path) as local:
         Path(local).write_text(page, encoding="utf-8", errors="replace")
+
+
+def check_page_target(path: locations.Location, kind: str, overwrite: bool) -> None:
+    """Refuse a name that is no web page's, and a file whose title does not end with the `kind`."""
+    if not locations.base_name(path).lower().endswith((".html", ".htm")):
+        raise InputError(f"The {kind} is a web page: end {locations.redact(path)} with .html.")
+    fs, inner = locations.filesystem(path)
+    mark = f"msvd {kind}</title>".encode()
+    if not overwrite and fs.isfile(inner) and fs.size(inner) and mark not in fs.head(inner, 4096):
+        raise InputError(
+            f"{locations.redact(path)} exists, and is no msvd {kind}. "
+            "Choose another name, or pass --overwrite."
+        )
 
 
 def _render(result: xr.Dataset, title: str) -> str:

@@ -20,6 +20,7 @@ from msvd_pipeline.run.workspace import Attempt
 from msvd_pipeline.storage.folder import Folder
 from msvd_pipeline.store.checking import Expected
 from msvd_pipeline.store.destination import Destination
+from msvd_pipeline.tiles.records import Records
 from msvd_pipeline.tiles.stored import StoredCloud
 from msvd_pipeline.tiles.workfiles import Grouped, KeyedFile
 
@@ -129,6 +130,8 @@ class Work:
     method: Method = field(init=False)  # choose_radii
     #: The cloud's tiles again, with each point's segment or side.
     linked: Folder | None = None  # link_parts
+    #: Gives the predictions from the centres' records and their values.
+    classify: Callable[[Records, Records], Records] | None = None  # prepare_model
     values: Grouped = field(init=False)  # compute
     #: The values of the whole cloud, by variable.
     whole: dict[str, np.ndarray] = field(default_factory=dict)  # estimate_cloud

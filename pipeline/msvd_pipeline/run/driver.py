@@ -22,6 +22,7 @@ from msvd_pipeline.run.region import TooNarrow
 from msvd_pipeline.run.resuming import Situation
 from msvd_pipeline.run.stages import (
     bounds,
+    classify,
     compute,
     link,
     publish,
@@ -53,6 +54,7 @@ _TILING: list[Stage] = [
     screening.pack_tiles,
     compute.choose_radii,
     screening.calibrate,
+    classify.prepare_model,
 ]
 SPECTRA: list[Stage] = [
     *_READING,

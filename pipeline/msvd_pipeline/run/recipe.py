@@ -14,6 +14,7 @@ from msvd_pipeline.config import ReadSettings, Settings
 from msvd_pipeline.readers import fingerprint
 from msvd_pipeline.readers.files import FORMATS, suffixes
 from msvd_pipeline.run.executors import Executor, gather
+from msvd_pipeline.run.models import read_model
 from msvd_pipeline.run.sizing.workload import Workload, open_for_measuring, open_for_storing
 from msvd_pipeline.storage.concurrency import side_by_side
 from msvd_pipeline.storage.locations import is_url, redact
@@ -53,7 +54,8 @@ def _of_measuring(settings: Settings) -> dict[str, Any]:
     rows: dict[str, Any] = {"order": settings.order, "sample": settings.sample}
     rows |= {"bounds": settings.bounds, "seamless": settings.seamless}
     rows["seed"] = settings.seed if settings.sample else None
-    return _of_reading(settings) | asdict(settings.method()) | rows
+    model = {"model": settings.model and read_model(settings.model).digest}
+    return _of_reading(settings) | asdict(settings.method()) | model | rows
 
 
 RESULT = Kind("result", _of_measuring, open_for_measuring)

@@ -14,7 +14,10 @@ from msvd_pipeline import readers
 from msvd_pipeline.config import Settings
 from msvd_pipeline.readers import Batch, Inputs
 from msvd_pipeline.readers.windows import Archive, RowMap
+from msvd_pipeline.run.models import read_model
 
+#: The lower and upper z of a box in which to look for the ground. JSON has no infinity.
+ANY_HEIGHT = np.array([[-1e12], [1e12]])
 SAME_ROWS = RowMap(np.zeros(1, np.int64), np.zeros(1, np.int64))
 # Without radii, the first margin is this share of the box's shortest side.
 _FIRST_MARGIN = 0.1
@@ -68,9 +71,15 @@ def open_region(settings: Settings, method: Method, margin: float) -> tuple[Inpu
         )
     lengths = _unit_lengths(model, inner)
     sides = np.diff(inner, axis=0)[0] * lengths
+    height_reach = 0.0
+    if settings.model is not None:
+        features = read_model(settings.model).features.in_units(model.units)
+        method, height_reach = features.method(method), features.height_reach
     guess = 0 if method.radii and not method.estimate else _FIRST_MARGIN * sides.min()
-    margin = margin or max(guess, _SPARE * max(method.radii or [0]))
+    margin = margin or max(guess, _SPARE * max(method.radii or [0]), height_reach)
     outer = inner + np.array([[-1], [1]]) * _SPARE * margin / lengths
+    if height_reach:
+        outer[:, 2:] = ANY_HEIGHT
     if archive is None:
         return model, Region(inner, outer, margin, SAME_ROWS, [model.n_rows])
     window = archive.window(outer[:, :3])

@@ -78,7 +78,8 @@ def _situation(
     method = settings.method()
     method.check_cloud(stale + unchanged, len(model.axes))
     method = replace(method, viewpoint=model.locate(method.viewpoint))
-    kind = replace(RESULT, open=lambda *_: _MosaicWorkload(model, model, n_rows, method))
+    load = _MosaicWorkload(model, model, n_rows, method).with_model(settings)
+    kind = replace(RESULT, open=lambda *_: load)
     entries = [member.recipe["inputs"][0] for member in mosaic.members]
     recipe = recipe_of(kind, kind.deciding(settings), entries, [])
     settings = settings.replace(input=[member.file for member in mosaic.members])

@@ -5,10 +5,13 @@ from bisect import bisect_right
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate
+from typing import Self
 
 import numpy as np
 
+from msvd.classifier import Model
 from msvd.errors import InputError
+from msvd.heights.relief import PATCH_BYTES
 from msvd.interface import (
     LADDER_COUNTS,
     LADDER_STEPS,
@@ -24,6 +27,7 @@ from msvd.interface import (
 from msvd_pipeline import readers
 from msvd_pipeline.config import Settings
 from msvd_pipeline.readers import Inputs
+from msvd_pipeline.run.models import model_for
 from msvd_pipeline.run.region import Region, open_region
 from msvd_pipeline.storage.retries import retrying
 
@@ -35,6 +39,8 @@ _LONG_SECONDS = 3600
 _LEAST_TEXT_BYTES = 256
 # Of a centre's links, and of the tables of its surroundings.
 _LINKING_BYTES = 1200
+# What a model's features take for one centre.
+_FEATURE_BYTES = 500
 # Text is measured in this many rows, at each of this many places.
 _TEXT_ROWS, _TEXT_PLACES = 256, 16
 # Formats whose chunks are decoded whole, however few of their rows are asked for.
@@ -51,6 +57,23 @@ class Workload:
     method: Method
     #: With `bounds`, the part of the input that is needed.
     region: Region | None = None
+    #: In the cloud's unit.
+    model: Model | None = None
+    #: Where a model's features are computed, the columns that they read.
+    attributes: tuple[str, ...] | None = None
+
+    def with_model(self, settings: Settings) -> Self:
+        """The same work with the settings' model and its scales, if they name one."""
+        if settings.model is None:
+            return self
+        model = model_for(settings.model, self.cloud, self.centres)
+        method = model.features.method(self.method)
+        return replace(self, method=method, model=model, attributes=model.features.attributes)
+
+    @property
+    def height_reach(self) -> float:
+        """How far in plan, and at any height, a model looks for the ground."""
+        return self.model.features.height_reach if self.model else 0
 
     @property
     def file_rows(self) -> list[int]:
@@ -79,7 +102,7 @@ class Workload:
     @cached_property
     def value_bytes(self) -> int:
         """Of one centre's results."""
-        return result_bytes(self.n_axes, self.method)
+        return result_bytes(self.n_axes, self.method) + 24 * (self.model is not None)
 
     @property
     def widest_bytes(self) -> int:
@@ -89,7 +112,8 @@ class Workload:
     @property
     def centre_bytes(self) -> int:
         """Of one centre on its way through a task: as made, as sorted, and as sent."""
-        return 3 * (self.row_bytes + self.value_bytes) + _LINKING_BYTES * self.linked
+        extra = _LINKING_BYTES * self.linked + _FEATURE_BYTES * (self.attributes is not None)
+        return 3 * (self.row_bytes + self.value_bytes) + extra
 
     @property
     def linked(self) -> bool:
@@ -129,7 +153,9 @@ class Workload:
         count = self.n_rows if method.radii else min(self.n_rows, 2 * self.largest_count)
         order = min(self.n_axes, count)
         vectors = method.vectors or method.estimate
-        return 32 * (self._n_scales + 1) * order**2 + 256 * order * self.n_axes * vectors
+        has_heights = self.attributes is not None and self.n_axes == 3
+        patch = min(PATCH_BYTES, _FEATURE_BYTES * self.n_rows) * has_heights
+        return patch + 32 * (self._n_scales + 1) * order**2 + 256 * order * self.n_axes * vectors
 
     @property
     def centre_seconds(self) -> float:
@@ -144,7 +170,8 @@ class Workload:
         # In 3-D an estimate takes about 7 plain runs, and linking measures each point twice more.
         estimate = 7 if self.n_axes <= 3 else 3
         runs = (estimate if method.estimate else 1) + 2 * estimate * self.linked
-        return 1e-6 * ((self._n_scales * solving + searching) * runs + 30 * method.segment)
+        labelling = 30 * method.segment + 4 * (self.model is not None)
+        return 1e-6 * ((self._n_scales * solving + searching) * runs + labelling)
 
     @property
     def n_measured(self) -> int:
@@ -214,7 +241,7 @@ def open_for_measuring(settings: Settings, margin: float = 0) -> Workload:
         centres = retrying(lambda: readers.open_centres(settings.at, cloud, options), "at")
     method.faces_stations(len(cloud.axes), STATION in centres.columns)
     n_centres = min(centres.n_rows, settings.sample or centres.n_rows)
-    return Workload(cloud, centres, n_centres, method, region)
+    return Workload(cloud, centres, n_centres, method, region).with_model(settings)
 
 
 def open_for_storing(settings: Settings, _margin: float = 0) -> Workload:

@@ -1,6 +1,7 @@
 """Measure each tile's centres against the whole cloud."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate
@@ -72,13 +73,16 @@ def compute(run: Run, work: Work) -> None:
         watched,
         work.linked,
         run.settings.at is None,
+        work.classify,
     )
     firsts = list(accumulate(counts[:-1], initial=0))
     items = firsts if run.settings.order == "spatial" else [None] * len(counts)
     results = [result for result in run.tasks.map("compute", task, items) if result]
     work.values = workfiles.by_key(run.folder("compute"), (KeyedFile(*f) for f, _ in results))
     # A little more than the radius, since distances that equal it up to rounding are inside.
-    work.reach = defaultdict(lambda: 1.001 * max(work.method.radii or [0]))
+    work.reach = defaultdict(
+        lambda: max(1.001 * max(work.method.radii or [0]), run.load.height_reach)
+    )
     for number, reach in (pair for _, reaches in results for pair in reaches):
         work.reach[number] = max(work.reach[number], reach)
 
@@ -118,6 +122,7 @@ class _TileTask:
     linked: Folder | None
     #: Whether the centres are points of the cloud.
     own: bool
+    classify: Callable[[Records, Records], Records] | None
 
     def __call__(self, out: Folder, tile: int, first_serial: int | None) -> Any:
         """Returns the file of values, and the reach of each group that has centres here.
@@ -140,6 +145,8 @@ class _TileTask:
         if self.linked is not None:
             linked = linked_at(self.cloud, self.linked, records["position"], self.own)
             interface.add_linked(values, linked)
+        if self.classify:
+            values |= self.classify(records, values)
         write_tally(out, tile, values["n_neighbors"])
         values |= {"serial": records["serial"]} if first_serial is None else records
         return workfiles.scatter(out, str(tile), values, values["serial"] // self.key_rows), reaches

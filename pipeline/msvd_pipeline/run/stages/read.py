@@ -36,7 +36,7 @@ RecordsOf = Callable[[Batch, np.ndarray], Records]
 
 def read_cloud(run: Run, work: Work) -> None:
     # The result holds the columns of its centres, which with `at` are not the cloud's.
-    fields = all_fields if run.settings.at is None else position_only
+    fields = all_fields if run.settings.at is None or run.load.attributes else position_only
     work.cloud = work.centres = _read(run, "input", run.load.cloud, run.sizes.tile_points, fields)
 
 

@@ -14,8 +14,9 @@ import numpy as np
 from msvd.errors import InputError
 from msvd_pipeline.readers import Inputs, Part
 from msvd_pipeline.run.context import Output, Rows, Run, Slab, Work, Written
+from msvd_pipeline.run.models import check_input
 from msvd_pipeline.run.mosaic import BOX_AXES, Atlas, Member, Mosaic, Piece, Unusable, frame_of
-from msvd_pipeline.run.region import TooNarrow
+from msvd_pipeline.run.region import ANY_HEIGHT, TooNarrow
 from msvd_pipeline.run.stages import publish, read
 from msvd_pipeline.run.stages.summarise import summary_of
 from msvd_pipeline.run.stages.write import computed_variables
@@ -49,7 +50,7 @@ def read_files(run: Run, work: Work) -> None:
     atlas = _atlas(mosaic, work)
     near = {m for p in work.pieces for m in atlas.near(p.box, _guess_reach(run, p))}
     around = _unread([member for member in mosaic.members if member in near], work)
-    halo = _read(run, work, "read-around", around, with_columns=False)
+    halo = _read(run, work, "read-around", around, with_columns=bool(run.load.attributes))
     folder, tile_points = run.folder("read"), run.sizes.tile_points
     work.cloud = Rows("", folder, slabs + halo, tile_points)
     work.centres = Rows("-centres", folder, slabs, tile_points) if halo else work.cloud
@@ -126,6 +127,7 @@ def _atlas(mosaic: Mosaic, work: Work) -> Atlas:
 def _guess_reach(run: Run, piece: Piece) -> float:
     method, known = run.load.method, piece.member.seams.get("reach", 0)
     guess = _FIRST_REACH * np.ptp(piece.box[:, :2], axis=0).max() * needs_watching(method)
+    guess = max(guess, run.load.height_reach)
     return float(max(known, guess, _mosaic(run).margin, 1.01 * max(method.radii or [0])))
 
 
@@ -213,6 +215,10 @@ def _piece(run: Run, member: Member, place: tuple[int, int], facts: list[Any]) -
         cause = f"passes the filter '{run.settings.where}'" if run.settings.where else "is finite"
         raise InputError(f"No point of {redact(member.file)} {cause}. Check that file.")
     box = np.array([boxes[:, 0].min(axis=0), boxes[:, 1].max(axis=0)])
+    if run.load.height_reach:
+        box[:, 2:] = ANY_HEIGHT
+    if run.load.model:
+        check_input(run.load.model, redact(member.file), _inputs(member))
     return Piece(member, *place, box, int(n_valid.sum()), int(n_non_finite.sum()))
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from msvd.interface import principal_frame, probe_points
 from msvd_pipeline.run.context import Rows, Run, TileSet, Work
-from msvd_pipeline.run.stages.read import by_block
+from msvd_pipeline.run.stages.read import COLUMN, by_block
 from msvd_pipeline.storage.folder import Folder
 from msvd_pipeline.tiles import shuffle, workfiles
 from msvd_pipeline.tiles.catalogue import Tiles, write_tile
@@ -66,7 +66,8 @@ def _tiles(run: Run, rows: Rows, with_columns: bool) -> TileSet:
     sections = (section for slab in slabs for section in slab.sections())
     batches = list(workfiles.pack(sections, run.sizes.part_rows))
     stride, *finer = shuffle.strides(len(batches), n_tiles)
-    sorting = partial(_sort, rows.folder, run.folder(cut), stride, with_columns)
+    fields = ("position", "serial", "valid", *(COLUMN + name for name in run.load.attributes or ()))
+    sorting = partial(_sort, rows.folder, run.folder(cut), stride, () if with_columns else fields)
     files = (KeyedFile(*file) for file in run.tasks.map(sort, sorting, batches) if file)
     coarse = workfiles.by_key(run.folder(sort), files)
     source, by_tile = shuffle.refine(run.tasks, sort, coarse, "tile", finer, run.sizes.part_rows)
@@ -110,12 +111,11 @@ def _sort(
     source: Folder,
     cuts: Folder,
     stride: int,
-    with_columns: bool,
+    wanted: tuple[str, ...],
     out: Folder,
     number: int,
     sections: list[Section],
 ) -> KeyedFile | None:
-    wanted = () if with_columns else ("position", "serial", "valid")
     records = workfiles.read_all(source, sections, wanted)
     if not (valid := records.pop("valid")).all():
         records = take(records, np.flatnonzero(valid))

@@ -73,7 +73,7 @@ def computed_variables(work: Work) -> Records:
     """Each variable that is a field of some records, without any rows."""
     schemas = (next(iter(each.sections.values()))[0].fields for each in work.blocks)
     return {
-        name: np.empty((0, *shape), dtype)
+        name: np.empty((0, *shape), "T" if dtype == "text" else dtype)
         for schema in schemas
         for name, dtype, shape in schema
         if name in VARIABLES and name not in ("position", "row")
@@ -191,7 +191,8 @@ def _write_share(out: Folder, block: _Block, values: Records, share: _Share) -> 
 def _unknown(array: _Array, n_rows: int) -> np.ndarray:
     """The values of rows that have no ball."""
     shape = (n_rows, *array.shape)
-    if unknown := array.field in VARIABLES and VARIABLES[array.field].unknown:
+    is_text = array.dtype.kind == "T"
+    if unknown := not is_text and array.field in VARIABLES and VARIABLES[array.field].unknown:
         return np.full(shape, unknown, array.dtype)
     return np.zeros(shape, array.dtype)
 
