@@ -14,7 +14,7 @@ from msvd.kernels.lanes import binade, maximum, minimum, splat, sqrt, where
 # A distance this many roundings past the radius still counts as a tie.
 _TIE_ULPS = 8
 _EPSILON = 2.0**-52
-# Bounds on distances are rounded otherwise than the distances, by less than this share.
+# A distance to a box rounds differently from one to a point, by less than this relative error.
 BOX_MARGIN = 1e-14
 
 
@@ -48,7 +48,7 @@ def magnitude(centres: Any, n_axes: int) -> Any:
 def squared_reach(radius: Any, centre_magnitude: Any) -> Any:
     """The largest squared distance inside a ball. It is finite, and negative for no ball."""
     reach = radius + _TIE_ULPS * _EPSILON * binade(centre_magnitude + radius)
-    # The last float whose rounded root is at most the reach is this one or the one before.
+    # We want the largest float whose rounded square root is within reach: this or the one below.
     squared = reach * reach + reach * (_EPSILON * binade(reach))
     squared = where(sqrt(squared) > reach, squared * (1 - _EPSILON / 2), squared)
     return where(radius + centre_magnitude >= 0, minimum(squared, 1e308), -1)

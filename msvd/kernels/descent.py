@@ -12,12 +12,12 @@ from msvd.kernels.jit import inlined
 from msvd.kernels.lanes import LANES, count, first_lanes, maximum, minimum, splat, sqrt, where
 from msvd.kernels.strips import registers
 
-# Eight children wait on each level, and no tree has more levels than this.
+# Bounds the stack: at most eight children are pending on each level of the deepest tree.
 _LEVELS = 24
 
 
 def allocate_stack() -> NDArray[np.int64]:
-    """Make room for the nodes that wait their turn."""
+    """Allocate the stack of nodes that are still to be visited."""
     return np.empty(_LEVELS * LANES, np.int64)
 
 
@@ -53,7 +53,7 @@ def push_children(stack: Any, top: int, first: int, distances: Any) -> int:
 
 @inlined
 def enclosing_radius(centres: Any, previous: Any, previous_radii: Any, n_axes: int) -> Any:
-    """A radius about each centre that takes in a whole ball about one of the previous centres."""
+    """An upper bound on each centre's radius: one that covers a ball of the previous leaf."""
     least = splat(np.inf)
     for lane in range(LANES):
         squared = splat(0)

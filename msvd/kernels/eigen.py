@@ -122,7 +122,7 @@ def _sweep(diagonal: Any, beside: Any, top: int, size: int, record: Any) -> None
         coupled = abs(beside[i]) > _NEGLIGIBLE
         off, entry = where(coupled, beside[i], 0), diagonal[i] - shift
         turned_off, turned_pivot = cosine * off, cosine * pivot
-        # Each step waits for the last one's pivot, so the root and the division run side by side.
+        # Each step needs the previous pivot. Overlap the square root and division to save latency.
         squared = pivot * pivot + off * off
         length, inverse = sqrt(squared), 1 / squared
         beside[i + 1] = sine * where(coupled, length, pivot)
@@ -174,7 +174,7 @@ def _unwind(
 
 @helper
 def solve(matrix: Any, size: int, values: Any, vectors: Any, n_vectors: int, scratch: Any) -> None:
-    """Store descending values, and leading vectors as (axis, component). `matrix` is spent."""
+    """Store descending values, and leading vectors as (axis, component). Overwrites `matrix`."""
     beside, spare = at(scratch.strips, 0), at(scratch.strips, 1)
     places, sweeps = at(scratch.strips, 2), at(scratch.strips, 3)
     record = at(scratch.rotations, 0)

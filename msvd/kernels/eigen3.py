@@ -76,7 +76,7 @@ def solve_3x3(matrix: Any, values: Any, vectors: Any, with_vectors: bool) -> Non
     if not with_vectors:
         return
 
-    # The floor keeps a vector of the pair's plane in reach when the pair are equal.
+    # If the other two eigenvalues are equal, the floor still yields a vector in their plane.
     gap = half_gap + splat(1e-13)
     share = gap * norm
     ux, uy, uz = _unit(*_widest_column(pxx, pxy, pyy, pxz, pyz, pzz))

@@ -74,7 +74,7 @@ class Engine:
         return found
 
     def _ranking(self, centres: Tree, counts: Integers) -> Request:
-        """The request of finding the radii that hold these many points."""
+        """A request for only the radii of the balls with these neighbour counts."""
         span = max(4 * _MAX_SPAN // (self._n_axes + int(counts[-1]) // 8), _MIN_SPAN)
         balls = BallSettings(np.zeros((1, len(counts), LANES)), counts)
         return Request(*self._cloud, centres, balls, span, span, NO_SUMMARIES)

@@ -168,7 +168,7 @@ def _orthonormalise(vectors: Any, values: Any, n_vectors: int, n_axes: int) -> N
         for axis in range(n_axes):
             arbitrary = np.sin((axis + 1.0) * (c + 1.0) * (axis + c + 2.5))
             vector[axis * n_vectors] = where(values[c] > _NULL, vector[axis * n_vectors], arbitrary)
-        for other in range(2 * c):  # twice, as once leaves too much after a cancellation
+        for other in range(2 * c):  # one Gram-Schmidt pass is inaccurate after cancellation
             earlier, along = vectors + other % c, splat(0)
             for axis in range(n_axes):
                 along += earlier[axis * n_vectors] * vector[axis * n_vectors]

@@ -67,7 +67,7 @@ def inlined(function: Callable[..., Any]) -> Any:
     return numba.njit(forceinline=True, **_HELPER)(function)
 
 
-# Numba takes a counter for a constant at first, and compiles its callees for that too.
+# Numba first types a counter as a literal, and would compile its callees a second time.
 variable: Callable[[int], Any] = numba.int64
 
 

@@ -139,7 +139,7 @@ def sqrt(builder: Any, values: Any) -> Any:
 
 @primitive(vector, vector)
 def exp(builder: Any, values: Any) -> Any:
-    """It goes lane by lane, and is no faster than in NumPy."""
+    """The exponential of each lane. It is not vectorised, so is no faster than NumPy's."""
     return call(builder, "exp.v8f64", VECTOR, values)
 
 
@@ -196,7 +196,7 @@ def lowest_bit(builder: Any, integer: Any) -> Any:
 
 @primitive(mask, types.int64)
 def first_lanes(builder: Any, number: Any) -> Any:
-    """The mask of so many leading lanes. Any number will do."""
+    """The mask of the given number of leading lanes, which may be below 0 or above 8."""
     return builder.icmp_signed("<", _STEPS, WHOLE.spread(builder, number))
 
 

@@ -100,6 +100,6 @@ def _shrink(lists: Any, k: int) -> int:
             state[BOUNDS] = where(from_bits(1 << lane), minimum(reach, bounds), bounds)
             keep_within(lists, lane)
         longest = max(longest, lists.sizes[lane])
-    # Ties may keep a list long: let it grow before trying again.
+    # Ties cannot be cut off, so raise the limit rather than shrink again at once.
     lists.sizes[CROWDED] = max(lists.sizes[CROWDED], 3 * longest // 2)
     return longest

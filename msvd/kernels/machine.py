@@ -65,7 +65,7 @@ class Width(NamedTuple):
 
 
 WHOLE = Width.of(LANES)
-# As many lanes as let a loop keep a dozen sums in registers.
+# The widest vector of which twelve fit in this processor's registers.
 PART = WHOLE if HAS_AVX512 else Width.of(LANES // 2)
 
 _FAMILIES = {types.float64: types.Number, types.int64: types.Integer, PAIR: types.BaseTuple}

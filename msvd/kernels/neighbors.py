@@ -28,8 +28,8 @@ from msvd.kernels.selection import vectors_in
 from msvd.kernels.strips import at, registers
 from msvd.kernels.tree import Floats, Integers
 
-# Balls are seldom this much wider than the widest about the leaf before. The search tries that
-# first, since the bound that is certain holds twice the points.
+# Guess the radius as this multiple of the previous leaf's largest. The search tries the guess
+# first, because the guaranteed bound would list about twice as many points.
 _GUESS = 1.12
 _FEWEST_ENTRIES = 2**18
 

@@ -16,7 +16,7 @@ from msvd.kernels.lanes import choose, lowest_bit, minimum
 from msvd.kernels.machine import INT64, PART, primitive
 from msvd.kernels.strips import PARTS, part
 
-# So many vectors are sorted in registers.
+# The number of vectors that are sorted in registers.
 BLOCK = 16
 Pairs = Iterator[tuple[int, int]]
 
@@ -93,7 +93,7 @@ def _sort(values: Any, size: int) -> None:
 
 @helper
 def keep_smallest(kept: Any, size: int, new: Any, n_new: int, is_first: bool) -> None:
-    """Merge up to `size` unsorted vectors into the `size` sorted ones. `new` is spent."""
+    """Merge up to `size` unsorted vectors into the `size` sorted ones. Overwrites `new`."""
     for which in range(PARTS):
         own, others = part(kept, which), part(new, which)
         _sort(others, n_new)

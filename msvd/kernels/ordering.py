@@ -30,7 +30,7 @@ _TASK_LEAVES = 2048
 # The widest axis of a cell is judged from about this many leaves.
 _SAMPLED_LEAVES = 32
 _FEW_LEAVES = 16
-# A dense cluster has this share of a cell's points within this share of its width from one of them.
+# A dense cluster: the first share of a cell's points, in a radius of the second share of its width.
 _CLUSTER_SHARE, _CLUSTER_RADIUS = 1 / 6, 1 / 32
 
 
@@ -101,7 +101,7 @@ def _widest_axis(planes: Any, start: int, stop: int) -> tuple[int, float]:
 
 @helper
 def _kth_key(keys: Any, leaves: int, k: int, spare: Any) -> Any:
-    """NaN counts as largest."""
+    """The k-th smallest key, where NaN counts as largest."""
     for leaf in range(leaves):
         spare[leaf] = minimum(keys[leaf], _LAST)
     return kth_smallest(spare, leaves * LANES, k, spare)
@@ -109,7 +109,7 @@ def _kth_key(keys: Any, leaves: int, k: int, spare: Any) -> Any:
 
 @inlined
 def _squared_distances(planes: Any, leaf: int, place: int) -> Any:
-    """From a leaf's points to the one in this place."""
+    """Squared distances from a leaf's points to the point at a given place."""
     squared = splat(0)
     for axis in range(len(planes) - 1):
         offset = at(planes, axis)[leaf] - at(planes, axis)[0, place]

@@ -73,7 +73,7 @@ def each_span(
     def work(span: tuple[int, int]) -> None:
         if not hasattr(own, "worker"):
             own.worker = start_worker(_FIRST_CAPACITY)
-        # Every span starts alike, so its results do not depend on what its thread did before.
+        # Start each span at the same capacity, so results do not depend on thread order.
         (start, stop), worker, capacity = span, own.worker, _FIRST_CAPACITY
         while start < stop:
             done = worker(start, stop)

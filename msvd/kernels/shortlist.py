@@ -64,7 +64,7 @@ def _keep_within(shortlist: Any, size: int, bounds: Any) -> int:
 def _rank(
     shortlist: Any, start: int, stop: int, leaves: Any, power: Any, n_axes: int, is_first: bool
 ) -> int:
-    """Let a batch of listed points compete for the places in `nearest`. Return where it ends."""
+    """Merge a batch of distances into the smallest so far, `nearest`. Return where it ends."""
     spare, batch, filled = at(shortlist.spare, 0), len(shortlist.nearest), 0
     while start < stop:
         copies = 1

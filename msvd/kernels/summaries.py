@@ -19,7 +19,7 @@ from msvd.kernels.lanes import LANES
 from msvd.kernels.parallel import each, spans
 from msvd.kernels.tree import Floats, Integers, Tree, upper_levels
 
-# A wider node than this share of the largest radius seldom lies whole inside a ball.
+# Summarise only nodes narrower than this share of the largest radius: others are seldom whole.
 _WIDEST = 1 / 3
 # For fewer centres, summaries cost more than they save.
 _FEWEST_CENTRES = 256
@@ -94,7 +94,7 @@ def _tight_nodes(tree: Tree, widest: float, fewest_points: int) -> Iterator[_Lev
         nodes = np.flatnonzero((upper < lower + 2 * widest).all(axis=1).ravel()[:full])
         sample = leaves[nodes, :: size // LANES, :-1]
         level = _Level(leaves, below, nodes, sample[:, 0, :, 0], np.zeros(len(nodes)))
-        # Sentinels for missing data overflow, and empty places are NaN: neither is tight.
+        # Skip nodes whose extent is infinite (huge no-data values) or NaN (padding).
         with np.errstate(over="ignore", invalid="ignore"):
             level.origins[...] += (sample - sample[:, :1, :, :1]).mean(axis=(1, 3))
             for batch in _batches(level, leaves.shape[2]):

@@ -14,7 +14,7 @@ from msvd.kernels.jit import inlined
 from msvd.kernels.lanes import add_where, square, where
 from msvd.kernels.strips import PARTS, part, registers, shifted
 
-# Beyond this, neighbour lists are faster.
+# Above this many axes, neighbour lists are faster.
 MAX_AXES = 6
 
 

@@ -18,7 +18,7 @@ Integers = NDArray[np.int64]
 
 # Above this many axes, the tree is cut on as many principal axes instead.
 MAX_KEYS = 8
-# Projected keys are clipped to this, lest they overflow.
+# Projected keys are clipped to this, to avoid overflow.
 KEY_LIMIT = 1e300
 _SAMPLE = 1024
 TASK_NODES = 512
@@ -40,7 +40,7 @@ class Tree(NamedTuple):
     boxes: Floats  # (nodes, 2P, 8): the children's least keys, then their greatest
     # The first child of each node. Nodes lie level by level, and the root is last.
     children: Integers
-    twigs: int  # so many nodes, the first, have leaves as children
+    twigs: int  # how many nodes have leaves as children; they come first
 
 
 def principal_frame(points: Floats) -> Basis:
@@ -52,7 +52,7 @@ def principal_frame(points: Floats) -> Basis:
     sample = sample[(np.abs(sample) < 1e150).all(axis=1)]
     origin = np.median(sample, axis=0) if len(sample) else np.zeros(n_axes)
     offsets = sample - origin
-    # As directions, outliers weigh no more than other points.
+    # Scale to unit length, so that outliers do not dominate the principal axes.
     offsets /= np.maximum(np.linalg.norm(offsets, axis=1, keepdims=True), 1e-300)
     basis = np.random.default_rng(0).standard_normal((n_axes, MAX_KEYS))
     for _ in range(6):

@@ -160,7 +160,7 @@ def _walk(
 
     for scale in range(len(out)):
         reach = squared_reach(radii[scale], magnitudes)
-        # Ties beyond the radius have no smooth weight, where a summary would give them some.
+        # A point just past the radius must weigh 0, which a summary's polynomial does not give.
         sure = minimum(radii[scale] * radii[scale], reach) if smooth else reach
         widest = largest(reach)
         narrowest = smallest(where(reach >= 0, sure, widest))

@@ -20,7 +20,7 @@ from msvd.kernels.sums import add_moments
 
 # Distances in any number of axes are rounded by less than this share.
 _MARGIN = 1e-9
-# So many sums at a time hide each other's latency.
+# The number of independent sums kept in flight, to hide the latency of each addition.
 _BLOCK = 5
 
 
@@ -186,7 +186,7 @@ def add_whole_nodes(
         for scale in range(first, n_scales):
             radius, ball = at(radii, min(leaf, len(radii) - 1))[scale], at(out[leaf], scale)
             _carry(carried, n_sums, power, minimum(below * below * inverse_square(radius), 1))
-            # The lower powers serve the larger balls only.
+            # Sums under lower powers of the weight are needed only to carry on to larger scales.
             powers = (power if scale == n_scales - 1 else 0), power
             for i in range(start, stop):
                 if entries[i, 2] == scale:

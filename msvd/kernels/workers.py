@@ -42,8 +42,8 @@ class Request(NamedTuple):
     copies: Integers
     centres: Tree
     balls: BallSettings
-    span: int  # so many leaves of centres go to a worker at a time
-    step: int  # and it holds the moments of so many
+    span: int  # how many leaves of centres a worker is given at a time
+    step: int  # how many of those it holds moments for at once
     summaries: Summaries
 
 
