@@ -34,7 +34,7 @@ def quick_beats(monkeypatch):
 
 
 def claim_from_elsewhere(folder, number):
-    claim = {"host": "node7", "machine": "node7", "pid": 1, "beat": 0}
+    claim = {"host": "node7", "machine": "node7", "pid": 1}
     folder.write(f".out.zarr.lock/{number}", [json.dumps(claim).encode()])
 
 

@@ -2,12 +2,15 @@ import socket
 import threading
 
 import numpy as np
+import pandas as pd
 import pytest
 from distributed import Client, LocalCluster
 
 import msvd
 from tests import command
 from tests.command import tree, write_cloud
+from tests.pipeline.clouds import write_las
+from tests.pipeline.runs import terrain
 from tests.reference import assert_exact
 
 
@@ -83,3 +86,17 @@ def test_a_client_that_fails_to_start_is_closed_at_once(job, nobody):
     with pytest.raises(msvd.InputError, match="tls_cert"):
         msvd.run(**job, scheduler=nobody.replace("tcp", "tls"))
     assert "IO loop" not in {thread.name for thread in set(threading.enumerate()) - before}
+
+
+def test_many_files_are_opened_on_the_workers(tmp_path, tls_cluster):
+    clouds, files = [np.round(terrain(6, seed), 2) for seed in range(70)], []
+    for number, points in enumerate(clouds):
+        suffix = ["npy", "laz", "csv", "parquet"][number % 4]
+        files.append(path := tmp_path / f"{number:02}.{suffix}")
+        table = pd.DataFrame(points, columns=list("xyz"))
+        if suffix in ("npy", "laz"):
+            np.save(path, points) if suffix == "npy" else write_las(path, points)
+        else:
+            getattr(table, f"to_{suffix}")(path, index=False)
+    ds = msvd.run(files, tmp_path / "out.zarr", radii=[1.005], **tls_cluster.settings)
+    assert_exact(ds, np.vstack(clouds))

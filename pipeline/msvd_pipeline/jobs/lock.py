@@ -2,8 +2,9 @@
 
 The lock is a hidden folder beside the output that holds numbered claims. The highest claim rules,
 and each can be created only once, so of several runs that take over from a dead one exactly one
-succeeds. A holder rewrites its claim every few seconds. Others judge it by whether it changes,
-never by a timestamp, so clocks need not agree.
+succeeds. Every few seconds a holder rewrites a heartbeat beside its claim, and never the claim, so
+one that wakes from a stall cannot bring back a claim that was taken from it. Others judge the
+heartbeat by whether it changes, never by a timestamp, so clocks need not agree.
 """
 
 from __future__ import annotations
@@ -30,6 +31,7 @@ logger = logging.getLogger(__name__)
 HEARTBEAT_SECONDS = 2.0
 LEASE_SECONDS = 30.0
 ATTEMPTS = 5
+_BEAT = ".beat"
 
 
 class OutputBusyError(RuntimeError):
@@ -109,6 +111,7 @@ class OutputLock:
             return False
         for number in earlier:
             self._remove(number)
+            self._remove(number, _BEAT)
         return True
 
     def _create_file(self, number: int) -> bool:
@@ -134,16 +137,16 @@ class OutputLock:
         return True
 
     def _refuse_if_alive(self, number: int) -> None:
-        first = self._read(number)
-        holder = _parse(first)
+        first = self._signs_of_life(number)
+        holder = _parse(first[0])
         state = _process_state(holder)
-        if first is None or state == psutil.STATUS_DEAD:
+        if first[0] is None or state == psutil.STATUS_DEAD:
             return
         who = f"process {holder.get('pid', '?')} on {holder.get('host', '?')}"
         if state is None:
             logger.info("%s is locked by %s; watching for signs of life.", self._output, who)
         deadline = time.monotonic() + LEASE_SECONDS
-        while state != psutil.STATUS_STOPPED and self._read(number) == first:
+        while state != psutil.STATUS_STOPPED and self._signs_of_life(number) == first:
             if time.monotonic() > deadline or state == psutil.STATUS_DEAD:
                 return
             time.sleep(HEARTBEAT_SECONDS / 8)
@@ -158,7 +161,7 @@ class OutputLock:
                 self._lost |= self._is_taken_over()
                 if not self._lost:
                     self._beats += 1
-                    self._fs.pipe_file(self._path(self._number), self._claim())
+                    self._fs.pipe_file(self._path(self._number, _BEAT), b"%d" % self._beats)
             except Exception:  # Storage that is down now may be back for the next beat.
                 logger.debug("could not renew the lock", exc_info=True)
 
@@ -169,16 +172,14 @@ class OutputLock:
         return bool(holder) and (holder["machine"], holder["pid"]) != (_machine(), os.getpid())
 
     def _claim(self) -> bytes:
-        claim = {
-            "host": socket.gethostname(),
-            "machine": _machine(),
-            "pid": os.getpid(),
-            "beat": self._beats,
-        }
+        claim = {"host": socket.gethostname(), "machine": _machine(), "pid": os.getpid()}
         return json.dumps(claim).encode()
 
-    def _path(self, number: int) -> str:
-        return f"{self._folder}/{number}"
+    def _path(self, number: int, suffix: str = "") -> str:
+        return f"{self._folder}/{number}{suffix}"
+
+    def _signs_of_life(self, number: int) -> tuple[bytes | None, bytes | None]:
+        return self._read(number), self._read(number, _BEAT)
 
     def _numbers(self) -> list[int]:
         self._fs.invalidate_cache(self._folder)
@@ -191,20 +192,22 @@ class OutputLock:
     def _highest(self) -> int:
         return max(self._numbers(), default=0)
 
-    def _read(self, number: int) -> bytes | None:
+    def _read(self, number: int, suffix: str = "") -> bytes | None:
         try:
-            return self._fs.cat_file(self._path(number))
+            return self._fs.cat_file(self._path(number, suffix))
         except FileNotFoundError:
             return None
 
     def _withdraw(self) -> None:
+        if self._beats:
+            self._remove(self._number, _BEAT)
         if self._number and not self._lost:
             self._remove(self._number)
         self._number = 0
 
-    def _remove(self, number: int) -> None:
+    def _remove(self, number: int, suffix: str = "") -> None:
         with suppress(Exception):  # A claim that stays behind is seen to be abandoned.
-            self._fs.rm_file(self._path(number))
+            self._fs.rm_file(self._path(number, suffix))
 
 
 def _parse(claim: bytes | None) -> dict[str, Any]:

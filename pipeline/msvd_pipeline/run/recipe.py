@@ -43,7 +43,7 @@ class Kind:
 
     name: str
     deciding: Callable[[Settings], dict[str, Any]]
-    open: Callable[[Settings, float], Workload]
+    open: Callable[..., Workload]
 
 
 def _of_reading(settings: Settings) -> dict[str, Any]:

@@ -123,10 +123,10 @@ def begin(
     settings = found.settings
     _check_replacing(found, on_event)
     cluster = executor.client if isinstance(executor, ClusterExecutor) else None
-    load = found.kind.open(settings, found.margin)
-    budget = find_budget(settings, load, cluster)
     if cluster:
         check_inputs_visible(cluster, _files(settings))
+    load = found.kind.open(settings, found.margin, cluster)
+    budget = find_budget(settings, load, cluster)
     damage, sizes = _mendable(found, load, budget)
     only = damage.keys if damage else found.mosaic.signature if found.mosaic else []
     recipe = found.recipe | {"only": only, "margin": found.margin}

@@ -47,7 +47,7 @@ def find_budget(settings: Settings, load: Workload | None, client: Client | None
     memory = min(settings.memory or max(limit // 2, 2 * PROCESS_BYTES), limit * 9 // 10)
     spare = memory - PROCESS_BYTES
     # Small tiles have much halo. In many axes that is the whole cloud, whatever their size.
-    ample = (2 if load.n_axes > MOST_CUT_AXES else 4) * _LEAST_TASK_BYTES
+    ample = (2 if load and load.n_axes > MOST_CUT_AXES else 4) * _LEAST_TASK_BYTES
     threads = settings.workers or max(1, min(CPU_COUNT, spare // ample))
     if spare < threads * _LEAST_TASK_BYTES:
         least = show_bytes(PROCESS_BYTES + threads * _LEAST_TASK_BYTES)

@@ -1,11 +1,13 @@
 """A run's opened inputs, and what their points and results cost in bytes and seconds."""
 
+from __future__ import annotations
+
 import math
 from bisect import bisect_right
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import accumulate
-from typing import Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -23,14 +25,21 @@ from msvd.interface import (
     fitting_bytes,
     linkings,
     result_bytes,
+    spans,
 )
 from msvd_pipeline import readers
 from msvd_pipeline.config import Settings
-from msvd_pipeline.readers import Inputs
+from msvd_pipeline.readers import Inputs, ReadOptions
+from msvd_pipeline.readers.opening import open_tables
+from msvd_pipeline.run.executors import ClusterExecutor, gather
 from msvd_pipeline.run.models import model_for
 from msvd_pipeline.run.region import Region, open_region
 from msvd_pipeline.storage.retries import retrying
 
+if TYPE_CHECKING:
+    from distributed import Client
+
+_FILES_PER_TASK = 64
 # To screen one coordinate of one pair of points.
 _PAIR_SECONDS = 1.2e-11
 # An approximate search visits about so many points.
@@ -227,13 +236,15 @@ class _StoringWorkload(Workload):
     centre_seconds = 2e-7
 
 
-def open_for_measuring(settings: Settings, margin: float = 0) -> Workload:
+def open_for_measuring(
+    settings: Settings, margin: float = 0, client: Client | None = None
+) -> Workload:
     """With `bounds`, points are needed up to `margin` from the box, or else up to a guess."""
     method, options, region = settings.method(), settings.read_options(), None
     if settings.bounds:
         cloud, region = open_region(settings, method, margin)
     else:
-        cloud = retrying(lambda: readers.open_inputs(settings.input, options), "the input")
+        cloud = _open(settings.input, options, client)
     centres = cloud
     method.check_cloud(sum(region.counts) if region else cloud.n_rows, len(cloud.axes))
     method = replace(method, viewpoint=cloud.locate(method.viewpoint))
@@ -244,10 +255,22 @@ def open_for_measuring(settings: Settings, margin: float = 0) -> Workload:
     return Workload(cloud, centres, n_centres, method, region).with_model(settings)
 
 
-def open_for_storing(settings: Settings, _margin: float = 0) -> Workload:
+def open_for_storing(
+    settings: Settings, _margin: float = 0, client: Client | None = None
+) -> Workload:
     options = replace(settings.read_options(), keep_withheld=True)
-    cloud = retrying(lambda: readers.open_inputs(settings.input, options), "the input")
+    cloud = _open(settings.input, options, client)
     return _StoringWorkload(cloud, cloud, cloud.n_rows, Method())
+
+
+def _open(source: Any, options: ReadOptions, client: Client | None) -> Inputs:
+    """Many files are opened by the workers. The first are opened here, for their warnings."""
+    if client is None or not isinstance(source, list) or len(source) <= _FILES_PER_TASK:
+        return retrying(lambda: readers.open_inputs(source, options), "the input")
+    batches = [source[start:stop] for start, stop in spans(len(source), _FILES_PER_TASK)]
+    task = partial(open_tables, options=options)
+    opened = [task(batches[0]), *gather(ClusterExecutor(client), "open", task, batches[1:])]
+    return Inputs([table for tables in opened for table in tables], options)
 
 
 def _column_bytes(inputs: Inputs) -> list[int]:

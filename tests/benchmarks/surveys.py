@@ -1,0 +1,161 @@
+"""Surveys of many files: on a disk, and on an S3 server that is slow to answer."""
+
+import asyncio
+import json
+import os
+import shutil
+import subprocess
+import tempfile
+import threading
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import laspy
+import numpy as np
+
+import msvd
+from msvd_pipeline.storage.folder import Folder
+from tests.benchmarks.harness import Row
+from tests.command import MSVD
+from tests.processes import radii_flag, run_msvd, warm_up, write_landscape
+from tests.servers import LOOPBACK, S3Server
+
+DELAY = 0.03
+EACH = "--each", radii_flag()
+
+
+def run(quick):
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        warm_up(folder, write_landscape(folder / "plain.npy", 3000), radii_flag())
+        yield small_files(folder / "small", *((7, 40_000) if quick else (70, 4_000_000)))
+        yield from seamless(folder / "seamless", *((6, 100_000) if quick else (20, 40_000_000)))
+        yield working_data(folder / "work", 10**5 if quick else 10**7)
+        if shutil.which("weed"):
+            yield from slow_store(folder / "s3", *((10, 20) if quick else (200, 2000)))
+
+
+def write_tiles(folder, side, n, suffix=".laz", seed=0, only=None):
+    """A landscape of `n` points, one to the square unit, as `side` by `side` files."""
+    folder.mkdir(parents=True, exist_ok=True)
+    width, clouds = n**0.5 / side, []
+    for column, row in [only] if only else np.ndindex(side, side):
+        random = np.random.default_rng([column, row, seed])
+        x, y = (random.random((2, n // side**2)) + np.array([[column], [row]])) * width
+        z = 5 * np.sin(x / 30) * np.cos(y / 40) + random.normal(0, 0.03, len(x))
+        clouds.append(np.c_[x + 5e5, y + 5e6, z])
+        save(folder / f"{column}_{row}{suffix}", clouds[-1])
+    return np.vstack(clouds)
+
+
+def save(path, points):
+    if path.suffix == ".npy":
+        np.save(path, points)
+        return
+    las = laspy.LasData(laspy.LasHeader(point_format=0))
+    las.header.offsets = [5e5, 5e6, 0]
+    las.xyz = points
+    las.write(path)
+
+
+def small_files(folder, side, n):
+    ratios = []
+    for suffix in (".npy", ".laz"):
+        save(folder.with_suffix(suffix), write_tiles(folder / suffix[1:], side, n, suffix))
+        many, one = (
+            run_msvd(source, folder / f"{source.name}.zarr", radii_flag()).seconds
+            for source in (folder / suffix[1:], folder.with_suffix(suffix))
+        )
+        ratios.append(f"{suffix} {many / one:.1f}× ({many:.1f} s)")
+    shutil.rmtree(folder)
+    return Row(f"{n:,} points in {side**2:,} files, over one file", "; ".join(ratios), "≤ 2×")
+
+
+def seamless(folder, side, n):
+    write_tiles(folder / "in", side, n)
+    whole = run_msvd(folder / "in", folder / "whole.zarr", radii_flag()).seconds
+    shutil.rmtree(folder / "whole.zarr")
+    job = folder / "in", folder / "out/{stem}.zarr", *EACH, "--seamless"
+    first = run_msvd(*job).seconds
+    yield Row(
+        f"First seamless run, {n:,} points in {side**2} files, over one cloud",
+        f"{first / whole:.2f}× ({first:.0f} s)",
+        "≤ 1.5×",
+    )
+    write_tiles(folder / "in", side, n, seed=1, only=(side // 2, side // 2))
+    before = time.time()
+    again = run_msvd(*job).seconds
+    count = sum(root.stat().st_mtime > before for root in folder.glob("out/*/zarr.json"))
+    measured = f"{count} files computed, in {again / first:.1%} of that time ({again:.1f} s)"
+    yield Row("One tile flown again", measured, "9; ≤ 5%")
+    shutil.rmtree(folder)
+
+
+def working_data(folder, n):
+    folder.mkdir()
+    write_landscape(folder / "in.npy", n)
+    command = [MSVD, "run", folder / "in.npy", "-o", folder / "out.zarr", radii_flag()]
+    command += ["--work-dir", folder / "scratch", "--log-format", "json"]
+    peak = 0
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        for line in process.stderr:
+            if json.loads(line)["event"] == "stage_finished":
+                with suppress(OSError):
+                    files = (folder / "scratch").rglob("*")
+                    peak = max(peak, sum(file.stat().st_size for file in files))
+    share = peak / msvd.open_result(folder / "out.zarr").drop_vars("point").nbytes
+    shutil.rmtree(folder)
+    return Row(
+        f"Working data of {n:,} points, over the uncompressed result", f"{share:.2f}×", "≤ 1×"
+    )
+
+
+def slow_store(folder, n_whole, n_each):
+    folder.mkdir()
+    server = S3Server(folder)
+    os.environ.update(server.environment)
+    server.start()
+    try:
+        side = int(np.ceil(n_each**0.5))
+        write_tiles(folder / "in", side, side**2 * 1000)
+        files = sorted((folder / "in").iterdir())
+        for name, count in (("whole", n_whole), ("each", n_each)):
+            uploads = {file.name: [file.read_bytes()] for file in files[:count]}
+            Folder(f"{server.url}/{name}").write_many(uploads)
+        job = f"{server.url}/each/*.laz", f"{server.url}/out/{{stem}}.zarr", *EACH, "--seamless"
+        run_msvd(*job)
+        with delayed(server.environment["AWS_ENDPOINT_URL"]):
+            cost = run_msvd(f"{server.url}/whole/*.laz", f"{server.url}/whole.zarr", radii_flag())
+            yield Row(f"{n_whole} files as one cloud, 30 ms a request", str(cost), "≤ 20 s")
+            yield Row(f"Nothing to do for {n_each:,} files", str(run_msvd(*job)), "≤ 30 s")
+    finally:
+        server.kill()
+
+
+@contextmanager
+def delayed(endpoint):
+    """Within the block, commands reach the server through a relay that holds up each request."""
+
+    async def relay(source, target, delay):
+        with suppress(OSError):
+            while data := await source.read(1 << 16):
+                if data.startswith((b"GET ", b"PUT ", b"HEAD ", b"POST ", b"DELETE ")):
+                    await asyncio.sleep(delay)
+                target.write(data)
+                await target.drain()
+        target.close()
+
+    async def connect(reader, writer):
+        answers, requests = await asyncio.open_connection(LOOPBACK, int(endpoint.split(":")[-1]))
+        await asyncio.gather(relay(reader, requests, DELAY), relay(answers, writer, 0))
+
+    loop = asyncio.new_event_loop()
+    server = loop.run_until_complete(asyncio.start_server(connect, LOOPBACK, 0))
+    threading.Thread(target=loop.run_forever, daemon=True).start()
+    os.environ["AWS_ENDPOINT_URL"] = f"http://{LOOPBACK}:{server.sockets[0].getsockname()[1]}"
+    try:
+        yield
+    finally:
+        os.environ["AWS_ENDPOINT_URL"] = endpoint
+        loop.call_soon_threadsafe(server.close)
