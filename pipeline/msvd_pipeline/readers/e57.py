@@ -169,11 +169,12 @@ def _read(location: str, scans: range, types: dict[str, Column], rows: int) -> I
                     normals = pose.rotation @ [raw[name] for name in _NORMALS]
                     raw |= dict(zip(_NORMALS, normals, strict=True))
                 found = {_NAMES.get(name, name): values for name, values in raw.items()}
-                found |= dict(zip("xyz", position, strict=True))
-                found["scan"] = np.full(position.shape[1], index)
-                found[STATION] = np.broadcast_to(station, position.T.shape)
-                gap = np.full(position.shape[1], np.nan)
-                yield {n: found.get(n, gap).astype(each.dtype, "C") for n, each in types.items()}
+                found["scan"] = np.broadcast_to(index, position.shape[1])
+                gap = np.broadcast_to(np.nan, position.shape[1])
+                fields = dict(zip("xyz", position, strict=True))
+                fields[STATION] = np.broadcast_to(station, position.T.shape)
+                others = types.keys() - fields.keys()
+                yield fields | {n: found.get(n, gap).astype(types[n].dtype) for n in others}
 
 
 def _raw_batches(e57: Any, scan: Any, rows: int) -> Iterator[Fields]:
@@ -204,7 +205,8 @@ def _position(raw: Fields, pose: _Pose) -> np.ndarray:
     position = np.array([raw[name] for name in (_CARTESIAN if is_cartesian else _SPHERICAL)])
     if not is_cartesian:
         position = convert_spherical_to_cartesian(position.T).T
-    position = pose.rotation @ position + pose.translation[:, None]
+    position = pose.rotation @ position
+    position += pose.translation[:, None]
     if (state := _STATES[not is_cartesian]) in raw:
         position[:, raw[state] != 0] = np.nan
     return position

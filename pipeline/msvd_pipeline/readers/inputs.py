@@ -121,7 +121,7 @@ class Inputs:
         """The positions of one input as they are read, without those that are left out."""
         table = self._tables[i]
         if self._options.in_memory:
-            table = self._tables[i] = loaded(table, table.batch_rows)
+            table = self._tables[i] = loaded(table)
         known = self.columns | dict.fromkeys(self._original_names, _COORDINATE)
         needed = {WITHHELD, *(self._filter.names if self._filter else ())} & known.keys()
         unchanged = Conversion(table.label, (1.0,) * len(self.axes))

@@ -107,7 +107,7 @@ def read(
     tables = open_tables(path, options)
     inputs = retrying(lambda: Inputs(tables, options), tables[0].label)
     # A lone array is read straight into place. Records are unpacked faster in batches.
-    is_array = len(tables) == 1 and tables[0].format in ("NumPy", "HDF5", "Zarr")
+    is_array = len(tables) == 1 and tables[0].is_array
     rows = inputs.n_rows if is_array else min(table.batch_rows for table in tables)
     batch = retrying(lambda: _load(inputs, rows), tables[0].label)
     cloud = _label(inputs, batch)

@@ -92,9 +92,10 @@ class Assembler:
                 columns[name] = as_read[:, self.originals[name]].copy()
             elif name in self.layout.others:
                 values = self.layout.others[name][0].take(fields)
-                values = self._cast(name, values, column.dtype)
-                is_station = (name, column) == (STATION, XYZ)
-                columns[name] = self.conversion.apply(values) if is_station else values
+                if (name, column) == (STATION, XYZ):  # often a view of one row, which stays small
+                    columns[name] = self.conversion.apply(values.astype(np.float64, copy=False))
+                else:
+                    columns[name] = self._cast(name, values, column.dtype)
             else:
                 blank = {"T": "", "M": "NaT", "m": "NaT"}.get(column.dtype.kind, np.nan)
                 columns[name] = np.full((len(position), *column.shape), blank, column.dtype)

@@ -120,10 +120,15 @@ class Table(ABC):
         return range(bisect.bisect_left(self.starts, start), bisect.bisect_left(self.starts, stop))
 
     @property
+    def is_array(self) -> bool:
+        """Whether reading all rows at once gives arrays that need no further copy."""
+        return self.format in ("NumPy", "HDF5", "Zarr")
+
+    @property
     def batch_rows(self) -> int:
         """How many rows are best read at a time in this process."""
         values = sum(int(np.prod(column.shape)) for column in self.fields.values())
-        size = _RECORD_BATCH_BYTES if self.format in ("PLY", "PCD") else _BATCH_BYTES
+        size = _RECORD_BATCH_BYTES if self.format in ("PLY", "PCD", "E57") else _BATCH_BYTES
         return max(size // (4 * max(values, 1)), 1)
 
     def sample(self) -> Fields:
@@ -140,12 +145,12 @@ class _LoadedTable(Table):
         return lambda rows: iter(self.batches)
 
 
-def loaded(table: Table, rows: int) -> Table:
-    """The table with its rows in memory, in batches of about `rows`, to go through them twice."""
+def loaded(table: Table) -> Table:
+    """The table with its rows in memory, to go through them twice."""
     if isinstance(table, _LoadedTable):
         return table
     facts = {each.name: getattr(table, each.name) for each in dataclasses.fields(Table)}
-    batches = list(table.reader(0, table.n_rows)(rows))
+    batches = list(table.reader(0, table.n_rows)(table.n_rows if table.is_array else table.batch_rows))
     facts["starts"] = [0]
     return _LoadedTable(**facts, batches=batches)
 
