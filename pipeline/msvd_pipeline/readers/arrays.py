@@ -123,7 +123,7 @@ def _anchor(label: str, arrays: Mapping[str, Array], options: ReadOptions) -> st
         usable = {p: a for p, a in usable.items() if wanted in (p, posixpath.dirname(p))}
     columns = split_items(options.columns or [])
     leaf = {path: posixpath.basename(path) for path in usable}
-    # Beside a stack of clouds, such as points (batch, point, axis), no other array is the cloud.
+    # If the points have a third dimension, as in (batch, point, axis), guess no other array.
     stacked = options.variable is None and any(
         len(a.shape) > 2 and posixpath.basename(p).lower() in names.MATRIX_NAMES
         for p, a in arrays.items()

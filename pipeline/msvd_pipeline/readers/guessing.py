@@ -35,7 +35,7 @@ def _by_name(table: Table, refs: list[ColumnRef]) -> list[ColumnRef] | None:
         raise ambiguous(table, refs, "several columns are named like the same coordinate")
     chosen = [found[role][0] for role in roles]
     unknown = _unexplained(table, refs, chosen)
-    # P and D are a survey's point and description. Beside other letters, H may as well be a hue.
+    # Surveyors' files add P and D, for point and description. Among other letters, H may be a hue.
     has_letters = any(re.fullmatch(r"(?![pd])[a-z]", ref.name.lower()) for ref in unknown)
     if has_letters and any(ref.name.lower() in ("e", "n", "h") for ref in chosen):
         raise ambiguous(table, refs, "it is unclear what the single letters stand for")
@@ -80,7 +80,7 @@ def _by_place(table: Table, refs: list[ColumnRef]) -> list[ColumnRef]:
 
 
 def _is_numeric(table: Table, ref: ColumnRef) -> bool:
-    """True also of a column spoiled by a stray word, which must not shift the axes to others."""
+    """A column of numbers with a stray word counts, or the next would be taken for its axis."""
     column = type_of(table, ref)
     return not column.shape and (column.dtype.kind in "iuf" or ref.field in table.faults)
 
@@ -97,7 +97,7 @@ def _unexplained(table: Table, refs: list[ColumnRef], chosen: list[ColumnRef]) -
 
 
 def _leads_with_id(table: Table, four: list[ColumnRef]) -> bool:
-    """Whole numbers before three measurements, or integers that count before two decimals."""
+    """Whether the first column is an id: whole numbers before fractions, or a running count."""
     first, *others = _sampled(table, four)
     if not _is_whole(first) or len(np.unique(first)) < 2:
         return False
@@ -107,7 +107,7 @@ def _leads_with_id(table: Table, four: list[ColumnRef]) -> bool:
 
 
 def _sampled(table: Table, chosen: list[ColumnRef]) -> list[np.ndarray]:
-    """The finite values of each column in the first rows; none for a spoiled column."""
+    """The finite values of each column in the first rows; none if it holds a stray word."""
     sample = table.sample()
     columns = [np.empty(0) if s.field in table.faults else s.take(sample) for s in chosen]
     return [values[np.isfinite(values)].astype(np.float64) for values in columns]
@@ -122,7 +122,7 @@ def _refuse_labels(table: Table, chosen: list[ColumnRef], refs: list[ColumnRef])
     columns = _sampled(table, chosen)
     if sum(not _is_whole(values) for values in columns) < 2:
         return
-    # Among very many columns one is whole by chance; labels there stand first or last.
+    # Among many columns, one may hold whole numbers by chance, so only the outer two count.
     for i in range(len(chosen)) if len(chosen) <= 16 else (0, len(chosen) - 1):
         values, n_distinct = columns[i], len(np.unique(columns[i]))
         counts = i == 0 and len(values) > 2 and bool(np.all(np.diff(values) > 0))

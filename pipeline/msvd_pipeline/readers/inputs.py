@@ -185,7 +185,7 @@ class Inputs:
         first = self._tables[0].origin
         filtered = {"withheld_filtered": True} if self._filters_withheld else {}
         if len(self.sources) == 1 and not originals and first.get("frame") == crs_name(frame.crs):
-            return first | filtered  # an ingested store speaks for the files it was made from
+            return first | filtered  # an ingested store keeps the origin of its files
         common: Origin = {"frame": crs_name(frame.crs), "originals": originals}
         common |= self._placement.to_json() | filtered
         own = []

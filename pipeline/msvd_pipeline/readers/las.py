@@ -15,6 +15,7 @@ from msvd.interface import spans
 from msvd_pipeline.readers.access import open_file
 from msvd_pipeline.readers.las_header import LasForm, pack_header, read_header, read_header_and_form
 from msvd_pipeline.readers.laz_chunks import Chunk, decompress, find_chunks
+from msvd_pipeline.readers.pages import remembering
 from msvd_pipeline.readers.records import check_length, read_array
 from msvd_pipeline.readers.table import (
     Column,
@@ -25,7 +26,7 @@ from msvd_pipeline.readers.table import (
     carried_fields,
     distinct,
 )
-from msvd_pipeline.storage.locations import redact
+from msvd_pipeline.storage.locations import is_url, redact
 
 _KIND = "LAS or LAZ"
 
@@ -44,7 +45,8 @@ class _LasTable(Table):
 
 
 def open_table(location: str, options: ReadOptions) -> Table:
-    with open_file(location, _KIND) as file:
+    with open_file(location, _KIND) as opened:
+        file = remembering(opened) if is_url(location) else opened
         header, form = read_header_and_form(file, with_extended=True)
         chunks: list[Chunk] = []
         if header.are_points_compressed:
@@ -77,7 +79,7 @@ def _field_types(form: LasForm) -> dict[str, Column]:
 def _bounds(
     file: BinaryIO, header: laspy.LasHeader, first_chunk: int | None
 ) -> dict[str, tuple[float, float]]:
-    """The header's bounds, unless the first point, which LAZ stores plainly too, belies them."""
+    """The header's bounds, unless the first point lies outside. LAZ leaves it uncompressed."""
     if not header.point_count:
         return {}
     file.seek(first_chunk or header.offset_to_point_data)

@@ -77,6 +77,8 @@ def _read_header(file: BinaryIO, index: int) -> _Scan | None:
     """The next scan, with the file left at its first row. None at the end of the file."""
     if not (lines := _filled_lines(file, _HEADER_LINES)):
         return None
+    if b"\r" in lines[0].strip():
+        raise ValueError("its lines end in a bare carriage return, and need a line feed")
     place = f"in the header of scan {index + 1}"
     if len(lines) < _HEADER_LINES or not all(line.strip().isdigit() for line in lines[:2]):
         raise ValueError(

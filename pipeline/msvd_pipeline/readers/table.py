@@ -150,7 +150,9 @@ def loaded(table: Table) -> Table:
     if isinstance(table, _LoadedTable):
         return table
     facts = {each.name: getattr(table, each.name) for each in dataclasses.fields(Table)}
-    batches = list(table.reader(0, table.n_rows)(table.n_rows if table.is_array else table.batch_rows))
+    batches = list(
+        table.reader(0, table.n_rows)(table.n_rows if table.is_array else table.batch_rows)
+    )
     facts["starts"] = [0]
     return _LoadedTable(**facts, batches=batches)
 

@@ -13,7 +13,7 @@ import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 
 from msvd.errors import InputError, MsvdWarning
-from msvd_pipeline.readers import open_inputs, read
+from msvd_pipeline.readers import access, open_inputs, read
 from tests.pipeline.clouds import survey, write_las
 from tests.pipeline.readers.samples import (
     INTENSITY,
@@ -227,3 +227,14 @@ def test_a_raster_is_not_taken_for_points():
                 {"height": (("y", "x"), np.ones((4, 4)))}, {"x": np.arange(4), "y": np.arange(4)}
             )
         )
+
+
+def test_a_remote_laz_file_is_opened_in_a_few_small_requests(web, tmp_path, monkeypatch):
+    monkeypatch.setattr(access, "_READ_AHEAD", 100_000)
+    las = laspy.read(write_las(tmp_path / "a.laz", survey(140_000), 32632, 6))
+    las.evlrs = laspy.vlrs.vlrlist.VLRList([laspy.VLR("notes", 1, "", b"x" * 500)])
+    las.write(tmp_path / "a.laz")
+    web.ranges = True
+    assert open_inputs(f"{web.url}/a.laz").n_rows == 140_000
+    assert len(web.sent) <= 3
+    assert sum(size for _, size in web.sent) < 100_000

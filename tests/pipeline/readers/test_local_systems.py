@@ -18,6 +18,7 @@ from msvd_pipeline.config import make_settings
 from msvd_pipeline.export import export
 from msvd_pipeline.jobs import run_job
 from msvd_pipeline.readers import ReadOptions, describe, open_centres, open_inputs, read
+from tests import command
 from tests.pipeline.clouds import survey, write_las
 from tests.pipeline.runs import ingest
 
@@ -273,3 +274,14 @@ def test_one_system_serves_a_job_s_files_on_all_nights(tmp_path):
     # No system serves another continent too.
     assert night(e=(-75, 45)) == [32618]
     assert night() == []
+
+
+def test_a_run_says_its_system_and_turns_normals_to_the_viewpoint(tmp_path):
+    points = placed(ROOF, 10, 60, 4326)
+    write_placed(tmp_path / "a.las", points, 4326)
+    below = ",".join(map(str, placed(-50 * NORMAL[None], 10, 60, 4326)[0]))
+    options = ["--radii", "4", "--normals", "--viewpoint", below]
+    done = command.msvd("run", "a.las", "-o", "a.zarr", *options, cwd=tmp_path)
+    result = msvd.open_result(tmp_path / "a.zarr")
+    assert result.attrs["reprojection"] in done.stderr
+    assert_allclose(result.normal[..., 2], -np.sqrt(0.5), atol=1e-3)
