@@ -273,6 +273,8 @@ def test_nothing_is_replaced_by_accident(scan, result, tmp_path):
     [
         ({"features": ["verticality"]}, "verticality needs"),
         ({"features": ["dimension"]}, "--estimate"),
+        ({"estimate": True, "features": ["segment"]}, "no 'segment'"),
+        ({"estimate": True, "coordinates": "denoised"}, "--denoise"),
         ({"radii": [1, 2], "scales": [3]}, "no scale 3"),
         ({"radii": list(range(1, 31))}, "341"),
     ],

@@ -125,8 +125,10 @@ def _empty_result(method: Method) -> xr.Dataset:
     # Whether a model is applied is not the method's to say.
     empty |= {name: np.empty(0) for name in PER_POINT if name.startswith("predicted_")}
     if method.estimate:
-        empty |= dict.fromkeys(PER_POINT, np.empty(0)) | {"best_normal": np.empty((0, n_axes))}
-    if getattr(method, "denoise", False):
+        absent = () if method.segment else ("segment", "singularity")
+        empty |= {name: np.empty(0) for name in PER_POINT if name not in absent}
+        empty["best_normal"] = np.empty((0, n_axes))
+    if method.denoise:
         empty["denoised"] = np.empty((0, n_axes))
     return build_dataset(empty, np.empty((0, n_axes)), np.empty(0, np.int64), method)
 
