@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
-import uuid
 from collections.abc import Mapping
 from functools import cache
 from typing import TYPE_CHECKING, Any
@@ -66,7 +66,8 @@ def build_files(
         chunks[chunk_key(name, 0, values.ndim)] = b"".join(encode(values))
     checksums = {**checksums, **{key: checksum_of(chunk) for key, chunk in chunks.items()}}
     size = (len(checksums),)
-    members[CHECKSUMS + uuid.uuid4().hex] = _array(("stored",), np.dtype("u4"), size, size, {})
+    digest = hashlib.sha256(json.dumps(checksums, sort_keys=True).encode()).hexdigest()[:32]
+    members[CHECKSUMS + digest] = _array(("stored",), np.dtype("u4"), size, size, {})
     attributes = template.attrs | {
         "coordinates": " ".join(str(name) for name in template.coords if name not in template.dims),
         "n_non_finite": record["n_non_finite"],

@@ -75,10 +75,8 @@ class Destination:
         return {ROOT, OWN_GROUP, UNFINISHED, *members, *state.get("owned", [])}
 
     def mark_unfinished(self, owned: Iterable[str]) -> None:
-        """Stop the store from opening, but leave it known as msvd's, with what is owned in it."""
+        """Leave the store known as msvd's without its root, with what is owned in it."""
         self.folder.write_json(_STATE, {"owned": sorted(owned)})
-        if ROOT in self.folder.names():
-            self.folder.remove_file(ROOT)
 
     def clear_mark(self) -> None:
         if UNFINISHED in self.folder.names():

@@ -23,8 +23,8 @@ OWN_GROUP = "msvd_index"
 BOUNDS = f"{OWN_GROUP}/chunk_bounds"
 #: Holds the record's `inputs` and `at` as JSON, where they are too many for the root.
 INPUTS = f"{OWN_GROUP}/inputs"
-#: Starts the name of the array that lists every other chunk's checksum. The rest of the name is
-#: random, so that a reader never takes a later result's list for that of its own.
+#: Starts the name of the array that lists every other chunk's checksum. The rest of the name is a
+#: digest of the list, so that a reader never takes a later result's list for its own.
 CHECKSUMS = f"{OWN_GROUP}/checksums_"
 
 

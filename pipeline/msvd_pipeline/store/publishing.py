@@ -45,7 +45,7 @@ def swap_in(built: Folder, destination: Destination, names: Sequence[str], spare
             locations.flush(Path(built.url, name))
     # Under its new name, nothing but a later run's deleting can touch the folder.
     Path(built.url).rename(new)
-    _check_complete(spare, names)
+    _check_there(spare, names, spare.files())
     try:
         if not replacing:
             output.parent.mkdir(parents=True, exist_ok=True)
@@ -63,13 +63,16 @@ def swap_in(built: Folder, destination: Destination, names: Sequence[str], spare
 def copy_in(built: Folder, destination: Destination, names: Sequence[str], map: Map) -> None:
     """Copy the files `names` over the old store, which stops opening only now. The root is last."""
     output = destination.folder
-    _check_complete(built, names)
     owned = destination.owned() | {name.partition("/")[0] for name in names}
-    destination.mark_unfinished(owned)
-    copy_files(built, output, [name for name in names if name != ROOT], map)
     old = [name for name in output.files() if name.partition("/")[0] in owned - {UNFINISHED}]
-    _check_complete(built, [ROOT])
-    map(partial(_remove, output), _batches(sorted(set(old).difference(names))))
+    destination.mark_unfinished(owned)
+    if ROOT in old:
+        _check_there(built, [ROOT], built.names())
+        output.remove_file(ROOT)
+    copy_files(built, output, [name for name in names if name != ROOT], map)
+    _check_there(built, [ROOT], built.names())
+    if stale := sorted(set(old).difference(names)):
+        map(partial(_remove, output), _batches(stale))
     output.copy_from(built, ROOT)
     destination.clear_mark()
 
@@ -78,8 +81,9 @@ def copy_files(source: Folder, target: Folder, names: Sequence[str], map: Map) -
     map(partial(_copy, source, target), _batches(names))
 
 
-def _check_complete(built: Folder, names: Sequence[str]) -> None:
-    if not set(names) <= set(built.files()):
+def _check_there(built: Folder, wanted: Sequence[str], found: Sequence[str]) -> None:
+    """They are not if a later run has taken over."""
+    if not set(wanted) <= set(found):
         raise RunError(f"files of the new result have vanished from {built}. {RESUME}")
 
 

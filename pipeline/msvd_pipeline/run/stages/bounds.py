@@ -19,7 +19,7 @@ def select_inside(run: Run, work: Work) -> None:
         return
     rows, slabs = work.centres, [slab for slab in work.centres.slabs if slab.n_inside]
     firsts = accumulate((slab.n_inside for slab in slabs), initial=0)
-    task = partial(_select, rows.folder, SlabWriter(run.sizes.block_rows, rows.tile_points))
+    task = partial(_select, rows.folder, SlabWriter.of(run, rows.tile_points))
     results = run.tasks.map("select", task, list(zip(slabs, firsts, strict=False)))
     work.centres = Rows("-centres", run.folder("select"), slabs_of(results), rows.tile_points)
     if not work.centres.n_valid:

@@ -27,7 +27,7 @@ from msvd_pipeline.tiles.workfiles import Grouped, KeyedFile
 COLUMN = "column/"
 #: With `bounds`, the field that marks the rows inside the box.
 INSIDE = "inside"
-_SAMPLE_PER_TILE = 512
+_SAMPLE_PER_TILE, _MOST_SAMPLED = (64, 512), 4_000_000
 _MOST_FILES = 256
 
 #: Gives the records of a batch, from it and the numbers of its rows.
@@ -68,7 +68,14 @@ class SlabWriter:
     """Writes the slabs of one set of `Rows`."""
 
     block_rows: int
-    tile_points: int
+    #: The share of the rows that goes into the sample.
+    sampled: float
+
+    @classmethod
+    def of(cls, run: Run, tile_points: int) -> "SlabWriter":
+        # One task cuts the tiles, so a huge cloud makes do with a smaller sample for each.
+        per_tile = np.clip(_MOST_SAMPLED * tile_points / run.load.n_rows, *_SAMPLE_PER_TILE)
+        return cls(run.sizes.block_rows, min(1, per_tile / tile_points))
 
     def write(self, out: Folder, records: Records) -> Slab:
         """Store the rows and, beside them, a sample to cut tiles by and the cloud's probes."""
@@ -79,7 +86,7 @@ class SlabWriter:
         if not valid.all():
             position, serials = position[valid], serials[valid]
         random = np.random.default_rng(int(name))
-        size = random.binomial(len(serials), min(1, _SAMPLE_PER_TILE / self.tile_points))
+        size = random.binomial(len(serials), self.sampled)
         chosen = random.choice(len(serials), size, replace=False)
         sample = {"position": position[chosen], "serial": serials[chosen]}
         workfiles.write_arrays(out, f"{name}.sample", sample | {"probes": probe_points(position)})
@@ -98,7 +105,7 @@ class PartReader:
 
     @classmethod
     def of(cls, run: Run, files: list[str], tile_points: int, fields: RecordsOf) -> "PartReader":
-        writer, remote = SlabWriter(run.sizes.block_rows, tile_points), any(map(is_url, files))
+        writer, remote = SlabWriter.of(run, tile_points), any(map(is_url, files))
         return cls(run.sizes.part_rows, run.load.method.metric, writer, fields, remote)
 
     def __call__(self, out: Folder, _: int, parts: list[Part]) -> list[Slab]:

@@ -19,7 +19,7 @@ def draw_sample(run: Run, work: Work) -> None:
     cloud, tile_points = work.centres, run.sizes.tile_centres(run.load)
     firsts = accumulate((slab.n_valid for slab in cloud.slabs), initial=0)
     draw = partial(_draw, cloud.n_valid, min(run.settings.sample, cloud.n_valid), run.settings.seed)
-    task = partial(_sample_slab, cloud.folder, draw, SlabWriter(run.sizes.block_rows, tile_points))
+    task = partial(_sample_slab, cloud.folder, draw, SlabWriter.of(run, tile_points))
     results = run.tasks.map("sample", task, list(zip(cloud.slabs, firsts, strict=False)))
     work.centres = Rows("-centres", run.folder("sample"), slabs_of(results), tile_points)
 
