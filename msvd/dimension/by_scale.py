@@ -71,7 +71,14 @@ def describe_scales(
     >>> describe_scales([3, 3, 3, 2, 2], [2, 5, 12, 20, 40], "{:g} m".format)
     'By scale, the dimension is 3 up to a radius of 12 m, and 2 from 20 m.'
     """
-    known = [(round(m), r) for m, r in zip(dimensions, radii, strict=True) if m and m == m]
+    pairs = [(m, r) for m, r in zip(dimensions, radii, strict=True) if m and m == m]
+    # A fraction between two whole numbers is only the passage from one to the other.
+    whole = [i for i, (m, _) in enumerate(pairs) if m % 1 == 0] or [0]
+    known = [
+        (round(m), r)
+        for i, (m, r) in enumerate(pairs)
+        if i in whole or not whole[0] < i < whole[-1]
+    ]
     steps = [(m, [r for _, r in run]) for m, run in groupby(known, key=lambda pair: pair[0])]
     if len(steps) < 2:
         return ""

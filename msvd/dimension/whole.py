@@ -5,7 +5,7 @@ It climbs a ladder of neighbour counts of its own, so it does not depend on the 
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from msvd.dimension.gaps import FEWEST_POINTS
 from msvd.dimension.neighbourhoods import Average, Neighbourhoods, Rows
 from msvd.dimension.points import count_copies
 from msvd.dimension.rule import DISTANCES, EVIDENCE, FULL, GAP, NONE, Reading
+from msvd.index import Index
 from msvd.method import Method
 
 # The spectra of this many probes are averaged: fewer in many axes, where each one is steadier.
@@ -29,6 +30,8 @@ LARGEST_COUNT = 8192
 ROUGHEST = 4
 # In balls of a thousand points, the quartiles of true noise differ by less than this factor.
 MOST_UNEVEN = 1.15
+
+_BY_SCALE = "cloud_dimension_by_scale", "cloud_neighbors", "cloud_radius"
 
 
 class _Climb(NamedTuple):
@@ -53,8 +56,7 @@ def read_whole(
 
     The climb beyond the usual ladder ends at balls of `widest_count` points.
     """
-    sample = probes[: np.clip(PROBED_VALUES // cloud.n_axes, FEWEST_PROBES, MOST_PROBES)]
-    copies = count_copies(cloud, sample, dtype)
+    copies = count_copies(cloud, _sample(probes), dtype)
     repeats = int(np.median(copies))
     distinct = cloud.n_points // repeats
     distances = cloud.distances(probes, min(repeats * (MOST_NEIGHBOURS + 1), cloud.n_points))
@@ -71,7 +73,7 @@ def read_whole(
 
     reading = chosen.average.reading
     good_radii = np.r_[np.median(chosen.radii, axis=0), np.nan]
-    numbers = {
+    numbers: dict[str, Any] = {
         "cloud_dimension": reading.dimension,
         "cloud_fractional_dimension": reading.fractional_dimension,
         "cloud_dimension_error": reading.dimension_error,
@@ -79,12 +81,38 @@ def read_whole(
         "cloud_noise": reading.noise,
         "cloud_radius_min": good_radii[int(reading.first)],
         "cloud_radius_max": good_radii[int(reading.last)],
-        "cloud_dimension_by_scale": dimension_by_scale(widest.average, widest.radii, distinct),
-        "cloud_neighbors": widest.ladder.scales,
-        "cloud_radius": np.median(widest.radii, axis=0),
     }
+    by_scale = _by_scale(widest, distinct, 1.0)
+    if widest.average.reading.evidence == FULL and distinct > 8 * widest.ladder.scales[-1]:
+        coarse = _coarse_scales(probes, cloud.n_points, dtype)
+        by_scale = np.hstack([by_scale, coarse[:, coarse[1] > 1.5 * by_scale[1, -1]]])
+    numbers |= zip(_BY_SCALE, by_scale, strict=True)
     variables: Arrays = {name: np.array(value, float) for name, value in numbers.items()}
     return variables | {"cloud_evidence": np.array(EVIDENCE[int(reading.evidence)])}, chosen.ladder
+
+
+def _by_scale(climb: _Climb, n_points: int, thinning: float) -> Floats:
+    """The rows of `_BY_SCALE`, where each of `n_points` stands for `thinning` of the cloud's."""
+    dimensions = dimension_by_scale(climb.average, climb.radii, n_points)
+    counts = np.round(np.multiply(climb.ladder.scales, thinning))
+    return np.stack([dimensions, counts, np.median(climb.radii, axis=0)])
+
+
+def _coarse_scales(probes: Floats, n_points: int, dtype: str) -> Floats:
+    """The rows of `_BY_SCALE` for the probes alone, whose balls reach across the cloud.
+
+    In a dense cloud, the widest ladder may end within the noise. Whether a shape at such scales is
+    the one of interest, or merely the outline of a forest, is left to the reader.
+    """
+    sparse, size = Index(probes, 1), len(probes)
+    terms = distance_terms(sparse.distances(probes, min(MOST_NEIGHBOURS + 1, size)), size)
+    ladder = _ladders(size // 2, 1, dtype, 0)[0]
+    climb = _climb(sparse, probes, np.ones(len(_sample(probes))), terms, ladder)
+    return _by_scale(climb, size, n_points / size)
+
+
+def _sample(probes: Floats) -> Floats:
+    return probes[: np.clip(PROBED_VALUES // probes.shape[1], FEWEST_PROBES, MOST_PROBES)]
 
 
 def _ladders(distinct: int, repeats: int, dtype: str, widest_count: int) -> list[Method]:

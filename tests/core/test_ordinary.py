@@ -88,10 +88,18 @@ def test_a_canopy_is_no_noise(data):
     ("dimensions", "text"),
     [
         ([2, 2, 2, None, np.nan], ""),
-        ([3, 2.8, 1, 1, 2], "is 3 up to a radius of 2, 1 from 3, and 2 from 5."),
+        ([3, 1.8, 1, 1, 2], "is 3 up to a radius of 1, 1 from 3, and 2 from 5."),
         ([13, 11, 9, 8, 7], "goes from 13 at a radius of 1 to 7 at 5."),
     ],
 )
 def test_scales_in_words(dimensions, text):
     words = describe_scales(dimensions, [1, 2, 3, 4, 5], str)
     assert words.removeprefix("By scale, the dimension ") == text
+
+
+def test_a_dense_ring_shows_its_curve_beyond_the_widest_balls():
+    points = synthetic.sample(synthetic.sphere(1), 400_000, ambient=3, noise=0.1).points
+    found = fit(points)
+    assert found.dimension_ == 3
+    assert found.dimension_by_scale_[[0, -1]].values.tolist() == [3, 1]
+    assert found.dimension_by_scale_.radius.diff("neighbors").min() > 0
