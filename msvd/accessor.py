@@ -4,12 +4,14 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike
 
 from msvd import queries
 from msvd.features import features, optimal, table
 from msvd.features.datasets import Names
+from msvd.geometry import segment_table
 from msvd.result import label_by_scale
 
 if TYPE_CHECKING:
@@ -219,6 +221,25 @@ class MsvdAccessor:
         if path is not None:
             page.save(path)
         return page
+
+    def segments(self) -> pd.DataFrame:
+        """Describe each segment that has points in the result. It needs `segment`.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each segment, by its label: `size`, `dimension`, `noise`, `extent` (the
+            diagonal of its box), and `centre_*`, `min_*` and `max_*` for each axis. In up to three
+            axes, also the `direction_*` of a curve and the `normal_*` of a surface.
+
+        Examples
+        --------
+        >>> ball = msvd.synthetic.sample(msvd.synthetic.sphere(), 500, noise=0.005).points
+        >>> ds = msvd.spectra(np.vstack([ball, ball + 5]), radii=[0.3, 0.5], segment=True)
+        >>> ds.msvd.segments()["dimension"].tolist()
+        [2, 2]
+        """
+        return segment_table(self._ds)
 
     def plot(self, point: int | None = None, ax: "Axes | None" = None) -> "Axes":
         """Plot the singular values against scale, with tangents, curvature and noise told apart.

@@ -166,3 +166,25 @@ def test_a_bad_request_writes_nothing(tmp_path):
         with pytest.raises(msvd.InputError, match=message):
             write_report(result, tmp_path / name)
     assert not list(tmp_path.iterdir())
+
+
+def test_segments_outliers_and_the_dimension_by_scale(tmp_path):
+    ring = msvd.synthetic.sample(msvd.synthetic.sphere(1), 2000, ambient=3, noise=0.1).points
+    text = words(msvd.spectra(ring, estimate=True), tmp_path)
+    assert "rests on a gap" in text
+    assert "the dimension is 3 up to a radius of" in text
+    assert "Dimension by scale" in text
+    assert "Outliers" in text
+    assert "Segments" not in text
+    ball = msvd.synthetic.sample(msvd.synthetic.sphere(), 1000, noise=0.005).points
+    text = words(msvd.spectra(np.vstack([ball, ball + 5]), segment=True), tmp_path)
+    assert "form 2 segments" in text
+    assert len(re.findall(r"50% 2 3\.\d+ 0\.00[45]", text)) == 2
+
+
+def test_an_input_column_called_segment_is_not_taken_for_ours(tmp_path):
+    columns = {name: ("point", ["a"] * 500) for name in ("segment", "outlier_score")}
+    given = xr.Dataset(columns, {"position": (("point", "axis"), cloud(3))})
+    text = words(msvd.spectra(given), tmp_path)
+    assert "Other columns segment, outlier_score" in text
+    assert "Segments" not in text

@@ -57,6 +57,18 @@ def by_dimension(dimension: np.ndarray, n_axes: int) -> Colouring:
     return Colouring(colours, dict(zip(names, palette, strict=False)) | _unknown(known))
 
 
+def by_segment(labels: np.ndarray, largest: list[int]) -> Colouring:
+    """The `largest` segments get colours of their own, and the others share paler ones."""
+    strong, pale = (np.array(colormaps["tab20"](np.arange(k, 20, 2)))[:, :3] for k in (0, 1))
+    # Grey is for points outside every segment.
+    strong, pale = np.delete(strong, 7, axis=0), np.delete(pale, 7, axis=0)
+    colours = np.where(labels[:, None] < 0, to_rgb(UNKNOWN), pale[labels % len(pale)])
+    swatches = {}
+    for label, colour in zip(largest, strong, strict=False):
+        colours[labels == label], swatches[str(label)] = colour, to_hex(colour)
+    return Colouring(colours, swatches | ({"none": UNKNOWN} if (labels < 0).any() else {}))
+
+
 def by_shape(shares: np.ndarray) -> Colouring:
     """Blend the colours of line, surface and volume by their shares (point, 3)."""
     known = np.isfinite(shares).all(axis=1)

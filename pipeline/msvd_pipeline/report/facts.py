@@ -6,10 +6,12 @@ from dataclasses import asdict
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from msvd.dimension.by_scale import EXPLANATIONS, describe_scales
 from msvd.features import available, features
+from msvd.geometry import segment_table
 from msvd.method import Method
 from msvd_pipeline.readers.crs import crs_name
 from msvd_pipeline.report.sample import Sample
@@ -20,6 +22,7 @@ TOO_FEW = 3
 _WEAK = 0.2  # confidence
 _MAX_LISTED = 24
 _MAX_DIMENSIONS = 12
+_MAX_SEGMENTS = 9
 
 Pairs = list[tuple[str, str]]
 
@@ -135,6 +138,36 @@ def dimension_shares(points: xr.Dataset) -> list[tuple[str, float, str]]:
     return [(name, n / counts.sum(), share(n / counts.sum())) for name, n in rows.items() if n]
 
 
+def largest_segments(points: xr.Dataset) -> pd.DataFrame:
+    """The rows of the table of segments that the page names; none for a result without segments."""
+    if "segment" not in points or not points.sizes["point"]:
+        return pd.DataFrame()
+    return segment_table(points).nlargest(_MAX_SEGMENTS, "size")
+
+
+def segment_columns(segments: pd.DataFrame, points: xr.Dataset) -> dict[str, list[str]]:
+    """Columns by heading, with a row for each of these segments."""
+    if segments.empty:
+        return {}
+    return {
+        "Segment": [str(label) for label in segments.index],
+        "Share of points": [share(size / points.sizes["point"]) for size in segments["size"]],
+        "Dimension": [number(m) for m in segments["dimension"]],
+        in_unit("Extent", points): [number(extent) for extent in segments["extent"]],
+        in_unit("Noise σ", points): [number(noise) for noise in segments["noise"]],
+    }
+
+
+def segment_summary(points: xr.Dataset) -> str:
+    """For example "The points shown form 12 segments, and 3% of them belong to none."."""
+    labels = points["segment"].values
+    count = len(np.unique(labels[labels >= 0]))
+    return (
+        f"The points shown form {count:,} segment{'s' * (count != 1)}, "
+        f"and {share(np.mean(labels < 0))} of them belong to none."
+    )
+
+
 def data_facts(result: xr.Dataset) -> Pairs:
     """Where the points came from, and what travels with them."""
     record = run_record(result)
@@ -164,7 +197,7 @@ def settings(result: xr.Dataset) -> Pairs:
 
 
 def _setting(name: str, value: Any) -> str:
-    if name in ("vectors", "normals", "estimate") or value is True:
+    if name in ("vectors", "normals", "estimate", "denoise", "segment") or value is True:
         return "yes"
     return _listed(
         [f"{v:.12g}" if isinstance(v, float) else v for v in np.atleast_1d(value).tolist()]

@@ -7,11 +7,13 @@ import numpy as np
 import xarray as xr
 
 from msvd.features import available, features
-from msvd_pipeline.report.colours import Colouring, by_dimension, by_shape, graded
+from msvd_pipeline.report.colours import Colouring, by_dimension, by_segment, by_shape, graded
 from msvd_pipeline.report.text import in_unit, number, scale_name, with_unit
 from msvd_pipeline.report.views import View, oblique_view, plan_view
 
 MAX_SCALES = 4
+# The outlier score at which the map's colours end.
+CLEAR_OUTLIER = 10
 _MAPS_PER_SCALE = 4
 # Enough points for a steady shape, and few enough to keep detail.
 _TELLING_NEIGHBORS = 50
@@ -57,8 +59,8 @@ class Atlas:
     bar_label: str
 
 
-def draw_atlas(points: xr.Dataset) -> Atlas:
-    """Map a sample, at up to `MAX_SCALES` of its scales."""
+def draw_atlas(points: xr.Dataset, segments: list[int]) -> Atlas:
+    """Map a sample, at up to `MAX_SCALES` of its scales. `segments` are its largest, if any."""
     view = plan_view(points["position"].values)
     medians = points["n_neighbors"].median("point").values
     telling = int(np.abs(np.log(np.maximum(medians, 1) / _TELLING_NEIGHBORS)).argmin())
@@ -70,8 +72,11 @@ def draw_atlas(points: xr.Dataset) -> Atlas:
     width = view.point.shape[1] * view.pixel
     bar = _round_down(width / 4)
     return Atlas(
-        lead=_lead(ball, names[telling]) if "sphericity" in available(ball) else None,
-        overview=list(_overview(view, visible.isel(scale=telling), names[telling])),
+        lead=_lead(ball, names[telling], segments) if "sphericity" in available(ball) else None,
+        overview=[
+            *_overview(view, visible.isel(scale=telling), names[telling]),
+            *_parts_and_outliers(view, points, segments),
+        ],
         by_scale={names[i]: list(_feature_maps(view, visible.isel(scale=i))) for i in shown},
         first_scale=names[telling],
         columns=4 if view.aspect < 0.6 else 2 if view.aspect < 3 or points.sizes["axis"] > 3 else 1,
@@ -91,15 +96,18 @@ def _shape(ball: xr.Dataset) -> Colouring:
     return by_shape(np.stack([share.values for share in shares.data_vars.values()], axis=1))
 
 
-def _lead(ball: xr.Dataset, scale: str) -> Map:
+def _lead(ball: xr.Dataset, scale: str, segments: list[int]) -> Map:
     view = oblique_view(ball["position"].values)
     ball = ball.isel(point=view.rows)
-    colouring = _shape(ball)
+    if segments:
+        title, colouring = "Segments", by_segment(ball["segment"].values, segments)
+    else:
+        title, colouring = f"Local shape at {scale}", _shape(ball)
     if "normal_z" in available(ball):
         normal = features(ball, "normals").to_dataarray().values
         light = 0.62 + 0.38 * np.nan_to_num(np.abs(_SUN @ normal), nan=1)
         colouring = replace(colouring, colours=colouring.colours * light[:, None])
-    return _map(view, f"Local shape at {scale}", "Seen from 35° above the horizon.", colouring)
+    return _map(view, title, "Seen from 35° above the horizon.", colouring)
 
 
 def _overview(view: View, ball: xr.Dataset, scale: str) -> Iterator[Map]:
@@ -126,6 +134,20 @@ def _overview(view: View, ball: xr.Dataset, scale: str) -> Iterator[Map]:
     else:
         counts = graded(ball["n_neighbors"].values, "cividis")
         yield _map(view, "Neighbours", f"Points in the ball at {scale}.", counts)
+
+
+def _parts_and_outliers(view: View, points: xr.Dataset, segments: list[int]) -> Iterator[Map]:
+    if "segment" in points:
+        note = "Connected smooth parts. Small ones are pale."
+        yield _map(
+            view, "Segments", note, by_segment(points["segment"].values[view.rows], segments)
+        )
+    if "outlier_score" in points:
+        # An outlier under a surface must show too, so the strangest point of each pixel is drawn.
+        scores = points["outlier_score"].values
+        view = plan_view(points["position"].values, on_top=np.nan_to_num(scores))
+        colouring = graded(scores[view.rows], "YlOrRd", (0, CLEAR_OUTLIER))
+        yield _map(view, "Outliers", "The highest outlier score at each place.", colouring)
 
 
 def _feature_maps(view: View, ball: xr.Dataset) -> Iterator[Map]:

@@ -74,8 +74,11 @@ def _render(result: xr.Dataset, title: str) -> str:
         "atlas": None,
     }
     if sample.points.sizes["point"]:
+        segments = facts.largest_segments(sample.points)
         content |= {
-            "atlas": draw_atlas(sample.points),
+            "atlas": draw_atlas(sample.points, segments.index.tolist()),
+            "segment_summary": "segment" in sample.points and facts.segment_summary(sample.points),
+            "segment_table": facts.segment_columns(segments, sample.points),
             "bounds": facts.plan_bounds(sample.points),
             "spectra_chart": charts.spectra_chart(sample.points),
             "dimension_chart": charts.dimension_chart(sample.points),

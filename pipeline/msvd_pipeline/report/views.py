@@ -43,8 +43,11 @@ def data_url(media_type: str, content: bytes) -> str:
     return f"data:{media_type};base64,{base64.b64encode(content).decode()}"
 
 
-def plan_view(position: np.ndarray) -> View:
-    """From above in up to three dimensions, and on the two principal axes beyond."""
+def plan_view(position: np.ndarray, on_top: np.ndarray | None = None) -> View:
+    """From above in up to three dimensions, and on the two principal axes beyond.
+
+    Each pixel shows its highest point, or the one with the greatest value in `on_top`.
+    """
     n_points, n_axes = position.shape
     if n_axes > 3:
         position = _principal(position, 2)
@@ -52,7 +55,7 @@ def plan_view(position: np.ndarray) -> View:
     # Without a height, chance decides which point is on top, so that late rows hide no others.
     padded[:, 2] = np.random.default_rng(0).random(n_points) * np.ptp(position[:, 0]) / 1000
     padded[:, : position.shape[1]] = position
-    return _render(padded, n_pixels=420_000, relief=0.35 if n_axes == 3 else 0)
+    return _render(padded, 420_000, 0.35 if n_axes == 3 and on_top is None else 0, on_top)
 
 
 def oblique_view(position: np.ndarray) -> View:
@@ -83,10 +86,12 @@ def _in_frame(coordinates: np.ndarray) -> np.ndarray:
     return ((coordinates >= low - room) & (coordinates <= high + room)).all(axis=1)
 
 
-def _render(screen: np.ndarray, n_pixels: int, relief: float) -> View:
+def _render(
+    screen: np.ndarray, n_pixels: int, relief: float, on_top: np.ndarray | None = None
+) -> View:
     """Draw points given as (right, up, towards the viewer); the nearest one wins a pixel."""
     shown = np.flatnonzero(_in_frame(screen))
-    shown = shown[np.argsort(screen[shown, 2])]
+    shown = shown[np.argsort((screen[:, 2] if on_top is None else on_top)[shown])]
     right, up, near = screen[shown].T
     extent = np.array([np.ptp(up), np.ptp(right)])
     frame = np.maximum(extent, extent.max() / 8 or 1)
