@@ -9,10 +9,11 @@ import numpy as np
 from scipy.special import digamma
 
 from msvd.cloud import Floats
-from msvd.dimension.distances import MOST_NEIGHBOURS, solid_reading
+from msvd.dimension.credibility import LEAST_EXTENT
+from msvd.dimension.distances import FAR_FEWER, MOST_NEIGHBOURS, solid_reading
 from msvd.dimension.gaps import CLEAR_GAP, FEWEST_POINTS
 from msvd.dimension.neighbourhoods import Average
-from msvd.dimension.rule import FAR_FEWER, FULL, GAP, LEAST_EXTENT
+from msvd.dimension.reading import FULL, GAP
 
 _MOST_STEPS = 4
 

@@ -21,6 +21,8 @@ MOST_NEIGHBOURS = 8
 MOST_NOISE = 0.25
 # Curvature and uneven density move the estimate by about this share.
 MISFIT = 0.04
+# Distances contradict a dimension if they read less than this share of what a solid would.
+FAR_FEWER = 0.85
 # By chance, one step in 300 is this many times the mean of the later ones.
 TWIN_STEP = 12
 

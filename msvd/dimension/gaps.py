@@ -208,3 +208,21 @@ def good_range(gaps: Any, m: int) -> GoodRange:
         while last + 1 < n_scales and width[last + 1, m] >= good:
             last += 1
     return GoodRange(first, peak, last)
+
+
+@inlined
+def largest_size(sizes: Any) -> float:
+    """The points in the largest usable ball."""
+    largest = 0.0
+    for size in sizes:
+        largest = max(size, largest)
+    return largest
+
+
+@inlined
+def finest_scale(sizes: Any) -> int:
+    """The first scale whose balls can be read. There must be one."""
+    s = 0
+    while sizes[s] < FEWEST_POINTS:
+        s += 1
+    return s

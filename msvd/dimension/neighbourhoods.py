@@ -11,8 +11,10 @@ from numpy.typing import NDArray
 
 from msvd.cloud import Arrays, Floats
 from msvd.dimension.averages import Profile, WeighedSpectra, weigh
+from msvd.dimension.credibility import LEAST_EXTENT
 from msvd.dimension.gaps import NEIGHBOURING_BALLS, SCATTERED_BALLS, Gaps, sampling_scatter
-from msvd.dimension.rule import LEAST_EXTENT, Centres, Conditions, Reading, read_centres
+from msvd.dimension.reading import Reading
+from msvd.dimension.rule import Centres, Conditions, read_centres
 from msvd.kernels.parallel import each, spans
 
 Rows = NDArray[np.int64]

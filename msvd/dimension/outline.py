@@ -13,7 +13,7 @@ from msvd.method import Method
 
 _FITTED_BALLS = 16
 _MOST_FITTED_POINTS = 256
-# In place of the rule's LEAST_EXTENT. Clusters in a row pass for a line more easily than for a
+# In place of `credibility.LEAST_EXTENT`. Clusters in a row pass for a line more easily than for a
 # curve, and a straight shape with no edges is little more than the long axes of a Gaussian.
 LINE_EXTENT, BELL_EXTENT = 9.0, 20.0
 # Several factors that stand out from this many axes each are a model of the data, not long axes.

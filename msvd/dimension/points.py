@@ -10,7 +10,7 @@ import numpy as np
 from msvd.cloud import Arrays, Cloud, Floats
 from msvd.dimension.distances import distance_terms
 from msvd.dimension.neighbourhoods import Neighbourhoods, Rows, on_rows
-from msvd.dimension.rule import FULL
+from msvd.dimension.reading import FULL
 from msvd.dimension.tangents import find_tangents, tangent_size
 from msvd.method import Method
 from msvd.outputs import smallest_radius

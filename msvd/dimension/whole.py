@@ -16,7 +16,7 @@ from msvd.dimension.distances import MOST_NEIGHBOURS, distance_terms
 from msvd.dimension.gaps import FEWEST_POINTS
 from msvd.dimension.neighbourhoods import Average, Neighbourhoods, Rows
 from msvd.dimension.points import count_copies
-from msvd.dimension.rule import DISTANCES, EVIDENCE, FULL, GAP, NONE, Reading
+from msvd.dimension.reading import DISTANCES, EVIDENCE, FULL, GAP, NONE, Reading
 from msvd.index import Index
 from msvd.method import Method
 
