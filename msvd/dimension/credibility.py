@@ -16,6 +16,7 @@ from msvd.dimension.distances import (
 )
 from msvd.dimension.gaps import (
     AMPLE_POINTS_PER_DIRECTION,
+    CLEAR_GAP,
     GoodRange,
     chance_gaps,
     finest_gap,
@@ -72,14 +73,16 @@ def believable_gap(
         if scales.peak < 0:
             break
         width, size = gaps.width[scales.peak, m], profile.sizes[scales.peak]
-        noise = _noise(profile, m, scales, standard.worth, table)
+        noise = _noise(profile, m, scales, width, standard.worth, table)
         margin = width - chance_gaps(given.scatters, size, m, standard)[1]
         doubtful = seen > 0 and margin < SLIGHT_MARGIN and not is_white(profile, scales.first, m)
         if not seen < m + 0.5:  # the gap claims that the other dimensions are noise
             margin = min(margin, _extent_margin(profile, gaps, m, scales, given))
             rest = from_distances(terms, noise.variance, n_axes)
             doubtful |= rest.value - 2 * rest.error > MOST_UNEXPLAINED * m
-            doubtful |= seen > 0 and _opens_over_a_void(profile, gaps, m, given.n_points)
+            if seen > 0:
+                doubtful |= _opens_over_a_void(profile, gaps, m, given.n_points)
+                doubtful |= scales.last == 0  # noise hides a shape most in the smallest balls
         if doubtful:
             margin = min(margin, _lasting_width(gaps, m, scales.peak) - SURE_GAP)
         if margin > 0 or given.imposed:
@@ -124,15 +127,17 @@ def _opens_over_a_void(profile: Any, gaps: Any, m: int, n_points: float) -> bool
 
 @inlined
 def _lasting_width(gaps: Any, m: int, peak: int) -> float:
-    """The widest gap, unless it shows at one scale only, as among a few pairs of near copies."""
-    fleeting = peak + 1 < len(gaps.width) and gaps.width[peak + 1, m] == 0
-    return 0.0 if fleeting and (peak == 0 or gaps.width[peak - 1, m] == 0) else gaps.width[peak, m]
+    """The widest gap, unless it is clear at one scale only, as among a few pairs of near copies."""
+    before = gaps.width[peak - 1, m] if peak > 0 else 0.0
+    after = gaps.width[peak + 1, m] if peak + 1 < len(gaps.width) else CLEAR_GAP
+    return gaps.width[peak, m] if max(before, after) >= CLEAR_GAP else 0.0
 
 
 @inlined
-def _noise(profile: Any, m: int, scales: Any, worth: float, table: Any) -> Noise:
-    # Past the widest gap, curvature swamps the noise.
-    fitted = max(scales.peak, min(scales.last, scales.first + 1))
+def _noise(profile: Any, m: int, scales: Any, width: float, worth: float, table: Any) -> Noise:
+    # Past the widest gap, curvature swamps the noise. Where the noise is slight that happens in
+    # balls of a few points, and it takes more scales to tell the two apart.
+    fitted = max(scales.peak, min(scales.last, scales.first + (3 if width > SURE_GAP else 1)))
     noise = fit_noise(profile, m, scales.first, fitted, worth, table)
     # With several normals it may instead rise out of the floor, and leave that purer than before.
     if profile.spectrum.shape[1] > m + 1:

@@ -16,15 +16,17 @@ from msvd.dimension.fractions import Estimate
 from msvd.kernels.jit import inlined
 
 # Fewer neighbours are misled by grids and by twin points, and more by curvature.
-MOST_NEIGHBOURS = 8
+MOST_NEIGHBOURS = 6
 # Beyond this share of a dimension for each noisy axis, distances say little about the shape.
 MOST_NOISE = 0.25
 # Curvature and uneven density move the estimate by about this share.
 MISFIT = 0.04
 # Distances contradict a dimension if they read less than this share of what a solid would.
 FAR_FEWER = 0.85
-# By chance, one step in 300 is this many times the mean of the later ones.
+# By chance, under one step in 100 is this many times the mean of the later ones.
 TWIN_STEP = 12
+# The next neighbour may always be twice as far, and never a hundred times.
+TWIN_RATIOS = 2, 100
 
 
 def distance_terms(distances: Floats, n_points: int) -> Floats:
@@ -45,7 +47,7 @@ def distance_terms(distances: Floats, n_points: int) -> Floats:
     # sample of the shape, and a few of them would halve the estimate.
     used = np.ones(steps.shape, bool)
     for j in range(k // 2):
-        usual = np.maximum(TWIN_STEP * steps[:, j + 1 :].mean(axis=1), ranks[j] * np.log(2))
+        usual = np.clip(TWIN_STEP * steps[:, j + 1 :].mean(axis=1), *ranks[j] * np.log(TWIN_RATIOS))
         used[steps[:, j] > usual, : j + 1] = False
     count = used.sum(axis=1)
     typical = np.exp(np.log(np.where(used, near[:, :-1], 1)).sum(axis=1) / count)

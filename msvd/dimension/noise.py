@@ -100,33 +100,40 @@ def fit_noise(profile: Any, m: int, first: int, last: int, worth: float, table: 
     if not rows:
         return Noise(0.0, 0.0)
     # Weights that came from the floors themselves would favour those that are low by chance.
-    variance, slope, error = _fit_line(table, rows, math.nan, 0.0)
-    variance, slope, error = _fit_line(table, rows, variance, slope)
-    return Noise(variance * unit, error * unit)
+    line = _fit_line(table, rows, _fit_line(table, rows, _Line(math.nan, 0.0, 0.0, 0.0)))
+    return Noise(line.level * unit, line.error * unit)
+
+
+class _Line(NamedTuple):
+    level: float
+    slope: float
+    error: float  # of the level
+    trust: float  # from 0 to 1: the share of the fitted slope that was kept
 
 
 @inlined
-def _fit_line(table: Any, rows: int, level: float, slope: float) -> tuple[float, float, float]:
+def _fit_line(table: Any, rows: int, line: Any) -> _Line:
     """Improve the line y = level + slope·x through rows of x, y and the relative variance of y.
 
-    Returns the level, the slope and the level's standard error. A level of NaN starts the fit.
+    A level of NaN starts the fit.
     """
     total = x_sum = y_sum = xx_sum = xy_sum = 0.0
     for row in range(rows):
         x, y, chance = table[row, 0], table[row, 1], table[row, 2]
-        flat, bent = (y, 0.0) if math.isnan(level) else (level, slope * x)
+        flat, bent = (y, 0.0) if math.isnan(line.level) else (line.level, line.slope * x)
         misfit = (NOISE_MISFIT * flat) ** 2 + (BEND_MISFIT * bent) ** 2
         w = 1 / (chance * (flat + bent) ** 2 + misfit)
         total, x_sum, y_sum = total + w, x_sum + w * x, y_sum + w * y
         xx_sum, xy_sum = xx_sum + w * x * x, xy_sum + w * x * y
     x_mean, y_mean = x_sum / total, y_sum / total
     spread, rise = xx_sum - x_sum * x_mean, xy_sum - x_sum * y_mean
-    # A slope counts by how far it stands out from its error, 1/√spread.
-    if rise <= 0 or rise**2 <= spread or spread <= 1e-3 * x_sum * x_mean:
-        return y_mean, 0.0, math.sqrt(1 / total)
-    slope, error = rise / spread - 1 / rise, math.sqrt(1 / total + x_mean**2 / spread)
+    # A slope counts by how far it has ever stood out from its error, 1/√spread.
+    trust = max(1 - spread / rise**2, line.trust)
+    if not (rise > 0 and trust > 0 and spread > 1e-3 * x_sum * x_mean):
+        return _Line(y_mean, 0.0, math.sqrt(1 / total), 0.0)
+    slope, error = trust * rise / spread, math.sqrt(1 / total + x_mean**2 / spread)
     # A level that is lost in its error is not 0: it lies somewhere below that error.
-    return max(y_mean - slope * x_mean, min(error, y_mean) / 2), slope, error
+    return _Line(max(y_mean - slope * x_mean, min(error, y_mean) / 2), slope, error, trust)
 
 
 @inlined

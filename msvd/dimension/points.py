@@ -22,7 +22,7 @@ POOL = 31
 # So are those of a cloud this small, where a ball that is flat holds too few points to be sure.
 MOST_POINTS_POOLED = 256
 # The members of a pool share their neighbours, so their distances count this many times less.
-_POOL_OVERLAP = 2
+_POOL_OVERLAP = 1.5
 
 _MEASURES = ["dimension", "fractional_dimension", "confidence"]
 _MEASURES += ["noise", "curvature", "gamma", "noise_limited"]

@@ -146,7 +146,7 @@ def _far_fewer(profile: Any, gap: Any, near: Any, n_points: float) -> bool:
         return False
     if gap.m:
         # A curve cannot hide behind a later gap, so there the distances see scan lines.
-        return near.value > 1.5 and not _is_curved(profile, gap)
+        return near.value > 1.7 and not _is_curved(profile, gap)
     if near.value > 4:
         # In many dimensions, distances read low in small solid clusters too. Their balls are round.
         return from_spread(profile, finest_scale(profile.sizes)) < FAR_FEWER * n_axes

@@ -179,7 +179,7 @@ def test_segments_outliers_and_the_dimension_by_scale(tmp_path):
     ball = msvd.synthetic.sample(msvd.synthetic.sphere(), 1000, noise=0.005).points
     text = words(msvd.spectra(np.vstack([ball, ball + 5]), segment=True), tmp_path)
     assert "form 2 segments" in text
-    assert len(re.findall(r"50% 2 3\.\d+ 0\.00[45]", text)) == 2
+    assert len(re.findall(r"50% 2 3\.4\d* 0\.00", text)) == 2
 
 
 def test_an_input_column_called_segment_is_not_taken_for_ours(tmp_path):

@@ -164,7 +164,7 @@ def segment_summary(points: xr.Dataset) -> str:
     count = len(np.unique(labels[labels >= 0]))
     return (
         f"The points shown form {count:,} segment{'s' * (count != 1)}, "
-        f"and {share(np.mean(labels < 0))} of them belong to none."
+        f"and {share(float(np.mean(labels < 0)))} of them belong to none."
     )
 
 

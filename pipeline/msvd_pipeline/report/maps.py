@@ -146,7 +146,7 @@ def _parts_and_outliers(view: View, points: xr.Dataset, segments: list[int]) -> 
         # An outlier under a surface must show too, so the strangest point of each pixel is drawn.
         scores = points["outlier_score"].values
         view = plan_view(points["position"].values, on_top=np.nan_to_num(scores))
-        colouring = graded(scores[view.rows], "YlOrRd", (0, CLEAR_OUTLIER))
+        colouring = graded(scores[view.rows], "inferno", (0, CLEAR_OUTLIER))
         yield _map(view, "Outliers", "The highest outlier score at each place.", colouring)
 
 
