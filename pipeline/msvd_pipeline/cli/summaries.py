@@ -107,7 +107,10 @@ def _findings(record: Record) -> list[str]:
         (f"{row['scale']:g}", number(row["median_neighbors"]), f"{row['share_too_few']:.1%}")
         for row in record["summary"]
     ]
-    return table([heading, "median neighbours", "fewer than 3"], rows) + estimates.of_record(record)
+    lines = table([heading, "median neighbours", "fewer than 3"], rows)
+    if (recall := record.get("measured_recall")) is not None:
+        lines.append(f"In a sample, the search found {recall:.1%} of the true neighbours.")
+    return lines + estimates.of_record(record)
 
 
 def _scale_heading(kind: str, units: str | None) -> str:
