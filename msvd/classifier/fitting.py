@@ -19,6 +19,7 @@ from msvd.errors import InputError
 _FOLDS, _BLOCKS = 4, 32
 _ROWS_FOR_BLOCKS = 4000
 _HIDDEN, _BATCH, _RATE, _PENALTY = (96, 48), 256, 0.003, 0.1
+_NEGLIGIBLE = 1e-6
 # Few examples take more rounds, to make up this many steps.
 _ROUNDS, _MOST_ROUNDS, _LEAST_STEPS = 14, 100, 600
 # Coordinates tie a model to one place, so they must raise the mean IoU by this much.
@@ -113,6 +114,8 @@ def _train(
             if number >= rounds - _ROUNDS // 2:
                 states.append([array.copy() for array in network.coefs_ + network.intercepts_])
     means = [np.mean(arrays, axis=0) for arrays in zip(*states, strict=True)]
+    # Unused weights decay to subnormal numbers, which processors multiply many times more slowly.
+    means = [np.where(np.abs(array) < _NEGLIGIBLE, 0, array) for array in means]
     weights, biases = means[: len(network.coefs_)], means[len(network.coefs_) :]
     if n_classes == 2:  # scikit-learn gives only the log-odds of the second
         weights[-1], biases[-1] = np.pad(weights[-1], ((0, 0), (1, 0))), np.pad(biases[-1], (1, 0))

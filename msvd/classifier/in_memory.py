@@ -4,6 +4,7 @@ import os
 
 import numpy as np
 import xarray as xr
+from threadpoolctl import threadpool_limits
 
 from msvd.classifier.model import Model
 from msvd.cloud import Arrays, Floats
@@ -29,7 +30,8 @@ def classify(
 ) -> Arrays:
     """The predictions at the centres. Both they and the cloud are positions and their dataset."""
     extremes_in = model.extremes_of(cloud[0], _columns(cloud[1]))
-    return model.predict(centres[0], _columns(centres[1]), spectra, extremes_in)
+    with threadpool_limits(1):  # the matrices are so small that threads only wait for each other
+        return model.predict(centres[0], _columns(centres[1]), spectra, extremes_in)
 
 
 def _columns(ds: xr.Dataset) -> dict[str, np.ndarray]:

@@ -18,8 +18,7 @@ from msvd.classifier.feature_set import FeatureSet
 from msvd.classifier.network import Ensemble, Layer, Scaling
 from msvd.cloud import Arrays, Floats
 from msvd.errors import InputError
-from msvd.heights.cells import in_box
-from msvd.heights.relief import ExtremesIn
+from msvd.heights.relief import ExtremesIn, held_in_memory
 from msvd.method import Method
 
 #: Raised whenever the features change, as a model of the old ones would be silently wrong.
@@ -86,8 +85,9 @@ class Model:
 
     def extremes_of(self, position: Floats, columns: Mapping[str, np.ndarray]) -> ExtremesIn:
         """What `predict` needs of a cloud that lies in memory."""
-        found = self.features.extremes(position, columns) if self.features.has_heights else None
-        return partial(in_box, np.empty((0, 3)) if found is None else found)
+        if not self.features.has_heights:
+            return held_in_memory(np.empty((0, 3)))
+        return held_in_memory(self.features.extremes(position, columns))
 
     def to_json(self) -> str:
         """The text of a model file."""

@@ -19,20 +19,20 @@ REACH = GROUND_REACH + _TENTS[-1]
 
 def describe_surroundings(patch: Patch) -> Floats:
     """For each cell: its ground, the extremes in windows, and means over the cells around it."""
-    planes = find_ground(patch.low[:, :3])
     part, cells = patch.about_wanted(_TENTS[-1])
+    planes = find_ground(patch.low[:, :3], part)
     low, top = patch.low[0][:, *part], patch.top[:, *part]
     # A roof hides the ground and is thin, and a tree does neither.
     floor, depth = above_planes(planes[:, *part], low), top[2] - low[2]
     heights = np.arcsinh(np.stack([floor, depth, floor + depth]) / _COARSE)
     layers = np.concatenate([heights, np.where(floor == floor, floor < _BARE, np.nan)[None]])
     layers = np.concatenate([layers, low[3:], top[3:]])
-    return np.concatenate(
+    return np.array(
         [
-            patch.pick_planes(planes),
-            [patch.lowest(radius) for radius in _WINDOWS],
-            [patch.highest(radius) for radius in _WINDOWS],
-            *(_means(layers, half_width, cells) for half_width in _TENTS),
+            *patch.pick_planes(planes),
+            *map(patch.lowest, _WINDOWS),
+            *map(patch.highest, _WINDOWS),
+            *(_mean(layer, half_width, cells) for half_width in _TENTS for layer in layers),
         ]
     )
 
@@ -45,8 +45,7 @@ def surrounding_features(of_cells: Floats, points: Floats) -> list[np.ndarray]:
     return [np.arcsinh(offsets / _FINE), height.clip(*_LOW_RANGE), means]
 
 
-def _means(layers: Floats, half_width: int, cells: tuple[np.ndarray, ...]) -> Floats:
-    known = np.isfinite(layers)
-    sums = tent_sums(np.stack([np.where(known, layers, 0), known]), half_width)
-    total, weight = sums[:, :, cells[0], cells[1]]
+def _mean(layer: Floats, half_width: int, cells: tuple[np.ndarray, ...]) -> Floats:
+    known = np.isfinite(layer)
+    total, weight = tent_sums(np.stack([np.where(known, layer, 0), known]), half_width)[:, *cells]
     return total / np.where(weight > 0, weight, np.nan)

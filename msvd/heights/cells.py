@@ -49,14 +49,14 @@ def extremes(points: Floats) -> Floats:
     keys = keys_of(cells_of(points))
     order = np.argsort(points[:, 2])
     order = order[np.argsort(keys[order], kind="stable")]
-    rank, count = ranks(keys[order])
-    z, first = points[order, 2], np.arange(len(order)) - rank
-    highest_low, highest = z[first + np.minimum(count, LOWEST_KEPT) - 1], z[first + count - 1]
-    # Points of equal height are told apart by their other values, which is slow to do for all.
-    rows = order[(z <= highest_low) | (z == highest)]
-    rows = rows[np.lexsort((*points[rows].T, points[rows, 2], keys[rows]))]
-    rank, count = ranks(keys[rows])
-    return points[rows[(rank < LOWEST_KEPT) | (rank == count - 1)]]
+    keys, z = keys[order], points[order, 2]
+    rank, count = ranks(keys)
+    kept = (rank < LOWEST_KEPT) | (rank == count - 1)
+    # Points of one cell and height are put in the order of their other values, where that matters.
+    level = np.cumsum((rank == 0) | (np.diff(z, prepend=z[:1]) != 0))
+    tied = np.flatnonzero((np.bincount(level)[level] > 1) & (np.bincount(level, kept)[level] > 0))
+    order[tied] = order[tied][np.lexsort((*points[order[tied]].T, level[tied]))]
+    return points[order[kept]]
 
 
 def merge_extremes(parts: Iterable[Floats]) -> Floats:

@@ -13,9 +13,9 @@ import xarray as xr
 from msvd.chunk_bounds import chunk_boxes
 from msvd.cloud import Floats
 from msvd.errors import InputError, MsvdWarning
-from msvd.heights.cells import extremes, in_box, merge_extremes
+from msvd.heights.cells import extremes, merge_extremes
 from msvd.heights.named import Height, describe_cells, measure_heights
-from msvd.heights.relief import Relief, map_relief
+from msvd.heights.relief import Relief, held_in_memory, map_relief
 from msvd.kernels.parallel import spans
 from msvd.units import metres_in
 
@@ -95,7 +95,7 @@ class _Measuring:
 
     def relief(self, own: Floats, around: Floats) -> Relief:
         describe = partial(describe_cells, self.heights)
-        return map_relief(own, partial(in_box, around), self.reach, describe)
+        return map_relief(own, held_in_memory(around), self.reach, describe)
 
     def features(self, position: Floats, relief: Relief) -> np.ndarray:
         points = position / self.cell

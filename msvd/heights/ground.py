@@ -36,16 +36,25 @@ GROUND_REACH = (
 )
 
 
-def find_ground(low: Floats) -> Floats:
+def find_ground(low: Floats, part: tuple[slice, ...]) -> Floats:
     """Planes (3, X, Y) from the lowest points (rank, 3, X, Y) of each cell, padded with NaN.
 
-    A plane is z = p[0] + p[1]·x + p[2]·y. It is NaN where no ground is within reach.
+    A plane is z = p[0] + p[1]·x + p[2]·y, or NaN where no ground is within reach. Only those in
+    `part` of the grid are valid.
     """
     seeds = _first(low, _has_company(low[:, 2]))
     seeds[:, _stands_out(seeds[2], _WIDEST_OPENING)] = np.nan
     # On a slope, an opening misses what is lower than the ground just uphill of it.
     trend = _fit(_moments(seeds, (_TREND_TENT,)))
     seeds[:, _stands_out(above_planes(trend, seeds), _SECOND_OPENING)] = np.nan
+    margin = _FAR_TENTS[-1] + _NEAR_TENTS[-1]
+    around = tuple(slice(max(each.start - margin, 0), each.stop + margin) for each in part)
+    planes = np.full(seeds.shape, np.nan)
+    planes[:, *around] = _fit_twice(seeds[:, *around], low[:, :, *around])
+    return planes
+
+
+def _fit_twice(seeds: Floats, low: Floats) -> Floats:
     far = _moments(seeds, _FAR_TENTS)
     planes = _fit(far + _moments(seeds, _NEAR_TENTS))
     above = above_planes(planes, low.swapaxes(0, 1))
@@ -122,12 +131,14 @@ def tent_sums(values: Floats, half_width: int) -> Floats:
 
 
 def _moments(points: Floats, tents: tuple[int, ...]) -> Floats:
+    """About each cell, the weighted sums of 1, x, y, z, x², xy, y², xz and yz."""
     x, y, z = np.nan_to_num(points)
-    terms = np.stack([~np.isnan(points[2]), x, y, z, x * x, x * y, y * y, x * z, y * z])
-    total = np.zeros(terms.shape)
-    for half_width in tents:
-        total += tent_sums(terms, half_width) / half_width**_TENT_DECAY
-    return total
+    one = 1.0 - np.isnan(points[2])
+    factors = [(one, one), (x, one), (y, one), (z, one), (x, x), (x, y), (y, y), (x, z), (y, z)]
+    sums = np.zeros((len(factors), *z.shape))
+    for (total, (a, b)), half_width in product(zip(sums, factors, strict=True), tents):
+        total += tent_sums(a * b, half_width) / half_width**_TENT_DECAY
+    return sums
 
 
 def _fit(moments: Floats) -> Floats:

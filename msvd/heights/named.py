@@ -85,7 +85,7 @@ def measure_heights(heights: list[Height], values: Floats, points: Floats) -> Fl
 
 
 def _own_ground(patch: Patch) -> Floats:
-    return patch.pick_planes(find_ground(patch.low))
+    return patch.pick_planes(find_ground(patch.low, patch.about_wanted(0)[0]))
 
 
 def _given_ground(patch: Patch) -> Floats:

@@ -7,15 +7,15 @@ import numpy as np
 
 from msvd.cloud import Floats
 from msvd.errors import InputError
-from msvd.heights.cells import LOWEST_KEPT, cells_of, keys_of, on_grid, ranks
+from msvd.heights.cells import LOWEST_KEPT, cells_of, extremes, in_box, keys_of, on_grid, ranks
 from msvd.heights.ground import above_planes, highest_within
 
-#: Gives a cloud's extremes between a lower and an upper corner.
-ExtremesIn = Callable[[np.ndarray, np.ndarray], Floats]
+#: Gives the extremes of each part of a cloud between a lower and an upper corner.
+ExtremesIn = Callable[[np.ndarray, np.ndarray], list[Floats]]
 
-_PATCH_SIDE = 256
+_PATCH_SIDE = 288
 #: The most that work on one patch takes.
-PATCH_BYTES = 150_000_000
+PATCH_BYTES = 180_000_000
 # So many patches with so few points mean that the unit is not what it seems, and would take hours.
 _MOST_SPARSE_PATCHES, _FEWEST_POINTS = 200, 300
 
@@ -26,24 +26,31 @@ class Patch:
     `low` (rank, column, X, Y) and `top` (column, X, Y) are each cell's extremes, or NaN.
     """
 
-    def __init__(self, found: Floats, wanted: np.ndarray) -> None:
-        cells = cells_of(found)
-        both = np.concatenate([cells, wanted])
-        self._corner = both.min(axis=0)
-        self._shape = tuple(both.max(axis=0) - self._corner + 1)
+    def __init__(self, parts: list[Floats], wanted: np.ndarray) -> None:
+        """`parts` are the extremes of one or more parts of a cloud, which may share cells."""
+        boxes = [_corners(each) for each in (wanted, *parts) if len(each)]
+        self._corner, last = _corners(np.concatenate(boxes))
         self._wanted = (wanted - self._corner).T
-        self.low, self.top = self._layers(found)
+        shape = (LOWEST_KEPT + 1, parts[0].shape[1], *(last - self._corner + 1))
+        self._layers = np.full(shape, np.nan)
+        self.low, self.top = self._layers[:-1], self._layers[-1]
+        for part in parts:
+            self._add(part)
+        self._layers[:, :2] -= self._corner[:, None, None]
+        for layer in self.low[::-1]:  # the highest of few points is one of the lowest
+            np.copyto(self.top, layer, where=np.isnan(self.top[2]))
 
-    def _layers(self, found: Floats) -> tuple[Floats, Floats]:
-        cells = cells_of(found)
-        rank, count = ranks(keys_of(cells))
-        layers = np.full((LOWEST_KEPT + 1, found.shape[1], *self._shape), np.nan)
-        (x, y), local = (cells - self._corner).T, found.copy()
-        local[:, :2] -= self._corner
-        low, top = rank < LOWEST_KEPT, rank == count - 1
-        layers[rank[low], :, x[low], y[low]] = local[low]
-        layers[-1, :, x[top], y[top]] = local[top]
-        return layers[:-1], layers[-1]
+    def _add(self, found: Floats) -> None:
+        """Only cells that hold points already are sorted again."""
+        cells = cells_of(found) - self._corner
+        shared = ~np.isnan(self.low[0, 2][*cells.T])
+        if shared.any():
+            held = self._layers[:, :, *np.unique(cells[shared], axis=0).T].swapaxes(1, 2)
+            found = np.concatenate(
+                [found[~shared], extremes(np.concatenate([*held, found[shared]]))]
+            )
+            cells = cells_of(found) - self._corner
+        self._layers[ranks(keys_of(cells))[0], :, *cells.T] = found
 
     def pick(self, grid: np.ndarray) -> np.ndarray:
         """The values (..., X, Y) of the cells that are asked about."""
@@ -75,6 +82,12 @@ class Patch:
         return np.where(greatest > -np.inf, greatest, np.nan)
 
 
+def _corners(points: np.ndarray) -> np.ndarray:
+    """The first and the last cell of the rectangle about some points."""
+    x, y = points[:, 0], points[:, 1]
+    return cells_of(np.array([[x.min(), y.min()], [x.max(), y.max()]]))
+
+
 @dataclass(frozen=True)
 class Relief:
     """A row of `values` for each cell in the sorted `keys`, and a last row of NaN."""
@@ -87,6 +100,11 @@ class Relief:
         known, rows = on_grid(points), np.full(len(points), -1)
         rows[known] = np.searchsorted(self.keys, keys_of(cells_of(points[known])))
         return self.values[rows].T
+
+
+def held_in_memory(found: Floats) -> ExtremesIn:
+    """For the extremes of a whole cloud."""
+    return lambda lower, upper: [in_box(found, lower, upper)]
 
 
 def map_relief(
@@ -102,7 +120,7 @@ def map_relief(
     for rows in np.split(order, np.flatnonzero(np.diff(patches[order])) + 1):
         wanted = cells[rows]
         found = extremes_in(wanted.min(axis=0) - reach, wanted.max(axis=0) + reach + 1)
-        n_sparse += len(found) < _FEWEST_POINTS
+        n_sparse += sum(map(len, found)) < _FEWEST_POINTS
         if n_sparse > _MOST_SPARSE_PATCHES:
             raise InputError(
                 "The points are too far apart for heights, which are found on a grid of about 1 m. "

@@ -9,6 +9,7 @@ import msvd
 from msvd.chunk_bounds import with_chunk_bounds
 from msvd.heights import datasets
 from msvd.heights.cells import extremes, merge_extremes
+from msvd.heights.relief import Patch
 from tests.town import ground_at, town
 
 NAMES = ["height_above_ground", "height_above_class_2", "height_above_lowest_3", "height_range_10"]
@@ -62,9 +63,12 @@ def test_windows_agree_with_brute_force():
 @given(st.integers(0, 1000), st.integers(1, 5))
 def test_extremes_of_parts_merge_into_those_of_the_whole(seed, n_parts):
     random = np.random.default_rng(seed)
-    points = random.integers(-4, 4, (120, 4)) / 2
+    points = random.integers(-4, 4, (70, 4)) / 2
     parts = np.array_split(random.permutation(points), n_parts)
     assert_array_equal(merge_extremes(map(extremes, parts)), extremes(points))
+    cell = np.zeros((1, 2), int)
+    whole, joined = Patch([extremes(points)], cell), Patch(list(map(extremes, parts)), cell)
+    assert_array_equal([*joined.low, joined.top], [*whole.low, whole.top])
 
 
 def test_lazy_chunks_in_any_order_give_the_values_of_the_whole(monkeypatch):

@@ -9,7 +9,7 @@ import numpy as np
 
 from msvd.classifier import FeatureSet, Model
 from msvd.errors import InputError
-from msvd.heights.cells import in_box, merge_extremes
+from msvd.heights.cells import in_box
 from msvd_pipeline.run.context import Run, Work
 from msvd_pipeline.run.models import read_model
 from msvd_pipeline.run.stages.read import COLUMN
@@ -30,12 +30,12 @@ class StoredExtremes:
     folder: Folder
     cell: float
 
-    def __call__(self, lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
+    def __call__(self, lower: np.ndarray, upper: np.ndarray) -> list[np.ndarray]:
         boxes = load_tiles(self.tiles).boxes[:, :, :2] / self.cell
         # One tile at least, which gives the number of columns.
         near = np.flatnonzero(overlap(np.array([lower, upper]), boxes)).tolist() or [0]
         parts = (workfiles.read_arrays(self.folder, str(tile))["points"] for tile in near)
-        return merge_extremes(in_box(part, lower, upper) for part in parts)
+        return [in_box(part, lower, upper) for part in parts]
 
 
 def prepare_model(run: Run, work: Work) -> None:
