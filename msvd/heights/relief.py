@@ -13,9 +13,9 @@ from msvd.heights.ground import above_planes, highest_within
 #: Gives the extremes of each part of a cloud between a lower and an upper corner.
 ExtremesIn = Callable[[np.ndarray, np.ndarray], list[Floats]]
 
-_PATCH_SIDE = 288
-#: The most that work on one patch takes.
-PATCH_BYTES = 180_000_000
+_PATCH_SIDE = 256
+#: About the most that work on one patch takes.
+PATCH_BYTES = 150_000_000
 # So many patches with so few points mean that the unit is not what it seems, and would take hours.
 _MOST_SPARSE_PATCHES, _FEWEST_POINTS = 200, 300
 

@@ -158,11 +158,11 @@ class _Request:
         own = {"seed": settings.seed, "memory": _memory(settings)}
         return RESULT.deciding(settings) | vars(self) | own
 
-    def _open(self, settings: Settings, _margin: float) -> Workload:
-        load = open_for_measuring(settings)
+    def _open(self, settings: Settings, margin: float, client: Client | None) -> Workload:
+        load = open_for_measuring(settings, margin, client)
         if self.labels in load.cloud.axes:  # a table of numbers, all taken for coordinates
             axes = [axis for axis in load.cloud.axes if axis != self.labels]
-            load = open_for_measuring(settings.replace(columns=axes))
+            load = open_for_measuring(settings.replace(columns=axes), margin, client)
         cloud, column = load.cloud, load.cloud.columns.get(self.labels)
         if column is None or column.shape or column.dtype.kind not in "biufT":
             raise InputError(
