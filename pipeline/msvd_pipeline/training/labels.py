@@ -67,7 +67,7 @@ def draw_examples(run: Run, work: Work, labels: str, census: Census) -> None:
     if run.load.n_centres == run.load.n_rows:
         shares[:] = 1
     tile_points = run.sizes.tile_centres(run.load)
-    writer = SlabWriter(run.sizes.block_rows, tile_points)
+    writer = SlabWriter.of(run, tile_points)
     task = partial(_draw, work.cloud.folder, labels, census, shares, run.settings.seed, writer)
     results = run.tasks.map("sample", task, work.cloud.slabs)
     work.centres = Rows("-centres", run.folder("sample"), slabs_of(results), tile_points)
