@@ -6,6 +6,7 @@
 import multiprocessing
 import os
 import random
+import re
 import signal
 import sys
 import tempfile
@@ -80,7 +81,11 @@ class Chaos:
         """The radii of the result that opens, which must be whole; None if none does."""
         try:
             plain = xr.open_zarr(output).load()
-        except FileNotFoundError:
+        except (FileNotFoundError, ValueError) as error:
+            if isinstance(error, ValueError) and not re.search(
+                "msvd-unfinished|Consolidated metadata requested", str(error)
+            ):
+                raise
             return None
         radii = tuple(plain.scale.values.tolist())
         for name, variable in self.expected[radii].variables.items():

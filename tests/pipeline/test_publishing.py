@@ -93,8 +93,10 @@ def test_on_an_object_store_the_old_result_goes_once_the_new_chunks_are_stored(s
     stop_in("write", POINTS, output, radii=[1], overwrite=True)
     assert_exact(msvd.open_result(output), POINTS, neighbors=[5])
     stop_in("publish", POINTS, output, radii=[1], overwrite=True)
-    with pytest.raises(FileNotFoundError):
+    with pytest.raises(ValueError, match="msvd-unfinished"):
         xr.open_zarr(output)
+    with pytest.raises(InputError, match="is unfinished"):
+        msvd.open_result(output)
     events = []
     compute(POINTS, output, None, events.append, radii=[1])
     assert {event.stage for event in events if isinstance(event, TaskFinished)} == {

@@ -45,7 +45,8 @@ def swap_in(built: Folder, destination: Destination, names: Sequence[str], spare
             locations.flush(Path(built.url, name))
     # Under its new name, nothing but a later run's deleting can touch the folder.
     Path(built.url).rename(new)
-    _check_there(spare, names, spare.files())
+    if not set(names) <= set(spare.files()):
+        raise RunError(f"files of the new result have vanished from {built}. {RESUME}")
     try:
         if not replacing:
             output.parent.mkdir(parents=True, exist_ok=True)
@@ -60,18 +61,29 @@ def swap_in(built: Folder, destination: Destination, names: Sequence[str], spare
     return True
 
 
-def copy_in(built: Folder, destination: Destination, names: Sequence[str], map: Map) -> None:
-    """Copy the files `names` over the old store, which stops opening only now. The root is last."""
-    output = destination.folder
+def copy_in(
+    built: Folder,
+    destination: Destination,
+    names: Sequence[str],
+    map: Map,
+    check_lock: Callable[[], None],
+) -> None:
+    """Copy the files `names` over the old store, which stops opening only now. The root is last.
+
+    The old root is covered by a copy too. A deletion would go through even after a takeover.
+    """
+    output, cover = destination.folder, built / UNFINISHED
     owned = destination.owned() | {name.partition("/")[0] for name in names}
     old = [name for name in output.files() if name.partition("/")[0] in owned - {UNFINISHED}]
+    cover.write_json(ROOT, {"zarr_format": UNFINISHED})
+    check_lock()
     destination.mark_unfinished(owned)
     if ROOT in old:
-        _check_there(built, [ROOT], built.names())
-        output.remove_file(ROOT)
+        output.copy_from(cover, ROOT)
+    cover.tidy()  # or a stalled run that this one resumes could cover the new root with it
     copy_files(built, output, [name for name in names if name != ROOT], map)
-    _check_there(built, [ROOT], built.names())
     if stale := sorted(set(old).difference(names)):
+        check_lock()
         map(partial(_remove, output), _batches(stale))
     output.copy_from(built, ROOT)
     destination.clear_mark()
@@ -79,12 +91,6 @@ def copy_in(built: Folder, destination: Destination, names: Sequence[str], map: 
 
 def copy_files(source: Folder, target: Folder, names: Sequence[str], map: Map) -> None:
     map(partial(_copy, source, target), _batches(names))
-
-
-def _check_there(built: Folder, wanted: Sequence[str], found: Sequence[str]) -> None:
-    """They are not if a later run has taken over."""
-    if not set(wanted) <= set(found):
-        raise RunError(f"files of the new result have vanished from {built}. {RESUME}")
 
 
 def _batches(names: Sequence[str]) -> list[Sequence[str]]:

@@ -2,6 +2,7 @@
 
 import platform
 import time
+from collections.abc import Callable
 from dataclasses import asdict
 from datetime import UTC, datetime
 from functools import partial
@@ -30,8 +31,8 @@ def publish(run: Run, work: Work) -> None:
     counts = count_rows(work.cloud.n_rows, work.cloud.n_valid, work.cloud.n_non_finite)
     work.record = run.recipe | inputs | shared_record(run, work) | describe(output) | counts
     names = complete(run.attempt.store, output, written, work.record)
-    run.check_lock()
-    put_in_place(run.attempt.store, names, run.destination, partial(run.tasks.apply, "publish"))
+    side_by_side = partial(run.tasks.apply, "publish")
+    put_in_place(run.attempt.store, names, run.destination, side_by_side, run.check_lock)
 
 
 def complete(built: Folder, output: Output, written: Written, record: dict[str, Any]) -> list[str]:
@@ -42,15 +43,20 @@ def complete(built: Folder, output: Output, written: Written, record: dict[str, 
 
 
 def put_in_place(
-    built: Folder, names: list[str], destination: Destination, map: publishing.Map
+    built: Folder,
+    names: list[str],
+    destination: Destination,
+    map: publishing.Map,
+    check_lock: Callable[[], None],
 ) -> None:
     if publishing.can_swap(destination):
         assert built.scratch is not None
+        check_lock()
         spare = workspace.spare_folder(Folder(str(built.scratch.parent)))
         if retrying(partial(publishing.swap_in, built, destination, names, spare), built.url):
             workspace.discard(spare)
             return
-    publishing.copy_in(built, destination, names, map)
+    publishing.copy_in(built, destination, names, map, check_lock)
 
 
 def replace_damaged(run: Run, work: Work) -> None:

@@ -240,12 +240,13 @@ def _publish(
         tallies = [f"{output.name}-{chunk}.tally" for chunk in chunks]
         record = store.record | {"summary": summary_of(built, tallies, store.record["scales"])}
         output = output._replace(template=output.template.assign_attrs(origin=store.origin))
-        with lock(store.location):
+        with lock(store.location) as held:
             root = destination.finished("result")
             # A worker may have been lost after it had published this store.
             if root is None or root.record != record:
                 names = publish.complete(built / output.name, output, store.written, record)
-                publish.put_in_place(built / output.name, names, destination, _in_turn)
+                check = partial(held.check, afresh=True)
+                publish.put_in_place(built / output.name, names, destination, _in_turn, check)
         return record
 
     return list(side_by_side(publish_one, stores, built.local_path is None))
