@@ -81,19 +81,27 @@ class ScreenedCloud:
         return finish_results(out, centres, method)
 
     def nearest(self, centres: Floats, k: int) -> Nearest:
-        """Return the `k` nearest points of each centre. Copies may share an index."""
+        """Return the `k` nearest points of each centre. Copies may share an index.
+
+        Where the source is an array of float64, the indices are its rows.
+        """
         if not self.screens(k, 0, len(centres)):
             return self.tree().nearest(centres, k)
         ids, distances, left = self._rank(centres, k)
         held = self.source.hold(ids.ravel())
         found = Nearest(held.points, held.places.reshape(ids.shape), distances)
-        if len(left) or held.points.dtype != np.float64:
+        if held.points.dtype != np.float64:
             found = compact(found)
+            found = found._replace(points=found.points.astype(np.float64))
         if not len(left):
-            return found._replace(points=np.asarray(found.points, np.float64))
-        more = compact(self.tree().nearest(centres[left], k))
-        found.indices[left], distances[left] = more.indices + len(found.points), more.distances
-        return found._replace(points=np.concatenate([found.points, more.points]))
+            return found
+        more = self.tree().nearest(centres[left], k)
+        if not np.may_share_memory(more.points, found.points):
+            found, more = compact(found), compact(more)
+            more.indices[...] += len(found.points)
+            found = found._replace(points=np.concatenate([found.points, more.points]))
+        found.indices[left], distances[left] = more.indices, more.distances
+        return found
 
     def distances(self, centres: Floats, k: int) -> Floats:
         """Return the distances from each centre to its `k` nearest points."""

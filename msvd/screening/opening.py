@@ -24,6 +24,7 @@ def open_cloud(points: NDArray[Any], threads: int | None = None) -> Cloud:
     if points.shape[1] <= MAX_KEYS or not (finite := hash_rows(points)[1]).any():
         return Index(points, threads)
     threads = available_cores() if threads is None else positive_integer("threads", threads)
-    source, n_points = ArraySource(np.ascontiguousarray(points), finite, threads), int(finite.sum())
+    points = np.ascontiguousarray(points)
+    source, n_points = ArraySource(points, finite, threads), int(finite.sum())
     costs, tree = SearchCosts(source.sample, n_points), cache(partial(Index, points, threads))
     return ScreenedCloud(source, tree, n_points, points.shape[1], threads, costs)

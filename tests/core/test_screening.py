@@ -67,7 +67,8 @@ def test_nearest_points_are_those_of_the_tree_to_the_bit(name):
     centres = points[np.isfinite(points).all(axis=1)][::-23]
     got, want = screened(points).nearest(centres, 100), Index(points).nearest(centres, 100)
     np.testing.assert_array_equal(got.distances, want.distances)
-    np.testing.assert_array_equal(got.points[got.indices], want.points[want.indices])
+    np.testing.assert_array_equal(points[got.indices], points[want.indices])
+    np.testing.assert_array_equal(got.points[got.indices], points[got.indices])
     np.testing.assert_array_equal(screened(points).distances(centres, 100), want.distances)
 
 
