@@ -19,11 +19,12 @@ from msvd.dimension.tangents import find_tangents
 from msvd.dimension.whole import read_whole
 from msvd.errors import InputError, MsvdWarning
 from msvd.geometry import fit_points
-from msvd.index import Index
 from msvd.kernels.copies import find_copies
 from msvd.method import Method
+from msvd.points import in_metric
 from msvd.result import label_by_scale
 from msvd.scales import N_PROBES
+from msvd.screening import open_cloud
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -42,6 +43,9 @@ class MultiscaleSVD(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     ----------
     threads : int, optional
         How many cores to use. The default is all of them.
+    metric : {"euclidean", "cosine"}
+        "cosine" scales each row to length 1, in `transform` too. A row of zeros is then left out
+        of the fit, and its values are NaN.
 
     Attributes
     ----------
@@ -74,8 +78,9 @@ class MultiscaleSVD(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     (4, 'gap', 0.05, (1000, 20, 4))
     """
 
-    def __init__(self, threads: int | None = None) -> None:
+    def __init__(self, threads: int | None = None, metric: str = "euclidean") -> None:
         self.threads = threads
+        self.metric = metric
 
     def fit(self, X: ArrayLike, y: Any = None) -> MultiscaleSVD:
         """Estimate the dimension and noise of the whole cloud.
@@ -98,15 +103,20 @@ class MultiscaleSVD(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         >>> msvd.MultiscaleSVD().fit(X).evidence_
         'full'
         """
-        given = validate_data(self, X, dtype=float)
+        metric = Method(metric=self.metric).metric
+        given = in_metric(validate_data(self, X, dtype=[np.float64, np.float32]), metric)
         copies = find_copies(given)
-        points, rows = given[copies.distinct], copies.positions
+        usable = ~np.isnan(given[copies.distinct, 0])
+        points = given[copies.distinct[usable]]
+        rows = np.where(usable, np.cumsum(usable) - 1, -1)[copies.positions]
         if len(points) < FEWEST_POINTS:
             raise InputError(
                 f"X has {len(points)} sample(s) once repeated rows are dropped, and a dimension "
                 f"needs at least {FEWEST_POINTS}. Give more points."
             )
-        whole, ladder = read_whole(Index(points, self.threads), _even_sample(points), "float64")
+        whole, ladder = read_whole(
+            open_cloud(points, self.threads), _even_sample(points), "float64"
+        )
         size = int(np.nan_to_num(whole["cloud_dimension"]))
         self.dimension_ = size or np.nan
         self.fractional_dimension_ = float(whole["cloud_fractional_dimension"])
@@ -217,27 +227,35 @@ class MultiscaleSVD(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
 
     def _place(self, X: ArrayLike) -> Arrays:
         check_is_fitted(self)
-        return self._fitted.place(validate_data(self, X, dtype=float, order="C", reset=False))
+        given = in_metric(validate_data(self, X, dtype=float, order="C", reset=False), self.metric)
+        missing = np.isnan(given[:, :1])
+        found = self._fitted.place(np.where(missing, self._fitted.points[0], given))
+        rows = np.where(missing[:, 0], -1, np.arange(len(given)))
+        return {name: _per_row(found[name], rows) for name in ("denoised", "outlier_score")}
 
     def _at_points(self, name: str) -> Floats:
         check_is_fitted(self)
-        return self._fitted.readings[0][name][self._fitted.rows]
+        return _per_row(self._fitted.readings[0][name], self._fitted.rows)
 
 
 @dataclass
 class _Fitted:
-    """The distinct `points` of a fit, and what is computed from them on demand."""
+    """The `distinct` points of a fit, and what is computed from them on demand."""
 
-    points: Floats
-    rows: NDArray[np.intp]  # the point of each row of X
+    distinct: NDArray[Any]
+    rows: NDArray[np.intp]  # the point of each row of X, or -1
     ladder: Method
     dimension: int
     threads: int | None
 
     @cached_property
+    def points(self) -> Floats:
+        return np.asarray(self.distinct, np.float64)
+
+    @cached_property
     def readings(self) -> tuple[Arrays, Arrays]:
         """Each point's own reading, and its reading given the dimension of the whole."""
-        cloud = Index(self.points, self.threads)
+        cloud = open_cloud(self.points, self.threads)
         spectra = cloud.spectra(self.points, self.ladder)
         read = point_reader(cloud, self.points, spectra, self.ladder)
         return read(0), read(self.dimension)
@@ -248,16 +266,16 @@ class _Fitted:
         points, m, reading = self.points, self.dimension, self.readings[1]
         if not m:
             return np.empty((len(self.rows), points.shape[1], 0))
-        cloud = Index(points, self.threads)
+        cloud = open_cloud(points, self.threads)
         tangents = find_tangents(cloud, points, {}, reading, self.ladder, m)
         if m < cloud.n_axes:
             sizes = self._sizes(reading["best"])
             fit_points(cloud, points, np.full(len(points), m), sizes, tangents)
-        return tangents[self.rows]
+        return _per_row(tangents, self.rows)
 
     def place(self, centres: Floats) -> Arrays:
         """Fit the manifold at any centres, each in the dimension of the point nearest to it."""
-        cloud = Index(self.points, self.threads)
+        cloud = open_cloud(self.points, self.threads)
         nearest = cloud.nearest(centres, 1).indices[:, 0]
         own, shared = self.readings
         # A point's own dimension counts where it is sure, as in a mixed cloud.
@@ -272,11 +290,21 @@ class _Fitted:
         return np.array(self.ladder.scales, np.int64)[best]
 
 
-def _even_sample(points: Floats) -> Floats:
+def _per_row(values: Floats, rows: NDArray[np.intp]) -> Floats:
+    taken = values[rows]
+    taken[rows < 0] = np.nan
+    return taken
+
+
+def _even_sample(points: NDArray[Any]) -> Floats:
     """Sample evenly by distance from the middle, which no shift, unit or row order changes."""
+    n_parts = min(1 + points.size // 2**20, *points.shape)  # so float32 is never converted whole
     with np.errstate(over="ignore"):  # an outlier that overflows still ranks last
-        distances = np.linalg.norm(points - np.median(points, axis=0), axis=1)
+        axes = np.array_split(points, n_parts, axis=1)
+        middle = np.concatenate([np.median(some.astype(float), axis=0) for some in axes])
+        parts = np.array_split(points, n_parts)
+        distances = np.concatenate([np.linalg.norm(some - middle, axis=1) for some in parts])
     ranks = np.argsort(distances, kind="stable")
     chosen = ranks[np.linspace(0, len(ranks) - 1, min(N_PROBES, len(ranks))).round().astype(int)]
     # Steps of the golden ratio spread any leading slice over the whole range.
-    return points[chosen[np.argsort(np.arange(len(chosen)) * (5**0.5 - 1) / 2 % 1)]]
+    return points[chosen[np.argsort(np.arange(len(chosen)) * (5**0.5 - 1) / 2 % 1)]].astype(float)

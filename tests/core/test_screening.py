@@ -156,3 +156,16 @@ def test_an_estimate_widens_the_search_until_dimensions_agree():
     found, exact = (msvd.spectra(points, recall=each, **options) for each in (0.9, None))
     assert found.attrs["measured_recall"] > 0.98
     assert np.isclose(found.dimension, exact.dimension, equal_nan=True).mean() >= 0.9
+
+
+def test_the_estimator_under_cosine():
+    sphere = msvd.synthetic.sample(msvd.synthetic.sphere(3), 600, ambient=12, noise=0.005).points
+    X = sphere * np.random.default_rng(6).uniform(1, 9, (600, 1))
+    X[[4, 9]] = 0
+    fit = msvd.MultiscaleSVD(metric="cosine").fit(X.astype(np.float32))
+    assert (msvd.MultiscaleSVD().fit(X).dimension_, fit.dimension_) == (4, 3)
+    for values in (fit.dimension_pw_, fit.tangents_[:, 0, 0], fit.score_samples(X[:20])):
+        assert np.flatnonzero(np.isnan(values)).tolist() == [4, 9]
+    np.testing.assert_allclose(fit.transform(X[:3]), fit.transform(8 * X[:3]))
+    with pytest.raises(msvd.InputError, match="euclidean, cosine"):
+        msvd.MultiscaleSVD(metric="angular").fit(X)

@@ -1,5 +1,7 @@
 """Clouds in many axes through tiles, where every halo is the whole cloud."""
 
+import json
+
 import numpy as np
 import pytest
 
@@ -9,6 +11,7 @@ from msvd_pipeline.events import Notice
 from msvd_pipeline.run import planning
 from msvd_pipeline.run.sizing import workload
 from msvd_pipeline.tiles.packed import PackedTiles
+from tests.command import msvd as command
 from tests.embeddings import clustered
 from tests.pipeline.runs import compute, tiled
 from tests.reference import assert_exact
@@ -78,3 +81,10 @@ def test_plan_and_run_name_recall_before_a_long_search(tmp_path, monkeypatch):
     monkeypatch.setattr(workload, "_PAIR_SECONDS", 10)
     assert advice(workers=1) == [True, True]
     assert advice(workers=1, recall=0.9) == [False, False]
+
+
+def test_the_dimension_of_a_file_under_cosine(tmp_path):
+    sphere = msvd.synthetic.sample(msvd.synthetic.sphere(3), 600, ambient=12, noise=0.005).points
+    np.save(tmp_path / "rays.npy", sphere * (np.arange(600) % 200)[:, None])
+    answer = command("dimension", "rays.npy", "--metric=cosine", "--json", cwd=tmp_path).stdout
+    assert (json.loads(answer)["dimension"], json.loads(answer)["points"]) == (3, 597)

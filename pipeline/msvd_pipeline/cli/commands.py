@@ -46,7 +46,7 @@ def plan(arguments: tuple[str, ...], as_json: bool, **_: Any) -> None:
     _perform("plan", arguments, as_json)
 
 
-@command([*ReadSettings.model_fields, "workers", "memory"])
+@command([*ReadSettings.model_fields, "metric", "workers", "memory"])
 @inputs_or_job
 @click.option("--by", metavar="COLUMN", help="Give an answer for each value of this column.")
 @json_flag

@@ -12,7 +12,7 @@ import numpy as np
 
 from msvd.dimension.whole import read_whole
 from msvd.errors import InputError
-from msvd.interface import Arrays, Index, probe_points
+from msvd.interface import Arrays, open_cloud, probe_points
 from msvd_pipeline.config import Settings
 from msvd_pipeline.dimension.labelled import LabelledInput
 from msvd_pipeline.dimension.streamed import StreamedCloud
@@ -35,7 +35,7 @@ def find_dimensions(settings: Settings, by: str | None) -> dict[Any, dict[str, A
     batch_rows = max(min(room // 32, _MOST_BATCH_BYTES) // load.row_bytes, 1)
     # Reading and solving take the rest.
     capacity = max(room * 3 // 4 - threads * load.solver_bytes, room // 4) // load.index_bytes
-    source = LabelledInput(load.cloud, by, batch_rows)
+    source = LabelledInput(load.cloud, by, batch_rows, settings.metric)
     answers: dict[Any, dict[str, Any]] = {
         label: {"points": size, "axes": len(source.axes), "units": load.cloud.units} | _plain(whole)
         for label, size, whole in _estimate_each(source, capacity, threads)
@@ -57,7 +57,7 @@ def _estimate_each(
         held = held or _load(source, set(group))
         for label in group:
             points = np.concatenate(held.pop(label))
-            whole = read_whole(Index(points, threads), probe_points(points), "float64")[0]
+            whole = read_whole(open_cloud(points, threads), probe_points(points), "float64")[0]
             yield label, len(points), whole
     for label in waiting:
         logging.getLogger("msvd").info(

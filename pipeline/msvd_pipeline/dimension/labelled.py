@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from msvd.errors import InputError
+from msvd.interface import in_metric
 from msvd_pipeline.readers import Inputs
 
 
@@ -21,6 +22,7 @@ class LabelledInput:
     inputs: Inputs
     by: str | None
     batch_rows: int
+    metric: str = "euclidean"
 
     def __post_init__(self) -> None:
         if self.by is None:
@@ -47,6 +49,7 @@ class LabelledInput:
                 if self.by in self.inputs.axes:
                     axis = self.inputs.axes.index(self.by)
                     columns, position = {self.by: position[:, axis]}, np.delete(position, axis, 1)
+                position = in_metric(position, self.metric)
                 usable = np.isfinite(position).all(axis=1) & (True if keep is None else keep)
                 if self.by is not None:
                     yield from _grouped(position[usable], columns[self.by][usable])

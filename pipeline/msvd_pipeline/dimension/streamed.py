@@ -10,8 +10,16 @@ from collections.abc import Callable, Iterable, Iterator
 import numpy as np
 
 from msvd.errors import InputError
-from msvd.interface import LADDER_COUNTS, Arrays, Index, Method, Nearest, probe_points
-from msvd_pipeline.tiles.streaming import compact
+from msvd.interface import (
+    LADDER_COUNTS,
+    Arrays,
+    Cloud,
+    Method,
+    Nearest,
+    compact,
+    open_cloud,
+    probe_points,
+)
 
 # This many times the neighbours asked for are kept, so that a ball includes ties at its rim.
 _WITH_TIES = 1.25
@@ -29,7 +37,7 @@ class StreamedCloud:
         self._read, self.threads = read, threads
         #: The most points in a piece of the input, and the most that are carried to the next.
         self.carried = capacity // 3
-        self._held: tuple[np.ndarray, int, Index] | None = None
+        self._held: tuple[np.ndarray, int, Cloud] | None = None
         self.n_points = 0
         probes: list[np.ndarray] = []
         for piece in self._pieces():
@@ -51,9 +59,9 @@ class StreamedCloud:
     def nearest(self, centres: np.ndarray, k: int) -> Nearest:
         parts = [compact(index.nearest(some, k)).points for some, index in self._around(centres, k)]
         points = parts[0] if len(parts) == 1 else np.unique(np.concatenate(parts), axis=0)
-        return Index(points, self.threads).nearest(centres, min(k, len(points)))
+        return open_cloud(points, self.threads).nearest(centres, min(k, len(points)))
 
-    def _around(self, centres: np.ndarray, k: int) -> Iterator[tuple[np.ndarray, Index]]:
+    def _around(self, centres: np.ndarray, k: int) -> Iterator[tuple[np.ndarray, Cloud]]:
         """Some centres at a time, with points that include the k nearest of each."""
         if (
             self._held
@@ -74,8 +82,8 @@ class StreamedCloud:
             for piece in self._pieces():
                 points = np.concatenate([points, piece])
                 if len(points) > kept:
-                    points = compact(Index(points, self.threads).nearest(some, kept)).points
-            self._held = some, k, Index(points, self.threads)
+                    points = compact(open_cloud(points, self.threads).nearest(some, kept)).points
+            self._held = some, k, open_cloud(points, self.threads)
             yield some, self._held[2]
 
     def _pieces(self) -> Iterator[np.ndarray]:
