@@ -39,6 +39,7 @@ class Sizes:
         """What the largest task may need."""
         computing = self.capacity * load.index_bytes + self.tile_points * load.centre_bytes
         computing += load.scratch_bytes(self.batch_rows) + load.solver_bytes
+        computing = max(computing, self.tile_points * load.centre_bytes + load.ground_bytes)
         writing = self.block_rows * load.centre_bytes
         return max(load.reading_bytes(self.part_rows), computing, writing) + _BUFFER_BYTES
 

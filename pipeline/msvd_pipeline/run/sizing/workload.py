@@ -162,9 +162,13 @@ class Workload:
         count = self.n_rows if method.radii else min(self.n_rows, 2 * self.largest_count)
         order = min(self.n_axes, count)
         vectors = method.vectors or method.estimate
+        return 32 * (self._n_scales + 1) * order**2 + 256 * order * self.n_axes * vectors
+
+    @property
+    def ground_bytes(self) -> int:
+        """Of finding the ground about a tile, for a model. The cloud is no longer held by then."""
         has_heights = self.attributes is not None and self.n_axes == 3
-        patch = min(PATCH_BYTES, _FEATURE_BYTES * self.n_rows) * has_heights
-        return patch + 32 * (self._n_scales + 1) * order**2 + 256 * order * self.n_axes * vectors
+        return min(PATCH_BYTES, _FEATURE_BYTES * self.n_rows) * has_heights
 
     @property
     def centre_seconds(self) -> float:
