@@ -67,7 +67,7 @@ def with_faiss(points, counts, recall=None, share=1):
     index = flat = faiss.IndexFlatL2(points.shape[1])
     building, found = timed(lambda: flat.add(points))[0], 1.0
     if recall:
-        index, probes = faiss.IndexHNSWFlat(points.shape[1], 16), centres[:500]
+        index, probes = faiss.IndexHNSWFlat(points.shape[1], 32), centres[:500]
         building, true = timed(lambda: index.add(points))[0], flat.search(probes, k)[1]
         for width in np.geomspace(k, 32 * k, 11):
             index.hnsw.efSearch = int(width)
