@@ -60,7 +60,7 @@ function marker(numbers, top, stops) {
 
 function byLabel(layer, codes) {
   const colours = layer.labels.slice(0, 3 * PALETTE.length).map((label, i) =>
-    (layer.isClass && Object.hasOwn(CLASSES, label) && CLASSES[label]) || PALETTE[i % PALETTE.length]);
+    (layer.isClass && data.nAxes === 3 && Object.hasOwn(CLASSES, label) && CLASSES[label]) || PALETTE[i % PALETTE.length]);
   const stops = [...colours, UNKNOWN].map((colour, i) => [i, colour]);
   const legend = layer.labels.slice(0, MOST_IN_LEGEND).map((label, i) => swatch(colours[i], label));
   if (layer.labels.length > MOST_IN_LEGEND) legend.push(`${layer.labels.length} in all`);

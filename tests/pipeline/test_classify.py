@@ -259,7 +259,8 @@ def test_the_commands_train_and_a_job_applies(folder, tmp_path):
     with pytest.raises(msvd.InputError, match="exists"):
         msvd.train(folder / "known.laz", output=tmp_path / "jobs/m.json")
     job = f"input = '{folder}/*st.laz'\neach = true\noutput = '{{stem}}.zarr'\nmodel = 'm.json'\n"
-    (tmp_path / "jobs/job.toml").write_text(job + "exports = ['{stem}.parquet']\n")
+    (tmp_path / "jobs/job.toml").write_text(job + "exports = ['{stem}.laz']\nfeatures = 'none'\n")
     command.msvd("run", "jobs/job.toml", cwd=tmp_path)
-    table = pd.read_parquet(tmp_path / "jobs/east.parquet")
-    assert np.mean(table["predicted_class"] == msvd.read(folder / "east.laz").classification) > 0.95
+    predicted = msvd.open_result(tmp_path / "jobs/east.zarr")["predicted_class"].values
+    assert np.mean(predicted == msvd.read(folder / "east.laz")["classification"].values) > 0.95
+    assert_array_equal(msvd.read(tmp_path / "jobs/east.laz")["classification"], predicted)
