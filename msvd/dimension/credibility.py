@@ -98,7 +98,7 @@ def _extent_margin(profile: Any, gaps: Any, m: int, scales: Any, given: Any) -> 
     """By how much the gap exceeds that of a shape which barely extends beyond its noise."""
     widest = 0.0
     for s in range(scales.first, scales.last + 1):
-        excess = profile.sizes[s] / (LOCAL_SHARE * given.n_points)
+        excess = profile.sizes[s] / given.widest_local
         # Tangent variance grows as the count to the power 2/m.
         widest = max(widest, gaps.width[s, m] - (2 / m * math.log(excess) if excess > 1 else 0))
     usual = LEAST_SHEET_EXTENT if m == 2 else LEAST_EXTENT

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from msvd.cloud import Arrays, Floats
 from msvd.dimension.averages import Profile, WeighedSpectra, weigh
-from msvd.dimension.credibility import LEAST_EXTENT
+from msvd.dimension.credibility import LEAST_EXTENT, LOCAL_SHARE
 from msvd.dimension.gaps import NEIGHBOURING_BALLS, SCATTERED_BALLS, Gaps, sampling_scatter
 from msvd.dimension.reading import Reading
 from msvd.dimension.rule import Centres, Conditions, read_centres
@@ -34,11 +34,18 @@ class Neighbourhoods:
     """Unweighted spectra about the mean, at points that each occur `copies` times in the cloud.
 
     Readings come as one array for each field of `Reading`. A positive `imposed` is taken as the
-    dimension.
+    dimension. With `at_least`, the cloud may have any number of points from `n_points` up.
     """
 
     def __init__(
-        self, spectra: Arrays, scales: Any, copies: Floats, n_points: float, threads: int = 1
+        self,
+        spectra: Arrays,
+        scales: Any,
+        copies: Floats,
+        n_points: float,
+        threads: int = 1,
+        *,
+        at_least: bool = False,
     ) -> None:
         values = np.ascontiguousarray(spectra["eigenvalues"])
         counts = np.ascontiguousarray(spectra["n_neighbors"], np.int32)
@@ -47,8 +54,9 @@ class Neighbourhoods:
         self._balls = WeighedSpectra(values, self.sizes, np.empty(counts.shape), radii)
         self._copies, self._threads = copies, threads
         scatters = sampling_scatter(values.shape[2])
+        widest_local = np.inf if at_least else LOCAL_SHARE * n_points
         self._conditions = Conditions(
-            float(n_points), NEIGHBOURING_BALLS, scatters, LEAST_EXTENT, 0
+            float(n_points), widest_local, NEIGHBOURING_BALLS, scatters, LEAST_EXTENT, 0
         )
         by_count = "radius" in spectra
         on_rows(partial(weigh, self._balls, counts, copies, by_count), len(counts), threads)

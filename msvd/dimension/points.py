@@ -23,6 +23,9 @@ POOL = 31
 MOST_POINTS_POOLED = 256
 # The members of a pool share their neighbours, so their distances count this many times less.
 _POOL_OVERLAP = 1.5
+# From this size on, a cloud's points are read alike however many there are. So a point's answer
+# depends on its surroundings alone, and a part of the cloud gives the same one.
+LARGE_CLOUD = 4096
 
 _MEASURES = ["dimension", "fractional_dimension", "confidence"]
 _MEASURES += ["noise", "curvature", "gamma", "noise_limited"]
@@ -56,7 +59,7 @@ def point_reader(cloud: Cloud, centres: Floats, spectra: Arrays, plain: Method) 
     pools, distances, spectra = _gather_pools(cloud, centres, spectra, plain)
     copies = np.maximum((distances == 0).sum(axis=1), 1.0)
     copies[copies == POOL] = np.inf  # there may be any number more
-    members = Neighbourhoods(spectra, plain.scales, copies, cloud.n_points, cloud.threads)
+    members = _neighbourhoods(cloud, spectra, plain, copies, cloud.threads)
     own_terms = distance_terms(distances, cloud.n_points) / _POOL_OVERLAP
     terms = np.column_stack([term[pools].sum(axis=1) for term in own_terms.T])
 
@@ -67,6 +70,15 @@ def point_reader(cloud: Cloud, centres: Floats, spectra: Arrays, plain: Method) 
         return {name: reading[name].astype(dtype) for name, dtype in types.items()}
 
     return read_pooled
+
+
+def _neighbourhoods(
+    cloud: Cloud, spectra: Arrays, plain: Method, copies: Floats, threads: int
+) -> Neighbourhoods:
+    size = min(cloud.n_points, LARGE_CLOUD)
+    return Neighbourhoods(
+        spectra, plain.scales, copies, size, threads, at_least=size == LARGE_CLOUD
+    )
 
 
 def _read_singly(
@@ -82,9 +94,7 @@ def _read_singly(
 
     def read_rows(start: int, stop: int) -> None:
         some = {name: values[start:stop] for name, values in spectra.items()}
-        found = Neighbourhoods(some, plain.scales, copies[start:stop], cloud.n_points).read_singly(
-            imposed
-        )
+        found = _neighbourhoods(cloud, some, plain, copies[start:stop], 1).read_singly(imposed)
         for name, values in reading.items():
             values[start:stop] = found[name]
 

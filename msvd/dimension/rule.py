@@ -66,6 +66,7 @@ class Conditions(NamedTuple):
     """What all centres are read under."""
 
     n_points: float
+    widest_local: float  # the most points in a ball that shows a local shape
     standard: Any  # for pools
     scatters: Any
     least_extent: float

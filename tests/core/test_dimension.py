@@ -260,3 +260,13 @@ def test_an_input_column_keeps_the_name_of_a_variable_that_is_not_computed():
     assert plain.fractional_dimension[7] == plain.input_noise[7] == 7
     assert estimated.input_fractional_dimension[7] == 7
     assert estimated.fractional_dimension.median() == pytest.approx(2, abs=0.1)
+
+
+@POOLED_OR_NOT
+def test_far_points_do_not_change_the_reading_in_a_large_cloud(ambient):
+    points = sphere(ambient, 4200)
+    found, expected = (
+        estimate(cloud, neighbors=COUNTS[:4], at=points[:50])
+        for cloud in (np.vstack([points, points + 100]), points)
+    )
+    xr.testing.assert_allclose(found[PER_POINT], expected[PER_POINT], rtol=1e-6)
