@@ -29,6 +29,9 @@ from msvd.kernels.strips import at, registers, transpose
 # squared angle that the patch bends through; and the squared turn of the normal over its variance.
 # They are round values near a flat optimum, found on meshes and checked on others.
 _ASIDE, _OFF, _EXCESS, _BEND, _TURN = 4, 12, 90, 0.3, 0.7
+# The chance that a centre belongs to no patch. Without it, an outlier would be blended from only
+# the patches that it has bent its own way.
+_STRAY = 0.02
 # The powers of a level's count, of its growth in misfit, and of a patch's thickness in a weight.
 _COUNT_POWER, _GROWTH_POWER, _THICKNESS_POWER = 1.5, -1.5, -0.75
 # A ball that is thicker than this cuts off the tails of the noise.
@@ -49,6 +52,7 @@ class Blend(NamedTuple):
     bending: Floats  # (n, 3): the mean curvature times the normal that the surface bends away from
     gaussian_curvature: Floats
     scatter: Floats  # the standard deviation of the cloud about the surface
+    variance: Floats  # of the noise
     # The geometric means (levels, n) over the patches that cover the centre.
     misfit: Floats
     thickness: Floats
@@ -79,7 +83,7 @@ def blend(levels: list[Level], centres: Floats) -> Blend:
     found = np.empty((n_centres, _FOUND))
     _finish(sums, found)
     normal, move, bending, rest = np.split(found, [3, 6, 9], axis=1)
-    return Blend(normal, move, bending, rest[:, 0], rest[:, 1], misfit, thickness)
+    return Blend(normal, move, bending, rest[:, 0], rest[:, 1], variance, misfit, thickness)
 
 
 def _pool(level: Level) -> Floats:
@@ -171,10 +175,11 @@ def _add_patch(patch: Any, prior: Any, centre: Any, variance: Any, sums: Any) ->
     aside, off = 1 + (u * u + v * v) * (1 / _ASIDE), 1 + height * height / (_OFF * misfit)
     excess = 1 + maximum(misfit / variance - 1, 0) * patch[column.SIZE] * (1 / _EXCESS)
     bent = 1 + patch[column.BEND] * (1 / _BEND)
-    weight = prior / (aside * square(aside) * off * square(square(off)) * excess * bent)
-    weight = where(weight > 0, weight, 0)
+    prior = where(prior > 0, prior / (aside * square(aside) * excess * bent), 0)
+    likelihood = where(prior > 0, 1 / (off * square(square(off))), 0)
+    weight = prior * likelihood
     # A bend that is fitted badly moves a patch more than it tilts it.
-    moving = weight / square(bent)
+    moving = prior * (likelihood + _STRAY) / square(bent)
     for a in range(3):
         for b in range(a + 1):
             sums[_TENSOR + triangle(a) + b] += weight * normal[a] * normal[b]

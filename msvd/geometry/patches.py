@@ -27,6 +27,7 @@ MOST_LISTED = 2 * LANES
 # Patches are listed from so many times their count, since those that lie wholly on one side of a
 # crease have their centres a radius away from it.
 _REACH = 1.6
+_FEW = 4
 
 
 class Level(NamedTuple):
@@ -39,8 +40,11 @@ class Level(NamedTuple):
     radii: Floats  # for each centre, the radius that holds `size` points about its anchor
 
 
-def cover(cloud: Cloud, centres: Floats) -> list[Level]:
-    """Return the levels. The first one's anchors are the centres, which must be finite."""
+def cover(cloud: Cloud, centres: Floats) -> tuple[list[Level], Floats]:
+    """Return the levels, and each centre's mean distance from its few nearest other points.
+
+    The first level's anchors are the centres, which must be finite.
+    """
     counts = [count for count in COUNTS if count <= cloud.n_points] or [cloud.n_points]
     levels, anchors, rows = [], centres, np.arange(len(centres))
     hashed = None
@@ -49,6 +53,8 @@ def cover(cloud: Cloud, centres: Floats) -> list[Level]:
         if near.points is not hashed:
             hashed, hashes = near.points, np.zeros(len(near.points), np.uint64)
         near = near._replace(points=read_only(near.points))
+        if not levels:
+            gaps = near.distances[:, 1 : 1 + _FEW].sum(axis=1) / _FEW
         listed = np.empty((len(anchors), MOST_LISTED), np.int32)
         parents = np.empty(len(anchors), np.int64)
         limits = _hash_limit(count), _hash_limit(following)
@@ -57,7 +63,7 @@ def cover(cloud: Cloud, centres: Floats) -> list[Level]:
         levels.append(Level(count, patches, listed, rows, near.distances[:, count - 1][rows]))
         anchors = near.points[_renumber(parents, np.full(len(near.points), -1, np.int32), 0)]
         rows = parents[rows]
-    return levels
+    return levels, gaps
 
 
 def _hash_limit(count: int) -> np.uint64:

@@ -16,9 +16,11 @@ from msvd.kernels.parallel import each, spans
 
 # Centres are taken in blocks, which bounds the memory. Each block fits some patches of the next.
 BLOCK_ROWS = 2**16
-# Noise below this share of the smallest ball's radius is taken for that much, so that the slight
+# Noise below this share of the point spacing is taken for that much, so that the slight
 # misfit of exact data makes no outlier.
-LEAST_NOISE = 0.03
+_LEAST_NOISE = 0.1
+# Gaps that are wider than the spacing by this share count as one standard deviation.
+_GAP_SPREAD = 0.7
 # The thickness below which a level shows a sheet, and above which it shows none. In between, a
 # sheet gets thinner by this factor from level to level, and the edge of a solid does not.
 _SHEET, _SOLID, _THINNING = 0.1, 0.65, 0.9
@@ -46,9 +48,9 @@ def fit_surfaces(cloud: Cloud, centres: Floats) -> Surface:
     def fit_block(span: tuple[int, int]) -> None:
         rows = order[slice(*span)]
         block = centres[rows]
-        levels = cover(cloud, block)
+        levels, gaps = cover(cloud, block)
         with np.errstate(all="ignore"):
-            found = _describe(levels, blend(levels, block))
+            found = _describe(levels, blend(levels, block), gaps)
         for whole, values in zip(surface, found, strict=True):
             whole[rows] = values
 
@@ -57,7 +59,7 @@ def fit_surfaces(cloud: Cloud, centres: Floats) -> Surface:
     return surface
 
 
-def _describe(levels: list[Level], found: Blend) -> Surface:
+def _describe(levels: list[Level], found: Blend, gaps: Floats) -> Surface:
     normal = make_upright(found.normal.copy())
     mean_curvature = np.einsum("pa,pa->p", found.bending, normal)
     # The first level is too small to show a shape by itself.
@@ -66,18 +68,22 @@ def _describe(levels: list[Level], found: Blend) -> Surface:
     is_sheet = (np.fmin.reduce(thickness) < _SHEET) | (
         last < np.minimum(_THINNING * before, _SOLID)
     )
-    curvatures, score = (mean_curvature, found.gaussian_curvature), _outlier_score(levels, found)
+    curvatures, score = (
+        (mean_curvature, found.gaussian_curvature),
+        _outlier_score(levels, found, gaps),
+    )
     return Surface(normal, found.move, *curvatures, found.scatter, score, is_sheet)
 
 
-def _outlier_score(levels: list[Level], found: Blend) -> Floats:
-    """The distance from the surface in standard deviations.
+def _outlier_score(levels: list[Level], found: Blend, gaps: Floats) -> Floats:
+    """The distance from the surface in standard deviations of the noise.
 
-    Among other outliers, that surface is as loose as they are far apart. So the score is at least
-    that looseness, in point spacings of the densest level.
+    Outliers that are far from any surface fit one of their own. So a second term says how much
+    wider their gaps are than the point spacing of the densest level.
     """
     spacing = np.fmin.reduce([level.radii * (np.pi / level.size) ** 0.5 for level in levels])
-    noise = np.hypot(found.scatter, LEAST_NOISE * spacing)
-    distance = np.sqrt(np.einsum("pa,pa->p", found.move, found.move))
-    looseness = np.sqrt(np.fmin.reduce(found.misfit[:3])) / spacing
-    return np.hypot(distance / noise, looseness)
+    variance = np.where(found.variance < np.inf, found.variance, found.scatter**2)
+    squared = np.einsum("pa,pa->p", found.move, found.move) / (
+        variance + (_LEAST_NOISE * spacing) ** 2
+    )
+    return np.sqrt(squared + np.square(np.maximum(gaps / spacing - 1, 0) / _GAP_SPREAD))
