@@ -1,8 +1,9 @@
 """The patches that cover some centres in 3-D, at every level from small to large.
 
 A level's patches hold `count` points each, and sit on a share OVERLAP/count of the cloud's points,
-so every level costs the same. Those are the points of least hash, whatever the row order or tile.
-Each centre has a chain of anchors, one a level, and each anchor lists the patches in its ball.
+so every level costs the same; the first has one on every point. They are the points of least hash,
+whatever the row order or tile. Each centre has a chain of anchors, one a level, and each anchor
+lists the patches in its ball.
 """
 
 from __future__ import annotations
@@ -21,8 +22,8 @@ from msvd.kernels.lanes import LANES
 from msvd.kernels.parallel import empty_vectors
 from msvd.kernels.tree import Integers
 
-COUNTS = (9, 20, 50, 128, 320, 800)
-OVERLAP = 10
+COUNTS = (10, 28, 80, 240, 720)
+OVERLAP = 9
 MOST_LISTED = 2 * LANES
 # Patches are listed from so many times their count, since those that lie wholly on one side of a
 # crease have their centres a radius away from it.
@@ -57,7 +58,7 @@ def cover(cloud: Cloud, centres: Floats) -> tuple[list[Level], Floats]:
             gaps = near.distances[:, 1 : 1 + _FEW].sum(axis=1) / _FEW
         listed = np.empty((len(anchors), MOST_LISTED), np.int32)
         parents = np.empty(len(anchors), np.int64)
-        limits = _hash_limit(count), _hash_limit(following)
+        limits = _hash_limit(count if levels else 1), _hash_limit(following)
         _choose(near, hashes, limits, listed, parents)
         patches = _fit_listed(cloud, near, anchors, count, listed)
         levels.append(Level(count, patches, listed, rows, near.distances[:, count - 1][rows]))

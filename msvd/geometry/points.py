@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from msvd.cloud import Arrays, Cloud, Floats
 from msvd.geometry.manifolds import fit_manifolds, manifold_bytes
@@ -16,6 +17,8 @@ from msvd.method import Method
 
 # Of the patches, lists and sums that one centre needs in 3-D.
 _PATCH_BYTES = 1500
+# Enough that one outlier does not set the direction of their ball.
+_CURVE_POINTS = 32
 
 
 def fit_points(
@@ -31,6 +34,7 @@ def fit_points(
     is_full = dimension == n_axes
     if n_axes == 3:
         found = _on_surfaces(fit_surfaces(cloud, centres), dimension, tangents)
+        _try_curves(cloud, centres, found.pop("is_isolated") & (dimension == 2), found)
         wanted = np.where(dimension == 1, 1, -1)
     else:
         found = {"move": np.full(centres.shape, np.nan)}
@@ -86,6 +90,15 @@ def _on_surfaces(surface: Surface, dimension: Floats, tangents: Floats) -> Array
     surface.move[elsewhere] = np.where(dimension[elsewhere, None] == 3, 0, np.nan)
     surface.mean_curvature[elsewhere] = surface.gaussian_curvature[elsewhere] = np.nan
     return surface._asdict()
+
+
+def _try_curves(cloud: Cloud, centres: Floats, isolated: NDArray[np.bool_], found: Arrays) -> None:
+    """An outlier and a curve span a plane, in which it seems to lie. Measure it from the curve."""
+    rows = np.flatnonzero(isolated)
+    fit = fit_manifolds(cloud, centres[rows], 1, np.full(len(rows), _CURVE_POINTS))
+    stranger = fit.outlier_score > found["outlier_score"][rows]
+    for name in ("move", "scatter", "outlier_score"):
+        found[name][rows[stranger]] = getattr(fit, name)[stranger]
 
 
 @kernel

@@ -21,9 +21,9 @@ BLOCK_ROWS = 2**16
 _LEAST_NOISE = 0.1
 # Gaps that are wider than the spacing by this share count as one standard deviation.
 _GAP_SPREAD = 0.7
-# The thickness below which a level shows a sheet, and above which it shows none. In between, a
-# sheet gets thinner by this factor from level to level, and the edge of a solid does not.
-_SHEET, _SOLID, _THINNING = 0.1, 0.65, 0.9
+# The thickness below which a level shows a sheet, and above which it shows none. In between, the
+# misfit of a noisy sheet stops growing, while at the edge of a solid it doubles with each level.
+_SHEET, _SOLID, _GROWTH = 0.2, 0.75, 1.6
 
 
 class Surface(NamedTuple):
@@ -34,15 +34,16 @@ class Surface(NamedTuple):
     mean_curvature: Floats  # positive where the surface bends away from the normal
     gaussian_curvature: Floats
     scatter: Floats  # the standard deviation of the cloud about the surface
-    outlier_score: Floats
+    outlier_score: Floats  # in standard deviations of the noise
     is_sheet: NDArray[np.bool_]  # False where the points fill a volume at every level
+    is_isolated: NDArray[np.bool_]
 
 
 def fit_surfaces(cloud: Cloud, centres: Floats) -> Surface:
     """Return the surface at each centre. It does not depend on which other centres are asked."""
     shapes = (3,), (3,), (), (), (), ()
     floats = (np.full((len(centres), *shape), np.nan) for shape in shapes)
-    surface = Surface._make([*floats, np.zeros(len(centres), bool)])
+    surface = Surface._make([*floats, *np.zeros((2, len(centres)), bool)])
     order = spatial_order(centres, cloud.threads)
 
     def fit_block(span: tuple[int, int]) -> None:
@@ -64,26 +65,16 @@ def _describe(levels: list[Level], found: Blend, gaps: Floats) -> Surface:
     mean_curvature = np.einsum("pa,pa->p", found.bending, normal)
     # The first level is too small to show a shape by itself.
     thickness = found.thickness[len(levels) > 1 :]
-    last, before = thickness[-1], thickness[max(len(thickness) - 2, 0)]
-    is_sheet = (np.fmin.reduce(thickness) < _SHEET) | (
-        last < np.minimum(_THINNING * before, _SOLID)
-    )
-    curvatures, score = (
-        (mean_curvature, found.gaussian_curvature),
-        _outlier_score(levels, found, gaps),
-    )
-    return Surface(normal, found.move, *curvatures, found.scatter, score, is_sheet)
+    has_levelled = found.misfit[-1] < _GROWTH * found.misfit[max(len(levels) - 2, 0)]
+    is_noisy_sheet = has_levelled & (thickness[-2:].max(axis=0) < _SOLID)
+    is_sheet = is_noisy_sheet | (np.fmin.reduce(thickness) < _SHEET)
 
-
-def _outlier_score(levels: list[Level], found: Blend, gaps: Floats) -> Floats:
-    """The distance from the surface in standard deviations of the noise.
-
-    Outliers that are far from any surface fit one of their own. So a second term says how much
-    wider their gaps are than the point spacing of the densest level.
-    """
+    # Outliers that are far from any surface fit one of their own. So the score has a second term:
+    # how much wider their gaps are than the point spacing of the densest level.
     spacing = np.fmin.reduce([level.radii * (np.pi / level.size) ** 0.5 for level in levels])
+    isolation = np.maximum(gaps / spacing - 1, 0) / _GAP_SPREAD
     variance = np.where(found.variance < np.inf, found.variance, found.scatter**2)
-    squared = np.einsum("pa,pa->p", found.move, found.move) / (
-        variance + (_LEAST_NOISE * spacing) ** 2
-    )
-    return np.sqrt(squared + np.square(np.maximum(gaps / spacing - 1, 0) / _GAP_SPREAD))
+    variance += np.square(_LEAST_NOISE * spacing)
+    score = np.sqrt(np.einsum("pa,pa->p", found.move, found.move) / variance + isolation**2)
+    curvatures = mean_curvature, found.gaussian_curvature
+    return Surface(normal, found.move, *curvatures, found.scatter, score, is_sheet, isolation > 2)

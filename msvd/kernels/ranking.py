@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from msvd.kernels.jit import inlined, kernel, variable
-from msvd.kernels.lanes import count, splat
+from msvd.kernels.lanes import LANES, bits, count, lowest_bit, splat
 from msvd.kernels.selection import vectors_in
 from msvd.kernels.strips import at, shifted
 from msvd.kernels.tree import Integers
 
-_SMALLEST_SHELL = 48
+_SMALLEST_SHELL = 32
 
 
 def shell_counts(k: int) -> Integers:
@@ -38,15 +38,23 @@ def _rank_shell(
     """Write `size` entries in order, as far as `indices` has room."""
     following = shifted(squared, size)[0]
     shifted(squared, size)[0] = splat(np.inf)
-    for j in range(size):
-        rank = most = 0
-        for i in range(vectors_in(size)):
-            rank += count(squared[i] < squared[0, j])
-            most += count(squared[i] <= squared[0, j])
-        for i in range(size if most > rank + 1 else 0):
-            rank += squared[0, i] == squared[0, j] and _precedes(points, rows[i], rows[j])
-        if rank < len(indices):
-            indices[rank], distances[rank] = rows[j], np.sqrt(squared[0, j])
+    # Ties are rare, and leave the ranks short of their sum. Only then are they looked for.
+    for settles_ties in (False, True):
+        total = 0
+        for j in range(size):
+            own, rank = squared[0, j], 0
+            for i in range(vectors_in(size)):
+                rank += count(squared[i] < own)
+            for i in range(vectors_in(size) if settles_ties else 0):
+                tied = bits(squared[i] == own)
+                while tied:
+                    rank += _precedes(points, rows[i * LANES + lowest_bit(tied)], rows[j])
+                    tied &= tied - 1
+            total += rank
+            if rank < len(indices):
+                indices[np.uint64(rank)], distances[np.uint64(rank)] = rows[j], np.sqrt(own)
+        if 2 * total == size * (size - 1):
+            break
     shifted(squared, size)[0] = following
 
 
