@@ -47,5 +47,7 @@ def surrounding_features(of_cells: Floats, points: Floats) -> list[np.ndarray]:
 
 def _mean(layer: Floats, half_width: int, cells: tuple[np.ndarray, ...]) -> Floats:
     known = np.isfinite(layer)
-    total, weight = tent_sums(np.stack([np.where(known, layer, 0), known]), half_width)[:, *cells]
+    total, weight = (
+        tent_sums(v, half_width)[cells] for v in (np.where(known, layer, 0), 1.0 * known)
+    )
     return total / np.where(weight > 0, weight, np.nan)

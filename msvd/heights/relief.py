@@ -50,7 +50,7 @@ class Patch:
                 [found[~shared], extremes(np.concatenate([*held, found[shared]]))]
             )
             cells = cells_of(found) - self._corner
-        self._layers[ranks(keys_of(cells))[0], :, *cells.T] = found
+        self._layers[ranks(keys_of(cells))[0], :, cells[:, 0], cells[:, 1]] = found
 
     def pick(self, grid: np.ndarray) -> np.ndarray:
         """The values (..., X, Y) of the cells that are asked about."""
