@@ -6,7 +6,6 @@
 import multiprocessing
 import os
 import random
-import re
 import signal
 import sys
 import tempfile
@@ -81,10 +80,10 @@ class Chaos:
         """The radii of the result that opens, which must be whole; None if none does."""
         try:
             plain = xr.open_zarr(output).load()
-        except (FileNotFoundError, ValueError) as error:
-            if isinstance(error, ValueError) and not re.search(
-                "msvd-unfinished|Consolidated metadata requested", str(error)
-            ):
+        except FileNotFoundError:
+            return None
+        except ValueError as error:
+            if "msvd-unfinished" not in str(error):
                 raise
             return None
         radii = tuple(plain.scale.values.tolist())
