@@ -1,18 +1,23 @@
-"""All that the pipeline uses of the mathematics, beside the errors and the table of variables.
+"""All that the pipeline uses of the code that computes spectra and estimates.
 
-The rest of this package can change without a look at the pipeline.
+That code can change without a look at the pipeline. What reads a finished result, such as
+`msvd.features`, is imported directly.
 """
 
 from msvd.cloud import Arrays, Cloud, Nearest, compact
 from msvd.dimension import estimate_whole
-from msvd.dimension.points import MOST_AXES_UNPOOLED, POOL
+from msvd.dimension.by_scale import EXPLANATIONS, describe_scales
+from msvd.dimension.points import LARGE_CLOUD, MOST_AXES_UNPOOLED, POOL
+from msvd.dimension.whole import read_whole
 from msvd.footprint import result_bytes
 from msvd.geometry.graphs import Graph, Membership, settle
 from msvd.geometry.graphs import reduce as reduce_graph
 from msvd.geometry.linking import LINKINGS, link_tile, linkings
 from msvd.geometry.points import fitting_bytes
+from msvd.geometry.table import segment_table
 from msvd.index import Index, spectra_from_moments
 from msvd.kernels.copies import find_copies
+from msvd.kernels.hashing import hash_rows
 from msvd.kernels.jit import inlined, kernel
 from msvd.kernels.parallel import available_cores, spans
 from msvd.kernels.tree import MAX_KEYS as MOST_CUT_AXES
@@ -22,7 +27,7 @@ from msvd.memory import memory_limit, show_bytes
 from msvd.method import STATION, Method
 from msvd.outputs import allocate_results, turn_towards
 from msvd.points import in_metric
-from msvd.result import FORMAT_VERSION, build_dataset, with_point_index
+from msvd.result import FORMAT_VERSION, build_dataset, label_by_scale, with_point_index
 from msvd.scales import LADDER_COUNTS, LADDER_STEPS, choose_radii, probe_points, sparse_advice
 from msvd.screening import approximate, calibrate, open_cloud
 from msvd.screening.calibration import fewest_visited
@@ -39,6 +44,8 @@ __all__ = [  # noqa: RUF022
     "turn_towards",
     "STATION",
     "estimate_whole",
+    "read_whole",
+    "LARGE_CLOUD",
     "choose_radii",
     "probe_points",
     "in_metric",
@@ -62,6 +69,7 @@ __all__ = [  # noqa: RUF022
     "open_cloud",
     "spectra_from_moments",
     "find_copies",
+    "hash_rows",
     "principal_frame",
     "MOST_CUT_AXES",
     # Screening, in many axes
@@ -78,6 +86,10 @@ __all__ = [  # noqa: RUF022
     # Labelling
     "FORMAT_VERSION",
     "build_dataset",
+    "label_by_scale",
+    "describe_scales",
+    "EXPLANATIONS",
+    "segment_table",
     "with_point_index",
     # Sizing
     "allocate_results",

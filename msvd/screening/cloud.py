@@ -27,7 +27,7 @@ from msvd.screening.candidates import (
 from msvd.screening.cells import nearest_cell, nearest_means
 from msvd.screening.choice import SearchCosts
 from msvd.screening.settling import CandidateWorker
-from msvd.screening.sources import NO_COPIES, Held, Source
+from msvd.screening.sources import NO_COPIES, CellSource, Held
 
 _ROOM_FOR_RADII = 2048
 # A list that fails is made again, exactly and with so many times the room.
@@ -45,7 +45,7 @@ class ScreenedCloud:
     float32 cannot tell apart. With `visits`, a search is approximate: it visits only so many cells.
     """
 
-    source: Source
+    source: CellSource
     tree: Callable[[], Cloud]
     n_points: int
     n_axes: int

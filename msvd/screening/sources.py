@@ -41,7 +41,7 @@ class Held(NamedTuple):
         return places if self.ids is None else self.ids[places]
 
 
-class Source(Protocol):
+class CellSource(Protocol):
     """The finite points of a cloud, in cells. Copies of a position may be merged into one."""
 
     @property

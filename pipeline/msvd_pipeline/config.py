@@ -22,7 +22,7 @@ from pydantic import (
 if TYPE_CHECKING:
     from pydantic_core import ErrorDetails
 
-    from msvd.method import Method
+    from msvd.interface import Method
     from msvd_pipeline.readers import ReadOptions
 
 T = TypeVar("T")
@@ -227,7 +227,7 @@ class MethodSettings(SettingsGroup):
     dtype: Dtype = _about("Type of stored values.", default="float32")
 
     def method(self) -> Method:
-        from msvd.method import Method
+        from msvd.interface import Method
 
         return Method(**self.model_dump(include=set(MethodSettings.model_fields) - {"model"}))
 

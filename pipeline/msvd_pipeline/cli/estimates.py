@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from msvd.dimension.by_scale import EXPLANATIONS, describe_scales
+from msvd.interface import EXPLANATIONS, describe_scales
 from msvd_pipeline.cli.formatting import number, table
 
 Answer = Mapping[str, Any]

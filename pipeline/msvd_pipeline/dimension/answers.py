@@ -10,9 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from msvd.dimension.whole import read_whole
 from msvd.errors import InputError
-from msvd.interface import Arrays, open_cloud, probe_points
+from msvd.interface import Arrays, open_cloud, probe_points, read_whole
 from msvd_pipeline.config import Settings
 from msvd_pipeline.dimension.labelled import LabelledInput
 from msvd_pipeline.dimension.streamed import StreamedCloud

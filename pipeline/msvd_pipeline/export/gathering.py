@@ -19,7 +19,7 @@ from msvd_pipeline.export.coordinates import Coordinates
 from msvd_pipeline.export.naming import free_name
 from msvd_pipeline.export.normals import one_normal
 from msvd_pipeline.export.ordering import in_row_order
-from msvd_pipeline.export.rows import SOURCE, RowOrder, Rows
+from msvd_pipeline.export.rows import SOURCE, KeptRows, RowOrder
 from msvd_pipeline.readers.table import STATION, TEXT, Fields, as_text, carried_dtype
 
 PREDICTED = "predicted_class"
@@ -60,7 +60,7 @@ class Gatherer:
         is_predicted = PREDICTED in result and "input_column" not in result[PREDICTED].attrs
         has_classes = bool(names.classes) and is_predicted
         result = choice.narrow(result, [*self._coordinates.variables, *[PREDICTED] * has_classes])
-        self._rows = Rows(result, keep, 8 * result.sizes["scale"] * len(choice.features))
+        self._rows = KeptRows(result, keep, 8 * result.sizes["scale"] * len(choice.features))
         self.order = RowOrder(self._rows)
         self._classes = names.classes if has_classes and self._fits(PREDICTED, 255) else None
         self._choice = choice.without(PREDICTED) if self._classes else choice

@@ -35,7 +35,7 @@ logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class _Request:
+class _Export:
     format: FileFormat
     features: str | Sequence[str] | None
     scales: Sequence[float] | None
@@ -99,9 +99,7 @@ def check_request(
     """Refuse what can be seen to be wrong before a result is computed, by `method` if given."""
     raster = geotiff.RasterOptions(cell, statistic, fill_gaps)
     features = split_heights(features)[0]
-    request = _Request(
-        export_format(path), features, scales, convention, coordinates, where, raster
-    )
+    request = _Export(export_format(path), features, scales, convention, coordinates, where, raster)
     if request.format.is_raster:  # its bands can be input columns, which are not known yet
         return
     if features is not None:
@@ -203,9 +201,7 @@ def export(
     """
     ladder = None if scales is None else np.ravel(scales).tolist()
     raster = geotiff.RasterOptions(cell, statistic, fill_gaps)
-    request = _Request(
-        export_format(path), features, ladder, convention, coordinates, where, raster
-    )
+    request = _Export(export_format(path), features, ladder, convention, coordinates, where, raster)
     dataset = _open(result, path)
     path = os.fspath(path)
     is_split = STEM in path
@@ -245,7 +241,7 @@ def _open(
 
 
 def _writer(
-    request: _Request, result: xr.Dataset, gatherer: Gatherer, path: str
+    request: _Export, result: xr.Dataset, gatherer: Gatherer, path: str
 ) -> Callable[[Contents, str], None]:
     """The function that writes a file. The log is told first how large the export will be."""
     contents, write = gatherer.contents(), request.format.writer()

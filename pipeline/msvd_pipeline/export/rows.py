@@ -33,7 +33,7 @@ def count_sources(result: xr.Dataset) -> int:
     return max(len(source_files(result)), 1)
 
 
-class Rows:
+class KeptRows:
     """The rows of a result that `keep` marks. Each gains `extra_bytes` on its way to the file."""
 
     def __init__(self, result: xr.Dataset, keep: np.ndarray | None, extra_bytes: int) -> None:

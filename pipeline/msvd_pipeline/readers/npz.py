@@ -19,7 +19,7 @@ _FORMAT = "NumPy archive"
 _SPARSE_MEMBERS = {"format.npy", "shape.npy", "data.npy"}
 
 
-class _Member:
+class _ZippedArray:
     """An array whose rows are asked for in order."""
 
     def __init__(self, archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> None:
@@ -56,7 +56,7 @@ def _open(location: str) -> Iterator[dict[str, Any]]:
             yield {"points": matrix}
         else:
             entries = [entry for entry in archive.infolist() if entry.filename.endswith(".npy")]
-            yield {entry.filename[:-4]: _Member(archive, entry) for entry in entries}
+            yield {entry.filename[:-4]: _ZippedArray(archive, entry) for entry in entries}
 
 
 def open_table(location: str, options: ReadOptions) -> Table:

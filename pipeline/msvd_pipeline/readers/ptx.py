@@ -28,7 +28,7 @@ _HEADER_LINES = 10
 
 
 @dataclass(frozen=True)
-class _Scan:
+class _PtxScan:
     index: int
     n_rows: int
     width: int
@@ -38,7 +38,7 @@ class _Scan:
 
 
 def open_table(location: str, options: ReadOptions) -> Table:
-    scans: list[_Scan] = []
+    scans: list[_PtxScan] = []
     blocks: list[RowBlock] = []
     fields = dict.fromkeys("xyz", Column(np.dtype(np.float64)))  # the blocks see it completed
     with open_file(location, _FORMAT) as file:
@@ -73,7 +73,7 @@ def _filled_lines(file: BinaryIO, count: int) -> list[bytes]:
     return list(itertools.islice(filter(bytes.strip, lines), count))
 
 
-def _read_header(file: BinaryIO, index: int) -> _Scan | None:
+def _read_header(file: BinaryIO, index: int) -> _PtxScan | None:
     """The next scan, with the file left at its first row. None at the end of the file."""
     if not (lines := _filled_lines(file, _HEADER_LINES)):
         return None
@@ -106,10 +106,10 @@ def _read_header(file: BinaryIO, index: int) -> _Scan | None:
     if width not in _ATTRIBUTES:
         raise ValueError(f"the rows of scan {index + 1} have {width} values, not 3, 4, 6 or 7")
     # The position is the station even where the points are already registered, but may be unset.
-    return _Scan(index, n_rows, width, station if station.any() else pose[3, :3], pose[:, :3])
+    return _PtxScan(index, n_rows, width, station if station.any() else pose[3, :3], pose[:, :3])
 
 
-def _parse(scan: _Scan, types: dict[str, Column], data: bytes) -> Fields:
+def _parse(scan: _PtxScan, types: dict[str, Column], data: bytes) -> Fields:
     place = f"in scan {scan.index + 1}"
     values = _rows(data.splitlines(), scan.width, place)
     local = values[:, :3]

@@ -8,8 +8,8 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from msvd.interface import label_by_scale
 from msvd.plot import plot_dimension, plot_spectra
-from msvd.result import label_by_scale
 from msvd_pipeline.report.text import in_unit, number
 from msvd_pipeline.report.views import data_url
 

@@ -9,12 +9,10 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from msvd.dimension.by_scale import EXPLANATIONS, describe_scales
 from msvd.features import available, features
-from msvd.geometry import segment_table
-from msvd.method import Method
+from msvd.interface import EXPLANATIONS, Method, describe_scales, segment_table
 from msvd_pipeline.readers.crs import crs_name
-from msvd_pipeline.report.sample import Sample
+from msvd_pipeline.report.sample import DrawnRows
 from msvd_pipeline.report.text import in_unit, number, scale_name, share, with_unit
 
 # Fewer points than this show no shape.
@@ -32,7 +30,7 @@ def run_record(result: xr.Dataset) -> dict[str, Any]:
     return json.loads(result.attrs.get("msvd_run", "{}"))
 
 
-def headlines(sample: Sample) -> Pairs:
+def headlines(sample: DrawnRows) -> Pairs:
     """The few figures that open the page."""
     points, scales = sample.points, sample.points["scale"].values
     found = [("Points", f"{sample.n_rows:,}")]
@@ -73,7 +71,7 @@ def plan_bounds(points: xr.Dataset) -> str:
     return " and ".join(f"{x} from {number(a, d)} to {number(b, d)}" for x, a, b, d in spans)
 
 
-def cautions(sample: Sample) -> Iterator[str]:
+def cautions(sample: DrawnRows) -> Iterator[str]:
     """What a reader should know before trusting the maps."""
     points = sample.points
     if "cloud_confidence" in points and not points["cloud_confidence"] >= _WEAK:

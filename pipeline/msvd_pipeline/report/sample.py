@@ -20,7 +20,7 @@ _SHOWN += [name for name in VARIABLES if name.startswith("cloud_")]
 
 
 @dataclass(frozen=True)
-class Sample:
+class DrawnRows:
     """Rows in memory. `points` holds those of the `n_drawn` rows that have a result."""
 
     points: xr.Dataset
@@ -29,7 +29,7 @@ class Sample:
     share_read: float  # of the result's chunks
 
 
-def draw_sample(result: xr.Dataset) -> Sample:
+def draw_sample(result: xr.Dataset) -> DrawnRows:
     """All rows of a small result; of a large one, random rows of evenly spaced chunks."""
     shown = _shown(result)
     n_rows = shown.sizes["point"]
@@ -43,7 +43,7 @@ def draw_sample(result: xr.Dataset) -> Sample:
     drawn = shown.compute()
     known = (drawn["n_neighbors"] > 0).any("scale").values
     points = drawn if known.all() else drawn.isel(point=known)
-    return Sample(points, len(known), n_rows, n_read / len(sizes))
+    return DrawnRows(points, len(known), n_rows, n_read / len(sizes))
 
 
 def _shown(result: xr.Dataset) -> xr.Dataset:

@@ -68,7 +68,7 @@ class Piece(NamedTuple):
     n_non_finite: int
 
 
-class Atlas:
+class MemberBoxes:
     """Where the members lie."""
 
     def __init__(self, boxes: dict[Member, Any]) -> None:
@@ -94,7 +94,7 @@ class Mosaic:
 
     @classmethod
     def of(cls, members: list[Member], lock: Callable[[str], AbstractContextManager]) -> Mosaic:
-        atlas = Atlas({member: member.seams["box"] for member in members if member.record})
+        atlas = MemberBoxes({member: member.seams["box"] for member in members if member.record})
 
         def is_stale(member: Member) -> bool:
             seams = member.seams

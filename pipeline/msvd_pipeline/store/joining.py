@@ -28,7 +28,7 @@ from msvd_pipeline.store.metadata import BOUNDS, RECORD, Root
 _SOURCE_ATTRIBUTES = {"long_name": "number of the row's file in the attribute inputs", "units": "1"}
 
 
-class _Member(NamedTuple):
+class _JoinedResult(NamedTuple):
     url: str
     #: Tells this result from one that replaces it.
     version: str
@@ -52,7 +52,7 @@ class _Joined(BackendArray):
     name: str
     shape: tuple[int, ...]
     dtype: np.dtype
-    members: list[_Member]
+    members: list[_JoinedResult]
     edges: np.ndarray
 
     def __getitem__(self, key: indexing.ExplicitIndexer) -> np.ndarray:
@@ -84,7 +84,7 @@ def join(
     counts = np.array([file["rows"] for file in record["inputs"]])
     firsts = np.cumsum(counts) - counts
     members = [
-        _Member(
+        _JoinedResult(
             folder.url,
             _version(root.attributes),
             np.column_stack([own, np.cumsum(counts[own]) - counts[own], firsts[own]]),

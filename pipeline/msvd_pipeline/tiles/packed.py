@@ -38,7 +38,7 @@ def pack_tile(tiles: Folder, out: Folder, tile: int, _: int) -> None:
 
 
 class PackedTiles:
-    """The `Source` of packed tiles, within `memory` bytes. Ids count the points cell by cell.
+    """The `CellSource` of packed tiles, within `memory` bytes. Ids count the points cell by cell.
 
     A cloud that fits is read once, and kept for as long as this object.
     """

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from msvd.interface import Arrays, Cloud, Index, Method, Nearest
+from msvd.interface import LARGE_CLOUD, Arrays, Cloud, Index, Method, Nearest
 from msvd_pipeline.tiles.geometry import reach as widened
 
 #: The field that `with_reach` adds.
@@ -25,6 +25,8 @@ def with_reach(
 ) -> Arrays:
     """The values that `ask` gives. No point farther than `reach` from all centres bears on them."""
     watched = _WatchedCloud(cloud, centres)
+    if method.estimate and cloud.n_points < LARGE_CLOUD:  # it then depends on their number too
+        watched.reach = np.inf
     return ask(watched, centres, method) | {REACH: np.full(len(centres), watched.reach)}
 
 

@@ -11,7 +11,7 @@ import pandas as pd
 
 from msvd.classifier.model import Label
 from msvd.errors import InputError
-from msvd.kernels.hashing import hash_rows
+from msvd.interface import hash_rows
 from msvd_pipeline.events import Notice
 from msvd_pipeline.run.context import Rows, Run, Slab, Work
 from msvd_pipeline.run.stages.read import COLUMN, SlabWriter, slabs_of

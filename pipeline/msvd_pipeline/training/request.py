@@ -121,7 +121,7 @@ def train_model(
     """Train, and save the model as the settings' output if they have one."""
     if unknown := sorted(settings.model_fields_set - _TAKEN):
         raise InputError(f"Training has no use for the setting {unknown[0]!r}. Leave it out.")
-    request = _Request(labels, _names(classes), _names(attributes))
+    request = _Training(labels, _names(classes), _names(attributes))
     if settings.output is None:
         with tempfile.TemporaryDirectory() as folder:
             place = os.path.join(folder, os.path.basename(folder))
@@ -135,7 +135,7 @@ def train_model(
 
 
 @dataclass(frozen=True)
-class _Request:
+class _Training:
     labels: str
     classes: tuple[str, ...] | None
     attributes: tuple[str, ...] | None

@@ -15,7 +15,15 @@ from msvd.errors import InputError
 from msvd_pipeline.readers import Inputs, Part
 from msvd_pipeline.run.context import Output, Rows, Run, Slab, Work, Written
 from msvd_pipeline.run.models import check_input
-from msvd_pipeline.run.mosaic import BOX_AXES, Atlas, Member, Mosaic, Piece, Unusable, frame_of
+from msvd_pipeline.run.mosaic import (
+    BOX_AXES,
+    Member,
+    MemberBoxes,
+    Mosaic,
+    Piece,
+    Unusable,
+    frame_of,
+)
 from msvd_pipeline.run.region import ANY_HEIGHT, TooNarrow
 from msvd_pipeline.run.stages import publish, read
 from msvd_pipeline.run.stages.summarise import summary_of
@@ -39,7 +47,7 @@ def read_files(run: Run, work: Work) -> None:
     """Read each file that is needed, once: where a new one lies is known only when it is read."""
     mosaic = _mosaic(run)
     slabs = _read(run, work, "read", mosaic.stale, with_columns=True)
-    changed = Atlas({p.member: p.box for p in work.pieces if not p.member.record})
+    changed = MemberBoxes({p.member: p.box for p in work.pieces if not p.member.record})
     reached = [
         member
         for member in _unread(mosaic.members, work)
@@ -119,9 +127,9 @@ def _unread(members: Sequence[Member], work: Work) -> list[Member]:
     return [member for member in members if member not in known]
 
 
-def _atlas(mosaic: Mosaic, work: Work) -> Atlas:
+def _atlas(mosaic: Mosaic, work: Work) -> MemberBoxes:
     recorded = {member: member.seams["box"] for member in mosaic.members if member.record}
-    return Atlas(recorded | {piece.member: piece.box for piece in work.pieces})
+    return MemberBoxes(recorded | {piece.member: piece.box for piece in work.pieces})
 
 
 def _guess_reach(run: Run, piece: Piece) -> float:

@@ -26,7 +26,7 @@ from msvd_pipeline.tiles.records import Records, as_items
 from msvd_pipeline.tiles.workfiles import Section
 
 
-class _Array(NamedTuple):
+class _PointArray(NamedTuple):
     """An array of the store with one row for each point, and the records' field that fills it."""
 
     name: str
@@ -48,7 +48,7 @@ class _Block(NamedTuple):
     """Consecutive `rows` of the outputs, their arrays, and where their records lie."""
 
     rows: range
-    arrays: list[_Array]
+    arrays: list[_PointArray]
     shares: list[_Share]
     records: list[tuple[Folder, list[Section]]]
 
@@ -121,13 +121,13 @@ def _blocks(run: Run, work: Work) -> list[_Block]:
     return list(blocks.values())
 
 
-def _arrays(template: xr.Dataset) -> list[_Array]:
+def _arrays(template: xr.Dataset) -> list[_PointArray]:
     arrays = []
     for name, variable in template.variables.items():
         if has_points(variable):
             column = variable.attrs.get("input_column")
             field = str(name) if column is None else COLUMN + column
-            arrays.append(_Array(str(name), field, variable.dtype, variable.shape[1:]))
+            arrays.append(_PointArray(str(name), field, variable.dtype, variable.shape[1:]))
     return arrays
 
 
@@ -172,7 +172,7 @@ def _write_share(out: Folder, block: _Block, values: Records, share: _Share) -> 
         first = share.first + chunk * share.chunk_rows - block.rows.start
         return slice(first, first + share.chunk_rows)
 
-    def write_chunk(item: tuple[_Array, int]) -> tuple[str, int]:
+    def write_chunk(item: tuple[_PointArray, int]) -> tuple[str, int]:
         array, chunk = item
         key = chunk_key(array.name, chunk, 1 + len(array.shape))
         pieces = encode(values[array.field][rows(chunk)])
@@ -188,7 +188,7 @@ def _write_share(out: Folder, block: _Block, values: Records, share: _Share) -> 
     return [share.name, np.stack(boxes, axis=1).tolist(), checksums]
 
 
-def _unknown(array: _Array, n_rows: int) -> np.ndarray:
+def _unknown(array: _PointArray, n_rows: int) -> np.ndarray:
     """The values of rows that have no ball."""
     shape = (n_rows, *array.shape)
     is_text = array.dtype.kind == "T"
