@@ -119,7 +119,7 @@ class Chaos:
             with suppress(ProcessLookupError):
                 os.kill(process.pid, signal.SIGCONT)
             process.join()
-        assert process.exitcode in (0, BUSY, -signal.SIGKILL)
+        assert process.exitcode in (0, BUSY, -signal.SIGKILL), process.exitcode
         assert self.found(output) == (NEW if status else last)
         assert self.finish(output, last, True) == 0
         assert self.found(output) == last

@@ -81,7 +81,7 @@ class KeptRows:
 class RowOrder:
     """How the rows stand to the order of the inputs, and how many each input has among them."""
 
-    def __init__(self, rows: Rows) -> None:
+    def __init__(self, rows: KeptRows) -> None:
         self.counts = np.zeros(rows.n_sources, np.int64)
         self.is_ascending, last = True, (-1, -1)
         lowest, highest = np.full(rows.n_sources, 2**62), np.full(rows.n_sources, -1)
