@@ -22,7 +22,7 @@ from msvd.kernels.lanes import LANES
 from msvd.kernels.parallel import empty_vectors
 from msvd.kernels.tree import Integers
 
-COUNTS = (10, 28, 80, 240, 720)
+COUNTS = (9, 26, 80, 240, 720)
 OVERLAP = 9
 MOST_LISTED = 2 * LANES
 # Patches are listed from so many times their count, since those that lie wholly on one side of a
@@ -47,10 +47,11 @@ def cover(cloud: Cloud, centres: Floats) -> tuple[list[Level], Floats]:
     The first level's anchors are the centres, which must be finite.
     """
     counts = [count for count in COUNTS if count <= cloud.n_points] or [cloud.n_points]
-    levels, anchors, rows = [], centres, np.arange(len(centres))
-    hashed = None
+    levels: list[Level] = []
+    anchors, rows, hashed = centres, np.arange(len(centres)), None
     for count, following in zip(counts, [*counts[1:], counts[-1]], strict=True):
-        near = cloud.nearest(anchors, min(round(_REACH * count), cloud.n_points))
+        reach = max(round(_REACH * count), MOST_LISTED)
+        near = cloud.nearest(anchors, min(reach, cloud.n_points))
         if near.points is not hashed:
             hashed, hashes = near.points, np.zeros(len(near.points), np.uint64)
         near = near._replace(points=read_only(near.points))

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from msvd.cloud import Cloud, Floats
 from msvd.geometry.blending import Blend, blend
 from msvd.geometry.patches import Level, cover
+from msvd.geometry.quadrics import U
 from msvd.geometry.signs import make_upright
 from msvd.index import spatial_order
 from msvd.kernels.parallel import each, spans
@@ -71,10 +72,22 @@ def _describe(levels: list[Level], found: Blend, gaps: Floats) -> Surface:
 
     # Outliers that are far from any surface fit one of their own. So the score has a second term:
     # how much wider their gaps are than the point spacing of the densest level.
-    spacing = np.fmin.reduce([level.radii * (np.pi / level.size) ** 0.5 for level in levels])
+    spacing = _spacing(levels)
     isolation = np.maximum(gaps / spacing - 1, 0) / _GAP_SPREAD
     variance = np.where(found.variance < np.inf, found.variance, found.scatter**2)
     variance += np.square(_LEAST_NOISE * spacing)
     score = np.sqrt(np.einsum("pa,pa->p", found.move, found.move) / variance + isolation**2)
     curvatures = mean_curvature, found.gaussian_curvature
     return Surface(normal, found.move, *curvatures, found.scatter, score, is_sheet, isolation > 2)
+
+
+def _spacing(levels: list[Level]) -> Floats:
+    """The side of the square that a point has to itself, on the densest level about each centre."""
+    spacings = [level.radii * (np.pi / level.size) ** 0.5 for level in levels]
+    # A far outlier's own balls are mostly empty, but the largest patches about it lie on a surface.
+    top = levels[-1]
+    radii = np.append(6**0.5 / np.linalg.norm(top.patches[:, U : U + 3], axis=1), np.inf)
+    typical = np.sort(radii[top.listed], axis=1)[
+        np.arange(len(top.listed)), (top.listed >= 0).sum(axis=1) // 2
+    ]
+    return np.fmin.reduce([*spacings, typical[top.anchors] * (np.pi / top.size) ** 0.5])
