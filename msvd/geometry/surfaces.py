@@ -74,9 +74,13 @@ def _describe(levels: list[Level], found: Blend, gaps: Floats) -> Surface:
     # how much wider their gaps are than the point spacing of the densest level.
     spacing = _spacing(levels)
     isolation = np.maximum(gaps / spacing - 1, 0) / _GAP_SPREAD
+    # A sparse part of a surface has wide gaps too, but its small patches are thin.
+    looseness = np.fmin(np.fmax.reduce(found.thickness[:2]) / _SHEET, 1)
     variance = np.where(found.variance < np.inf, found.variance, found.scatter**2)
     variance += np.square(_LEAST_NOISE * spacing)
-    score = np.sqrt(np.einsum("pa,pa->p", found.move, found.move) / variance + isolation**2)
+    score = np.sqrt(
+        np.einsum("pa,pa->p", found.move, found.move) / variance + looseness * isolation**2
+    )
     curvatures = mean_curvature, found.gaussian_curvature
     return Surface(normal, found.move, *curvatures, found.scatter, score, is_sheet, isolation > 2)
 
