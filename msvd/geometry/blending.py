@@ -8,6 +8,7 @@ from that of the level before by more than chance.
 
 from __future__ import annotations
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -70,7 +71,7 @@ def blend(levels: list[Level], centres: Floats) -> Blend:
     sums.fill(0)
     last_misfit, chance = misfit[0], np.full(n_centres, np.inf)
     for level, own_misfit, own_thickness in zip(levels, misfit, thickness, strict=True):
-        growth = np.fmin(np.fmax(own_misfit / last_misfit, 1), np.e)
+        growth = np.fmin(np.fmax(own_misfit / last_misfit, 1), math.e)
         terms = centres, variance, level.size**_COUNT_POWER * growth**_GROWTH_POWER, chance
         # The padding of the lists is −1, and so gets the last prior.
         priors, thick = np.zeros(len(level.patches) + 1), level.patches[:, column.THICKNESS]

@@ -31,7 +31,7 @@ _RIDGE = 1e-10
 _LISTED, _HELD, _REGRESSED = 2**19, 2**23, 2**17
 
 
-class Manifold(NamedTuple):
+class Projection(NamedTuple):
     """One row a centre; NaN where the centre is not finite."""
 
     tangents: Floats  # (n, axis, dimension), orthonormal
@@ -42,7 +42,7 @@ class Manifold(NamedTuple):
 
 def fit_manifolds(
     cloud: Cloud, centres: Floats, dimension: int, sizes: Integers, guess: Floats | None = None
-) -> Manifold:
+) -> Projection:
     """Fit about each centre, at the scale of a plain ball that holds its `sizes` points.
 
     `guess` (n, axis, dimension) may give first tangents; rows of NaN are found anew. With a
@@ -50,7 +50,7 @@ def fit_manifolds(
     """
     n_centres, n_axes = centres.shape
     shapes = (n_axes, dimension), (n_axes,), (), ()
-    out = Manifold._make(np.full((n_centres, *shape), np.nan) for shape in shapes)
+    out = Projection._make(np.full((n_centres, *shape), np.nan) for shape in shapes)
     if cloud.n_points < dimension + 3:
         return out
     counts = np.where(np.isfinite(centres).all(axis=1), _counts(sizes, dimension), 0)
@@ -89,7 +89,9 @@ def _counts(sizes: Integers, dimension: int) -> Integers:
     return np.asarray(2 ** (np.log2(wanted**2).round() / 2)).round().astype(np.int64)
 
 
-def _fit_rows(near: Nearest, centres: Floats, rows: Integers, out: Manifold, threads: int) -> None:
+def _fit_rows(
+    near: Nearest, centres: Floats, rows: Integers, out: Projection, threads: int
+) -> None:
     count = near.indices.shape[1]
 
     @np.errstate(all="ignore")
