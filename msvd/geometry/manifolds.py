@@ -7,9 +7,11 @@ pass does the same along the new tangents, with less weight on points that lie f
 
 from __future__ import annotations
 
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from msvd.cloud import Cloud, Floats, Nearest
 from msvd.geometry.signs import make_upright
@@ -29,6 +31,7 @@ _LEAST_NOISE = 0.005
 _RIDGE = 1e-10
 # So many neighbours are listed at once, so many of their coordinates held, and so many regressed.
 _LISTED, _HELD, _REGRESSED = 2**19, 2**23, 2**17
+_thread_pools = cache(ThreadpoolController)
 
 
 class Projection(NamedTuple):
@@ -111,7 +114,9 @@ def _fit_rows(
         out.scatter[some] = scatter * radius[:, 0]
         out.outlier_score[some] = np.linalg.norm(move, axis=1) / np.hypot(scatter, _LEAST_NOISE)
 
-    each(fit_span, spans(len(rows), 1 + _REGRESSED // (count * centres.shape[1])), threads)
+    # The matrices are so small that BLAS threads would only wait for each other.
+    with _thread_pools().limit(limits=1):
+        each(fit_span, spans(len(rows), 1 + _REGRESSED // (count * centres.shape[1])), threads)
 
 
 def _fit(offsets: Floats, weights: Floats, tangents: Floats) -> tuple[Floats, Floats, Floats]:

@@ -121,7 +121,7 @@ def test_the_command_runs_on_a_tls_cluster(inputs, expected, tls_cluster, tmp_pa
     assert_same_bits(tmp_path / "out.zarr", expected)
 
 
-def test_a_dask_array_is_computed_on_the_workers(expected, tls_cluster, tmp_path):
+def test_a_dask_array_is_computed_on_the_workers(tls_cluster, tmp_path):
     import dask.array as da
 
     def block(points):
@@ -132,7 +132,8 @@ def test_a_dask_array_is_computed_on_the_workers(expected, tls_cluster, tmp_path
     lazy = da.from_array(terrain(3000), chunks=(750, 3)).map_blocks(block, meta=np.empty((0, 3)))
     with tls_cluster.client() as client:
         compute(lazy, tmp_path / "out.zarr", client, **OPTIONS)
-    assert_same_bits(tmp_path / "out.zarr", expected)
+    compute(terrain(3000), tmp_path / "local.zarr", **OPTIONS)
+    assert_same_bits(tmp_path / "out.zarr", tmp_path / "local.zarr")
 
 
 def test_a_killed_worker_costs_nothing_but_time(inputs, expected, tls_cluster, tmp_path, caplog):

@@ -15,7 +15,7 @@ from msvd.errors import MsvdWarning
 from msvd.index import Index
 from msvd_pipeline import store
 from msvd_pipeline.run import resuming
-from msvd_pipeline.tiles import shuffle, streaming
+from msvd_pipeline.tiles import shuffle, streaming, workfiles
 from msvd_pipeline.tiles.catalogue import Tiles
 from msvd_pipeline.tiles.cuts import choose_cuts
 from msvd_pipeline.tiles.workfiles import count_rows
@@ -257,6 +257,16 @@ def test_core_points_far_from_everything_are_unknown(tmp_path):
     ds = tiled(terrain(100), tmp_path, at=terrain(5) + 1000, radii=[2])
     assert (ds.n_neighbors == 0).all()
     assert ds.eigenvalues.isnull().all()
+
+
+@pytest.mark.parametrize("centres", [{"at": terrain(3)}, {"sample": 3}])
+def test_few_centres_do_not_cut_the_cloud_into_small_pieces(centres, tmp_path, monkeypatch):
+    pieces, write = [], workfiles.write_keyed
+    monkeypatch.setattr(
+        workfiles, "write_keyed", lambda *a: pieces.append(np.count_nonzero(a[3])) or write(*a)
+    )
+    tiled(terrain(20_000), tmp_path, radii=[1], **centres)
+    assert 0 < sum(pieces) < 200
 
 
 def test_a_sample_depends_on_its_seed_alone(tmp_path):

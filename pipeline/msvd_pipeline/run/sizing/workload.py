@@ -292,8 +292,8 @@ def _text_bytes(inputs: Inputs, names: list[str]) -> dict[str, int]:
         columns = next(part.batches(_TEXT_ROWS)).columns
         for name in names:
             cells = columns[name].ravel().tolist()
-            # A task holds text twice over: in an array, and as Python's strings.
-            sizes[name] = max(sizes[name], 2 * len("".join(cells).encode()) // max(len(cells), 1))
+            # A task holds text three times: as it was read, as Python's strings, and in an array.
+            sizes[name] = max(sizes[name], 3 * len("".join(cells).encode()) // max(len(cells), 1))
     return sizes
 
 

@@ -178,6 +178,9 @@ def _read(run: Run, setting: str, inputs: Inputs, tile_points: int, fields: Reco
         fields = partial(_near_box, fields, region, inputs.originals)
     files = recipe.paths(getattr(run.settings, setting))
     reader = PartReader.of(run, files, tile_points, fields)
+    if run.settings.sample is not None or (setting == "input" and run.settings.at is not None):
+        # These rows are not the output's, whose blocks may be of a few rows each.
+        reader = replace(reader, writer=replace(reader.writer, block_rows=rows))
     forget_if_touched(run, name, run.recipe[key])
     slabs = slabs_of(run.tasks.map(name, reader, in_tasks(inputs.parts(rows), rows)))
     if touched := touched_since(run.recipe[key], files):
