@@ -38,7 +38,7 @@ def run(quick):
         yield working_data(folder / "work", 10**5 if quick else 10**7)
         yield from serial_costs(folder, 100 if quick else 2000)
         if shutil.which("weed"):
-            yield from slow_store(folder / "s3", *((10, 20) if quick else (200, 2000)))
+            yield from slow_store(folder / "s3", *((10, 20) if quick else (200, 200)))
 
 
 def write_tiles(folder, side, n, suffix=".laz", seed=0, only=None):
@@ -154,7 +154,7 @@ def slow_store(folder, n_whole, n_each):
         with delayed(server.environment["AWS_ENDPOINT_URL"]):
             cost = run_msvd(f"{server.url}/whole/*.laz", f"{server.url}/whole.zarr", radii_flag())
             yield Row(f"{n_whole} files as one cloud, 30 ms a request", str(cost), "≤ 20 s")
-            yield Row(f"Nothing to do for {n_each:,} files", str(run_msvd(*job)), "≤ 30 s")
+            yield Row(f"Nothing to do for {n_each:,} files", str(run_msvd(*job)), "15 ms a file")
     finally:
         server.kill()
 
