@@ -129,10 +129,14 @@ def test_a_dask_array_is_computed_on_the_workers(tls_cluster, tmp_path):
         return points
 
     client_pid = os.getpid()
-    lazy = da.from_array(terrain(3000), chunks=(750, 3)).map_blocks(block, meta=np.empty((0, 3)))
+    chunked = da.from_array(terrain(3000), chunks=(750, 3))
+    lazy = chunked.map_blocks(block, meta=np.empty((0, 3)))
     with tls_cluster.client() as client:
         compute(lazy, tmp_path / "out.zarr", client, **OPTIONS)
-    compute(terrain(3000), tmp_path / "local.zarr", **OPTIONS)
+    compute(chunked, tmp_path / "local.zarr", **OPTIONS)
+    assert_exact(
+        store.open_result(tmp_path / "out.zarr"), terrain(3000), rows=np.arange(0, 3000, 50)
+    )
     assert_same_bits(tmp_path / "out.zarr", tmp_path / "local.zarr")
 
 
