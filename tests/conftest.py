@@ -1,6 +1,9 @@
+import uuid
+
 import pytest
 from hypothesis import HealthCheck, settings
 
+from msvd_pipeline.storage.folder import Folder
 from tests.servers import azure, s3, tls_cluster, web  # noqa: F401
 from tests.support import CASES, DATA
 
@@ -13,6 +16,14 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture(params=["disk", "s3"])
+def folder(request, tmp_path):
+    """An empty folder of each kind of storage."""
+    if request.param == "disk":
+        return Folder(str(tmp_path))
+    return Folder(f"{request.getfixturevalue('s3').url}/{uuid.uuid4().hex}")
 
 
 @pytest.fixture(scope="session")

@@ -3,14 +3,12 @@ import subprocess
 import sys
 import threading
 import time
-import uuid
 
 import pytest
 
 from msvd.errors import InputError
 from msvd_pipeline.jobs import lock
 from msvd_pipeline.jobs.lock import OutputBusyError, OutputLock
-from msvd_pipeline.storage.folder import Folder
 
 HOLDER = """
 import sys
@@ -19,13 +17,6 @@ with OutputLock(sys.argv[1]):
     print("held", flush=True)
     sys.stdin.read()
 """
-
-
-@pytest.fixture(params=["disk", "s3"])
-def folder(request, tmp_path):
-    if request.param == "disk":
-        return Folder(str(tmp_path))
-    return Folder(f"{request.getfixturevalue('s3').url}/{uuid.uuid4().hex}")
 
 
 @pytest.fixture

@@ -28,13 +28,6 @@ from tests.reference import assert_exact
 POINTS = terrain(600)
 
 
-@pytest.fixture(params=["disk", "s3"])
-def folder(request, tmp_path):
-    if request.param == "disk":
-        return Folder(str(tmp_path))
-    return Folder(f"{request.getfixturevalue('s3').url}/{uuid.uuid4().hex}")
-
-
 @pytest.fixture
 def small_chunks(monkeypatch):
     def chosen(*arguments):
