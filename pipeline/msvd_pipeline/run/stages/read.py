@@ -72,10 +72,12 @@ class SlabWriter:
     sampled: float
 
     @classmethod
-    def of(cls, run: Run, tile_points: int) -> "SlabWriter":
+    def of(cls, run: Run, tile_points: int, are_output: bool = True) -> "SlabWriter":
+        """Only the output's rows are keyed by its blocks, which may be of a few rows each."""
         # One task cuts the tiles, so a huge cloud makes do with a smaller sample for each.
         per_tile = np.clip(_MOST_SAMPLED * tile_points / run.load.n_rows, *_SAMPLE_PER_TILE)
-        return cls(run.sizes.block_rows, min(1, per_tile / tile_points))
+        block_rows = run.sizes.block_rows if are_output else run.sizes.part_rows
+        return cls(block_rows, min(1, per_tile / tile_points))
 
     def write(self, out: Folder, records: Records) -> Slab:
         """Store the rows and, beside them, a sample to cut tiles by and the cloud's probes."""
@@ -104,8 +106,15 @@ class PartReader:
     remote: bool
 
     @classmethod
-    def of(cls, run: Run, files: list[str], tile_points: int, fields: RecordsOf) -> "PartReader":
-        writer, remote = SlabWriter.of(run, tile_points), any(map(is_url, files))
+    def of(
+        cls,
+        run: Run,
+        files: list[str],
+        tile_points: int,
+        fields: RecordsOf,
+        are_output: bool = True,
+    ) -> "PartReader":
+        writer, remote = SlabWriter.of(run, tile_points, are_output), any(map(is_url, files))
         return cls(run.sizes.part_rows, run.load.method.metric, writer, fields, remote)
 
     def __call__(self, out: Folder, _: int, parts: list[Part]) -> list[Slab]:
@@ -177,10 +186,8 @@ def _read(run: Run, setting: str, inputs: Inputs, tile_points: int, fields: Reco
         region = region if setting == "input" else replace(region, rows=SAME_ROWS)
         fields = partial(_near_box, fields, region, inputs.originals)
     files = recipe.paths(getattr(run.settings, setting))
-    reader = PartReader.of(run, files, tile_points, fields)
-    if run.settings.sample is not None or (setting == "input" and run.settings.at is not None):
-        # These rows are not the output's, whose blocks may be of a few rows each.
-        reader = replace(reader, writer=replace(reader.writer, block_rows=rows))
+    are_output = run.settings.sample is None and (setting == "at" or run.settings.at is None)
+    reader = PartReader.of(run, files, tile_points, fields, are_output)
     forget_if_touched(run, name, run.recipe[key])
     slabs = slabs_of(run.tasks.map(name, reader, in_tasks(inputs.parts(rows), rows)))
     if touched := touched_since(run.recipe[key], files):
