@@ -4,9 +4,8 @@ from importlib import import_module
 from importlib.metadata import version
 from typing import Any
 
-from msvd import accessor  # noqa: F401  (registers `ds.msvd`)
-from msvd.api import spectra
-from msvd.classifier import Model
+from wrapt import when_imported
+
 from msvd.errors import InputError, MsvdWarning
 
 __all__ = [
@@ -23,14 +22,23 @@ __all__ = [
 ]
 __version__ = version("msvd")
 
-# These need Dask, the readers or scikit-learn, so they load on first use.
+# These load on first use, since the command and the workers need few of their libraries.
 _HOMES = {
+    "Model": "msvd.classifier",
     "MultiscaleSVD": "msvd.estimator",
     "open_result": "msvd_pipeline.store",
     "read": "msvd_pipeline.readers",
     "run": "msvd_pipeline.api",
+    "spectra": "msvd.api",
     "train": "msvd_pipeline.training",
 }
+
+
+@when_imported("xarray")
+def _register_accessor(xarray: Any) -> None:
+    @xarray.register_dataset_accessor("msvd")
+    def accessor(ds: Any) -> Any:
+        return import_module("msvd.accessor").MsvdAccessor(ds)
 
 
 def __getattr__(name: str) -> Any:

@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from msvd.explorer import Page
 
 
-@xr.register_dataset_accessor("msvd")
 class MsvdAccessor:
     """What can be asked of a result, in memory or on disk, whole or a selection of it."""
 

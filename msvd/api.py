@@ -24,7 +24,7 @@ from msvd.measure import add_linked, measure_all, measure_at, measure_traits, st
 from msvd.method import STATION, Method
 from msvd.outputs import turn_towards
 from msvd.points import as_points, checked_points, in_metric
-from msvd.result import build_dataset
+from msvd.result import lay_out
 from msvd.scales import choose_radii, probe_points, sparse_advice
 from msvd.screening import approximate, calibrate, open_cloud
 from msvd.variables import VARIABLES
@@ -211,9 +211,7 @@ def _label(
     row = centres["row"].values if "row" in centres.coords else np.arange(len(position))
     axes = cloud["axis"].values.tolist() if "axis" in cloud.coords else None
     units = cloud.attrs.get("units")
-    ds = build_dataset(
-        arrays, position, row, method, columns=columns, axes=axes, units=units, indexed=True
-    )
+    ds = lay_out(arrays, position, row, method, columns=columns, axes=axes, units=units).dataset()
     if "origin" in centres.attrs:
         ds.attrs["origin"] = centres.attrs["origin"]
     if "spatial_ref" in cloud.variables:

@@ -19,7 +19,7 @@ from msvd.index import Index, spectra_from_moments
 from msvd.kernels.copies import find_copies
 from msvd.kernels.hashing import hash_rows
 from msvd.kernels.jit import inlined, kernel
-from msvd.kernels.parallel import available_cores, spans
+from msvd.kernels.parallel import available_cores, one_blas_thread, spans
 from msvd.kernels.tree import MAX_KEYS as MOST_CUT_AXES
 from msvd.kernels.tree import principal_frame
 from msvd.measure import add_linked, measure, measure_at, measure_traits
@@ -27,7 +27,7 @@ from msvd.memory import memory_limit, show_bytes
 from msvd.method import STATION, Method
 from msvd.outputs import allocate_results, turn_towards
 from msvd.points import in_metric
-from msvd.result import FORMAT_VERSION, build_dataset, label_by_scale, with_point_index
+from msvd.result import FORMAT_VERSION, Labelled, Layout, label_by_scale, lay_out, with_point_index
 from msvd.scales import LADDER_COUNTS, LADDER_STEPS, choose_radii, probe_points, sparse_advice
 from msvd.screening import approximate, calibrate, open_cloud
 from msvd.screening.calibration import fewest_visited
@@ -85,7 +85,9 @@ __all__ = [  # noqa: RUF022
     "approximate",
     # Labelling
     "FORMAT_VERSION",
-    "build_dataset",
+    "Labelled",
+    "Layout",
+    "lay_out",
     "label_by_scale",
     "describe_scales",
     "EXPLANATIONS",
@@ -106,4 +108,5 @@ __all__ = [  # noqa: RUF022
     "inlined",
     "spans",
     "available_cores",
+    "one_blas_thread",
 ]

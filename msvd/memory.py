@@ -8,7 +8,10 @@ import psutil
 _MEMBERSHIPS = Path("/proc/self/cgroup")
 _GROUPS = Path("/sys/fs/cgroup")
 # The files that hold a group's limits, by the controller's name: none in version 2 of cgroups.
-_LIMIT_FILES = {"": ("memory.max", "memory.high"), "memory": ("memory.limit_in_bytes",)}
+_LIMIT_FILES = {
+    "": ("memory.max", "memory.high"),
+    "memory": ("memory.limit_in_bytes", "memory.soft_limit_in_bytes"),
+}
 
 
 def memory_limit() -> int:
@@ -24,7 +27,9 @@ def memory_limit() -> int:
             for name in _LIMIT_FILES.get(controller, ()):
                 with suppress(OSError, ValueError):  # the file is absent, or says "max"
                     limits.append(int((_GROUPS / controller / group / name).read_text()))
-    return min(limits)
+    if hasattr(psutil, "RLIMIT_RSS"):  # as Slurm sets it where there are no control groups
+        limits.append(psutil.Process().rlimit(psutil.RLIMIT_RSS)[1])
+    return min(limit for limit in limits if limit > 0)
 
 
 def free_memory() -> int:

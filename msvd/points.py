@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-import xarray as xr
 from numpy.typing import NDArray
 
 from msvd.cloud import Floats
@@ -40,6 +39,8 @@ def in_metric(points: NDArray[Any], metric: str) -> NDArray[Any]:
 
 def checked_points(points: Any, name: str = "points") -> NDArray[Any]:
     """`as_points`, but copied only if need be, and as float32 if given as that or as float16."""
+    import xarray as xr
+
     if isinstance(points, xr.Dataset):
         if "position" not in points.variables:
             raise InputError(f"{name} is a dataset with no `position`. Pass its coordinates.")

@@ -9,12 +9,12 @@ from sklearn.cluster import KMeans
 from sklearn.metrics import jaccard_score, precision_recall_fscore_support
 from sklearn.model_selection import StratifiedGroupKFold
 from sklearn.neural_network import MLPClassifier
-from threadpoolctl import threadpool_limits
 
 from msvd.classifier.feature_set import FeatureSet
 from msvd.classifier.model import Label, Model
 from msvd.classifier.network import Ensemble, Layer, Scaling, probabilities
 from msvd.errors import InputError
+from msvd.kernels.parallel import one_blas_thread
 
 _FOLDS, _BLOCKS = 4, 32
 _ROWS_FOR_BLOCKS = 4000
@@ -48,7 +48,7 @@ class Examples:
 def fit_model(examples: Examples, features: FeatureSet, seed: int) -> Model:
     """Train a model. It keeps the `features`' coordinates only if they help on held-out blocks."""
     # Matrices this small gain nothing from threads, and their number would change the last digits.
-    with threadpool_limits(1):
+    with one_blas_thread():
         folds = _spatial_folds(examples, seed)
         if not features.coordinates:
             return _fit(examples, features, folds, seed)

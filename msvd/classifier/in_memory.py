@@ -4,11 +4,11 @@ import os
 
 import numpy as np
 import xarray as xr
-from threadpoolctl import threadpool_limits
 
 from msvd.classifier.model import Model
 from msvd.cloud import Arrays, Floats
 from msvd.errors import InputError
+from msvd.kernels.parallel import one_blas_thread
 
 
 def as_model(given: Model | str | os.PathLike[str]) -> Model:
@@ -30,7 +30,7 @@ def classify(
 ) -> Arrays:
     """The predictions at the centres. Both they and the cloud are positions and their dataset."""
     extremes_in = model.extremes_of(cloud[0], _columns(cloud[1]))
-    with threadpool_limits(1):  # the matrices are so small that threads only wait for each other
+    with one_blas_thread():  # the matrices are so small that threads only wait for each other
         return model.predict(centres[0], _columns(centres[1]), spectra, extremes_in)
 
 

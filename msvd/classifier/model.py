@@ -9,10 +9,9 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
 
 from msvd.classifier.feature_set import FeatureSet
 from msvd.classifier.network import Ensemble, Layer, Scaling
@@ -20,6 +19,9 @@ from msvd.cloud import Arrays, Floats
 from msvd.errors import InputError
 from msvd.heights.relief import ExtremesIn, held_in_memory
 from msvd.method import Method
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 #: Raised whenever the features change, as a model of the old ones would be silently wrong.
 MODEL_FORMAT = 1
@@ -132,6 +134,8 @@ class Model:
 
 
 def _parse(content: dict[str, Any]) -> Model:
+    import pandas as pd
+
     described = content["features"]
     features = FeatureSet(**described | {"attributes": tuple(described["attributes"])})
     networks = [[Layer(*map(_floats, layer)) for layer in net] for net in content["networks"]]

@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from itertools import groupby
 
 import numpy as np
-from scipy.special import digamma
 
 from msvd.cloud import Floats
 from msvd.dimension.credibility import LEAST_EXTENT
@@ -53,6 +52,8 @@ def dimension_by_scale(average: Average, radii: Floats, n_points: float) -> Floa
 
 def _growth(sizes: Floats, radii: Floats) -> Floats:
     """The slope of ln count against ln r at each scale, from the scales on either side."""
+    from scipy.special import digamma
+
     usable = (radii > 0).all(axis=1)
     if len(sizes) < 2 or not usable.any():
         return np.full(len(sizes), np.nan)

@@ -13,7 +13,6 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
 from msvd.cloud import Floats
@@ -112,6 +111,8 @@ def settle(pieces: Sequence[Graph], decide: Decide) -> list[Integers]:
 
 def first_rows(keys: Keys) -> tuple[Integers, Integers]:
     """Return the first row of each distinct key, ascending, and each row's place among those."""
+    import pandas as pd
+
     numbers, distinct = pd.factorize(keys)
     first = np.empty(len(distinct), np.int64)
     first[numbers[::-1]] = np.arange(len(keys))[::-1]

@@ -7,15 +7,13 @@ pass does the same along the new tangents, with less weight on points that lie f
 
 from __future__ import annotations
 
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 from msvd.cloud import Cloud, Floats, Nearest
 from msvd.geometry.signs import make_upright
-from msvd.kernels.parallel import each, spans
+from msvd.kernels.parallel import each, one_blas_thread, spans
 from msvd.kernels.tree import Integers
 from msvd.method import Method
 
@@ -31,7 +29,6 @@ _LEAST_NOISE = 0.005
 _RIDGE = 1e-10
 # So many neighbours are listed at once, so many of their coordinates held, and so many regressed.
 _LISTED, _HELD, _REGRESSED = 2**19, 2**23, 2**17
-_thread_pools = cache(ThreadpoolController)
 
 
 class Projection(NamedTuple):
@@ -115,7 +112,7 @@ def _fit_rows(
         out.outlier_score[some] = np.linalg.norm(move, axis=1) / np.hypot(scatter, _LEAST_NOISE)
 
     # The matrices are so small that BLAS threads would only wait for each other.
-    with _thread_pools().limit(limits=1):
+    with one_blas_thread():
         each(fit_span, spans(len(rows), 1 + _REGRESSED // (count * centres.shape[1])), threads)
 
 

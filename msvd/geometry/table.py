@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 import numpy as np
-import pandas as pd
-import xarray as xr
 
 from msvd.cloud import Arrays, Floats
 from msvd.errors import InputError
 from msvd.geometry.graphs import add_up
 from msvd.geometry.signs import make_upright
 from msvd.kernels.parallel import spans
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import xarray as xr
 
 _NEEDED = ("segment", "position", "dimension", "noise")
 _BLOCK_VALUES = 2**21
@@ -25,6 +28,8 @@ def segment_table(ds: xr.Dataset) -> pd.DataFrame:
     `centre_*`, `min_*` and `max_*` for each axis; and, in up to three axes, `direction_*` of a
     curve and `normal_*` of a surface, the axes of most and of least variance.
     """
+    import pandas as pd
+
     if missing := [name for name in _NEEDED if name not in ds.variables]:
         raise InputError(
             f"A table of segments needs {', '.join(missing)}. Compute the result with --segment "

@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import math
 import os
+import sys
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
+from functools import lru_cache
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
+from threadpoolctl import ThreadpoolController
 
 from msvd.kernels.lanes import LANES
 
@@ -21,6 +25,17 @@ _FIRST_CAPACITY = 4096
 def available_cores() -> int:
     """The number of cores that this process may use."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def one_blas_thread() -> AbstractContextManager[Any]:
+    """Within the block, BLAS and OpenMP start no threads of their own."""
+    return _thread_pools(len(sys.modules)).limit(limits=1)
+
+
+@lru_cache(maxsize=1)
+def _thread_pools(_n_modules: int) -> ThreadpoolController:
+    """Finding the libraries takes milliseconds, and only an import brings new ones."""
+    return ThreadpoolController()
 
 
 def each(function: Callable[[Item], Any], items: Sequence[Item], threads: int) -> None:

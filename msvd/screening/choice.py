@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.spatial.distance import cdist
 
 from msvd.kernels.tree import MAX_KEYS, principal_frame
 
@@ -26,6 +25,8 @@ class SearchCosts:
     """The tree is cut on a few principal axes, so it must visit all that is near along those."""
 
     def __init__(self, sample: NDArray[Any], n_points: int) -> None:
+        from scipy.spatial.distance import cdist
+
         sample = np.asarray(sample, np.float64).clip(-1e140, 1e140)
         frame = principal_frame(sample)
         keys = (sample - frame.origin) @ frame.basis

@@ -19,16 +19,32 @@ def points(tmp_path):
     return write_cloud(tmp_path / "a.npy")
 
 
+def imports_of(arguments, folder):
+    done = msvd(*arguments, cwd=folder, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
+    return done.stdout, {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+
+
 @pytest.mark.parametrize(
     ("arguments", "expected"),
     [(["--help"], "export"), (["run", "--help"], "--radii"), (["--version"], __version__)],
 )
 def test_help_loads_nothing_heavy(tmp_path, arguments, expected):
-    done = msvd(*arguments, cwd=tmp_path, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
-    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    assert expected in done.stdout
+    printed, imported = imports_of(arguments, tmp_path)
+    assert expected in printed
     assert "click" in imported
     assert not imported & {"msvd", "numpy", "dask"}
+
+
+def test_a_local_run_loads_only_what_it_needs(tmp_path, points):
+    _, imported = imports_of(RUN, tmp_path)
+    assert "numba" in imported
+    assert not imported & {"xarray", "pandas", "zarr", "distributed", "laspy", "scipy.spatial"}
+
+
+@pytest.mark.parametrize("imports", ["msvd, xarray", "xarray, msvd", "msvd.features, xarray"])
+def test_the_accessor_is_there_in_any_order_of_imports(imports):
+    code = f"import {imports}; xarray.Dataset().msvd.features"
+    subprocess.run([sys.executable, "-W", "error", "-c", code], check=True)
 
 
 def test_a_day_at_the_command_line(tmp_path, points):

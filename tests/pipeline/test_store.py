@@ -12,6 +12,7 @@ import zarr
 import msvd
 from msvd.errors import InputError
 from msvd_pipeline import store
+from msvd_pipeline.store.encoding import metadata_of
 from tests.command import tree
 from tests.pipeline.runs import compute, ingest, inspect, stop_in, terrain
 from tests.reference import assert_exact
@@ -44,6 +45,18 @@ def test_plain_xarray_opens_a_result_lazily_and_quietly(output):
         assert set(ds.coords) == {"position", "row", "scale"}
         assert set(ds.data_vars) == {"eigenvalues", "n_neighbors"}
         assert_exact(ds, terrain(300))
+
+
+@pytest.mark.parametrize("dtype", ["?", "i1", "u2", "i8", "f4", "f8", "T"])
+def test_arrays_are_declared_as_zarr_declares_them(dtype):
+    dtype = np.dtype(dtype)
+    files, size = {}, 1 if dtype.kind == "T" else dtype.itemsize
+    blosc = zarr.codecs.BloscCodec(cname="lz4", clevel=5, shuffle="shuffle", typesize=size)
+    fill, codecs = np.nan if dtype.kind == "f" else None, [blosc, zarr.codecs.Crc32cCodec()]
+    zarr.create_array(files, shape=1, dtype=dtype, fill_value=fill, compressors=codecs)
+    declared = json.loads(files["zarr.json"].to_bytes())
+    del declared["shape"], declared["chunk_grid"], declared["attributes"]
+    assert metadata_of(dtype) == declared
 
 
 def test_the_record_is_json_where_an_estimate_is_unknown(tmp_path):

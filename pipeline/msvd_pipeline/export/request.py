@@ -17,7 +17,7 @@ from numpy.typing import ArrayLike
 
 from msvd.errors import InputError
 from msvd.features.conventions import find_convention
-from msvd.interface import Method, allocate_results, build_dataset
+from msvd.interface import Method, allocate_results, lay_out
 from msvd.variables import computed
 from msvd_pipeline.export import geotiff
 from msvd_pipeline.export.choice import NONE, PER_POINT, choose, parse_choice, select_scales
@@ -128,7 +128,7 @@ def _empty_result(method: Method) -> xr.Dataset:
         empty["best_normal"] = np.empty((0, n_axes))
     if method.denoise:
         empty["denoised"] = np.empty((0, n_axes))
-    return build_dataset(empty, np.empty((0, n_axes)), np.empty(0, np.int64), method)
+    return lay_out(empty, np.empty((0, n_axes)), np.empty(0, np.int64), method).dataset()
 
 
 def export(

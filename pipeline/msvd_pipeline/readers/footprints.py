@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING
 
 import numpy as np
-import pandas as pd
 
 from msvd.errors import InputError
 from msvd_pipeline.readers.crs import axis_units, crs_name, parse_crs
 from msvd_pipeline.readers.geodesy import RENAME_SYSTEM, TOLERANCE, scale_errors
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 #: Gives an input's positions, in batches and in the units of its system.
 Positions = Callable[[], Iterable[np.ndarray]]
@@ -80,6 +83,8 @@ def _grid(box: np.ndarray, n: int) -> np.ndarray:
 
 def _occupied_cells(batches: Iterable[np.ndarray], n_axes: int, cell: float) -> pd.DataFrame:
     """The `low` and `high` corner and the `count` of the finite points in each cell of a grid."""
+    import pandas as pd
+
     axes = range(n_axes)
     merge = {("low", i): "min" for i in axes} | {("high", i): "max" for i in axes}
     merge["count", 0] = "sum"

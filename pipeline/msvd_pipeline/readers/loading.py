@@ -7,11 +7,9 @@ import inspect
 import json
 import logging
 from collections.abc import Sequence
-from typing import Any, Never
+from typing import TYPE_CHECKING, Any, Never
 
 import numpy as np
-import pandas as pd
-import xarray as xr
 
 from msvd.errors import InputError
 from msvd.variables import input_name
@@ -21,6 +19,9 @@ from msvd_pipeline.readers.opening import open_tables
 from msvd_pipeline.readers.parts import WITHHELD, Batch
 from msvd_pipeline.readers.table import Column, Fields, ReadOptions
 from msvd_pipeline.storage.retries import retrying
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 _MAX_DESCRIBED_VALUES = 60_000_000
 
@@ -90,6 +91,8 @@ def read(
     >>> cloud.attrs["units"], list(cloud.data_vars)
     ('metre', ['fix', 'original_x', 'original_y'])
     """
+    import pandas as pd
+
     if unknown:
         known = list(inspect.signature(read).parameters)[1:-1]
         raise InputError(f"read() has no option {min(unknown)!r}. It takes: {', '.join(known)}.")
@@ -118,6 +121,9 @@ def read(
 
 
 def _label(inputs: Inputs, batch: Batch) -> xr.Dataset:
+    import pandas as pd
+    import xarray as xr
+
     position, columns, origin = _without_withheld(inputs, batch)
     variables = {
         input_name(name): (("point", *(f"{name}_{i}" for i in range(1, values.ndim))), values)

@@ -7,8 +7,6 @@ from typing import BinaryIO
 
 import numpy as np
 
-from msvd_pipeline.readers.las_header import read_header
-
 _COPC_INFO_OFFSET = 375 + 54  # after the header, and the head of the first record
 #: The cube's centre and half side, the spacing, and the offset and size of the first page.
 _COPC_INFO = struct.Struct("<5d2Q")
@@ -33,6 +31,8 @@ def node_boxes(cube: np.ndarray, keys: np.ndarray, margin: np.ndarray) -> np.nda
 
 def copc_offsets(file: BinaryIO, box: np.ndarray) -> set[int] | None:
     """Where the chunks start that may hold points in the box. None if the file is not COPC."""
+    from msvd_pipeline.readers.las_header import read_header
+
     header = read_header(file)
     if not header.vlrs or (header.vlrs[0].user_id, header.vlrs[0].record_id) != ("copc", 1):
         return None

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from msvd.errors import InputError
 from msvd.interface import spans
@@ -118,6 +117,8 @@ class Assembler:
                 "floats that other inputs, or its gaps, need. Give it one type in all rows."
             )
         if dtype.kind == "M" and values.dtype != dtype:
+            import pandas as pd
+
             try:
                 return (
                     pd.DatetimeIndex(values.ravel()).as_unit("ns").to_numpy().reshape(values.shape)

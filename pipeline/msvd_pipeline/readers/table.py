@@ -13,7 +13,6 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from msvd.errors import InputError, MsvdWarning
 from msvd.interface import spans
@@ -212,7 +211,11 @@ def as_text(value: Any) -> str:
     """A stored value as text, empty if it is missing."""
     if isinstance(value, bytes):
         return value.decode(errors="backslashreplace")
-    return str(value) if isinstance(value, str) or not pd.isna(value) else ""
+    if isinstance(value, str):
+        return str(value)
+    import pandas as pd
+
+    return "" if pd.isna(value) else str(value)
 
 
 def beyond_floats(values: np.ndarray) -> bool:

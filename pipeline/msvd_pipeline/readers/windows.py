@@ -14,7 +14,6 @@ from numpy.typing import ArrayLike
 
 from msvd.errors import InputError
 from msvd_pipeline.readers.access import open_file
-from msvd_pipeline.readers.ept import EptTable
 from msvd_pipeline.readers.files import expand_listed
 from msvd_pipeline.readers.octrees import copc_offsets, overlap
 from msvd_pipeline.readers.opening import open_tables
@@ -129,6 +128,8 @@ def _widened(box: np.ndarray) -> np.ndarray:
 
 def _spans(table: Table, box: np.ndarray) -> list[Span]:
     """The runs of rows that may lie in the box."""
+    from msvd_pipeline.readers.ept import EptTable
+
     near = None
     if isinstance(table, EptTable):
         near = overlap(table.boxes, box)

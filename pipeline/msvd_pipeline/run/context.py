@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from msvd.interface import Method
+from msvd.interface import Layout, Method
 from msvd_pipeline.config import Settings
 from msvd_pipeline.events import OnEvent
 from msvd_pipeline.run.mosaic import Mosaic, Piece
@@ -23,9 +23,6 @@ from msvd_pipeline.store.destination import Destination
 from msvd_pipeline.tiles.records import Records
 from msvd_pipeline.tiles.stored import StoredCloud
 from msvd_pipeline.tiles.workfiles import Grouped, KeyedFile
-
-if TYPE_CHECKING:
-    import xarray as xr
 
 
 class Damage(NamedTuple):
@@ -106,7 +103,7 @@ class Output(NamedTuple):
     first: int
     n_rows: int
     chunk_rows: int
-    template: xr.Dataset
+    template: Layout
 
 
 class Written(NamedTuple):

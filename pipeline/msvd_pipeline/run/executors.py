@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from dask.system import CPU_COUNT
 
+from msvd.interface import one_blas_thread
 from msvd_pipeline.storage.retries import RESUME, RunError
 
 if TYPE_CHECKING:
@@ -37,7 +38,6 @@ class ThreadExecutor:
 
     def map(self, name: str, function: Callable, items: Sequence, on_result: OnResult) -> None:
         from dask.local import get_async
-        from threadpoolctl import threadpool_limits
 
         started: list[Future] = []
 
@@ -49,7 +49,7 @@ class ThreadExecutor:
         after_each = (None, None, None, lambda key, result, *_: on_result(key[1], result), None)
         patience = None
         try:
-            with threadpool_limits(1):
+            with one_blas_thread():
                 get_async(submit, self.count, graph, list(graph), callbacks=[after_each])
         except KeyboardInterrupt:
             patience = _SECONDS_TO_FINISH

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, NamedTuple
 from msvd.errors import InputError
 from msvd.interface import MOST_CUT_AXES
 from msvd_pipeline.config import Settings
-from msvd_pipeline.readers.zarr_chunks import MissingChunkError
 from msvd_pipeline.run.preview import Preview, preview
 from msvd_pipeline.run.sizing.budget import PROCESS_BYTES, find_budget
 from msvd_pipeline.run.sizing.sizes import Sizes, choose_sizes
@@ -66,6 +65,8 @@ class _Traffic(NamedTuple):
 
 def plan(settings: Settings, client: Client | None = None) -> Plan:
     """Raises InputError where a run would refuse the settings for lack of memory."""
+    from msvd_pipeline.readers.zarr_chunks import MissingChunkError
+
     if settings.input is None:
         raise InputError("Give an input to plan for.")
     load = open_for_measuring(settings)

@@ -5,16 +5,13 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Mapping
-from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from msvd_pipeline.store.encoding import checksum_of, chunk_key, codecs, encode
+from msvd.interface import Labelled, Layout
+from msvd_pipeline.store.encoding import checksum_of, chunk_key, encode, metadata_of
 from msvd_pipeline.store.metadata import BOUNDS, CHECKSUMS, INPUTS, OWN_GROUP, RECORD, ROOT, Root
-
-if TYPE_CHECKING:
-    import xarray as xr
 
 _TIME_ATTRIBUTES = {
     "M": {"units": "nanoseconds since 1970-01-01", "calendar": "proleptic_gregorian"},
@@ -24,21 +21,21 @@ _MOST_INPUTS_IN_ROOT = 64
 _GROUP = {"zarr_format": 3, "node_type": "group", "attributes": {}}
 
 
-def has_points(variable: xr.Variable) -> bool:
+def has_points(variable: Labelled) -> bool:
     return variable.dims[:1] == ("point",)
 
 
-def small_chunks(template: xr.Dataset) -> dict[str, bytes]:
+def small_chunks(template: Layout) -> dict[str, bytes]:
     """The one chunk of each variable that has no row for each point, by its key."""
     return {
-        chunk_key(str(name), 0, variable.ndim): b"".join(encode(variable.values))
+        chunk_key(name, 0, len(variable.dims)): b"".join(encode(variable.values))
         for name, variable in template.variables.items()
         if not has_points(variable)
     }
 
 
 def build_files(
-    template: xr.Dataset,
+    template: Layout,
     record: dict[str, Any],
     chunk_rows: int,
     bounds: np.ndarray,
@@ -50,10 +47,11 @@ def build_files(
     """
     members: dict[str, Any] = {OWN_GROUP: _GROUP}
     for name, variable in template.variables.items():
-        shape = chunk = variable.shape
+        dims, values, attrs = variable
+        shape = chunk = values.shape
         if has_points(variable):
             shape, chunk = (record["n_rows"], *shape[1:]), (chunk_rows, *shape[1:])
-        members[str(name)] = _array(variable.dims, variable.dtype, shape, chunk, variable.attrs)
+        members[name] = _array(dims, values.dtype, shape, chunk, attrs)
     own: dict[str, tuple[tuple, np.ndarray]] = {}
     own |= {BOUNDS: (("corner", "chunk", "leading_axis"), bounds)}
     if max(len(record["inputs"]), len(record["at"])) > _MOST_INPUTS_IN_ROOT:
@@ -69,7 +67,9 @@ def build_files(
     digest = hashlib.sha256(json.dumps(checksums, sort_keys=True).encode()).hexdigest()[:32]
     members[CHECKSUMS + digest] = _array(("stored",), np.dtype("u4"), size, size, {})
     attributes = template.attrs | {
-        "coordinates": " ".join(str(name) for name in template.coords if name not in template.dims),
+        "coordinates": " ".join(
+            name for name, each in template.coords.items() if each.dims != (name,)
+        ),
         "n_non_finite": record["n_non_finite"],
         "inputs": json.dumps([entry["location"] for entry in record["inputs"]]),
         RECORD: json.dumps(record),
@@ -92,20 +92,9 @@ def _array(
 ) -> dict[str, Any]:
     """The metadata of an array."""
     stored = np.dtype(np.int64) if dtype.kind in _TIME_ATTRIBUTES else dtype
-    return _of_type(np.dtypes.StringDType() if dtype.kind in "OU" else stored) | {
+    return metadata_of(np.dtypes.StringDType() if dtype.kind in "OU" else stored) | {
         "shape": shape,
         "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": chunk}},
         "attributes": attributes | _TIME_ATTRIBUTES.get(dtype.kind, {}),
         "dimension_names": dims,
     }
-
-
-@cache
-def _of_type(dtype: np.dtype) -> dict[str, Any]:
-    """Zarr's metadata for any array of this type. It takes milliseconds to declare one."""
-    import zarr
-
-    files: dict[str, Any] = {}
-    fill = np.nan if dtype.kind == "f" else None
-    zarr.create_array(files, shape=1, dtype=dtype, fill_value=fill, compressors=codecs(dtype))
-    return json.loads(files[ROOT].to_bytes())

@@ -1,7 +1,7 @@
 """The bytes of a chunk: blosc with LZ4, then a CRC-32C.
 
 Tasks call the two codecs themselves. Through a Zarr array, each chunk costs a millisecond under
-the interpreter lock and two more copies. Zarr names them in the metadata, and does the reading.
+the interpreter lock and two more copies. Zarr does the reading, so a run need not import it.
 """
 
 from typing import Any
@@ -10,15 +10,32 @@ import google_crc32c
 import numpy as np
 
 _LEVEL = 5
+_FILL_VALUES = {"b": False, "i": 0, "u": 0, "f": "NaN", "T": ""}
 
 
-def codecs(dtype: np.dtype) -> list[Any]:
-    """How the metadata name what `encode` does."""
-    from zarr.codecs import BloscCodec, Crc32cCodec
-
-    typesize = 1 if dtype.kind == "T" else dtype.itemsize
-    blosc = BloscCodec(cname="lz4", clevel=_LEVEL, shuffle="shuffle", typesize=typesize)
-    return [blosc, Crc32cCodec()]
+def metadata_of(dtype: np.dtype) -> dict[str, Any]:
+    """What Zarr writes about any array of this type that is stored as `encode` does it."""
+    is_text = dtype.kind == "T"
+    size = 1 if is_text else dtype.itemsize
+    plain: dict[str, Any] = {"name": "bytes"}
+    if is_text:
+        plain = {"name": "vlen-utf8", "configuration": {}}
+    elif size > 1:
+        plain["configuration"] = {"endian": "little"}
+    blosc = {"typesize": size, "cname": "lz4", "clevel": _LEVEL, "shuffle": "shuffle"}
+    return {
+        "zarr_format": 3,
+        "node_type": "array",
+        "data_type": "string" if is_text else dtype.name,
+        "fill_value": _FILL_VALUES[dtype.kind],
+        "chunk_key_encoding": {"name": "default", "configuration": {"separator": "/"}},
+        "codecs": [
+            plain,
+            {"name": "blosc", "configuration": blosc | {"blocksize": 0}},
+            {"name": "crc32c"},
+        ],
+        "storage_transformers": [],
+    }
 
 
 def chunk_key(name: str, number: int, ndim: int) -> str:

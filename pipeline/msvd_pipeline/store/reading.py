@@ -26,7 +26,6 @@ def open_result(path: Location, *, dask: bool = True) -> xr.Dataset:
     import xarray as xr
     import zarr
 
-    import msvd.accessor  # noqa: F401
     from msvd.interface import FORMAT_VERSION, with_point_index
     from msvd.queries import with_chunk_bounds
     from msvd_pipeline.store.strict import StrictStore

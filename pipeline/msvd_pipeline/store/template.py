@@ -1,21 +1,20 @@
-"""Datasets with no points that have the variables and attributes of the store to be written."""
+"""The variables and attributes of the store to be written, without any points."""
 
 from collections.abc import Mapping
 from dataclasses import asdict
 
 import numpy as np
-import xarray as xr
 
-from msvd.interface import Method, build_dataset
+from msvd.interface import Labelled, Layout, Method, lay_out
 from msvd_pipeline.readers import Inputs
 from msvd_pipeline.readers.crs import grid_mapping
 
 
 def result_template(
     cloud: Inputs, centres: Inputs, method: Method, values: Mapping[str, np.ndarray]
-) -> xr.Dataset:
+) -> Layout:
     """`values` are the computed variables, without any rows where they have one for each point."""
-    ds = build_dataset(
+    template = lay_out(
         values,
         np.empty((0, len(cloud.axes))),
         np.empty(0, np.int64),
@@ -24,19 +23,19 @@ def result_template(
         axes=cloud.axes,
         units=cloud.units,
     )
-    ds.attrs["origin"] = centres.origin
+    if "source" in values:
+        template.coords["source"] = template.data_vars.pop("source")
+    template.attrs["origin"] = centres.origin
     if cloud.reprojection:
-        ds.attrs["reprojection"] = cloud.reprojection
+        template.attrs["reprojection"] = cloud.reprojection
     if cloud.crs:
-        # The fast path spares the command the import of dask.array.
-        crs = xr.Variable((), np.array(0), grid_mapping(cloud.crs), fastpath=True)
-        ds = ds.assign_coords(spatial_ref=crs)
-    return ds
+        template.coords["spatial_ref"] = Labelled((), np.array(0), grid_mapping(cloud.crs))
+    return template
 
 
-def cloud_template(cloud: Inputs) -> xr.Dataset:
+def cloud_template(cloud: Inputs) -> Layout:
     """That of a result, less all that has to do with a method."""
-    ds = result_template(cloud, cloud, Method(radii=(1,)), {})
-    ds = ds.drop_vars(["row", "scale"]).assign_coords(axis=list(cloud.axes))
-    ds.attrs = {name: value for name, value in ds.attrs.items() if name not in asdict(Method())}
-    return ds
+    data, coords, attrs = result_template(cloud, cloud, Method(radii=(1,)), {})
+    del coords["row"], coords["scale"]
+    coords["axis"] = Labelled(("axis",), np.array(cloud.axes), {})
+    return Layout(data, coords, {k: v for k, v in attrs.items() if k not in asdict(Method())})

@@ -42,7 +42,7 @@ class Budget(NamedTuple):
 def find_budget(settings: Settings, load: Workload | None, client: Client | None) -> Budget:
     if client is not None:
         return _cluster_budget(client, settings.memory)
-    limit = _local_limit(load)
+    limit = memory_limit()
     # A tenth is left for file buffers. Under a low limit, half would be too little for any run.
     memory = min(settings.memory or max(limit // 2, 2 * PROCESS_BYTES), limit * 9 // 10)
     spare = memory - PROCESS_BYTES
@@ -57,15 +57,6 @@ def find_budget(settings: Settings, load: Workload | None, client: Client | None
             f"memory={show_bytes(memory)} is too little: a run needs {least}. {remedy}."
         )
     return Budget(threads, spare // threads, local=True)
-
-
-def _local_limit(load: Workload | None) -> int:
-    """The memory of the machine, or a lower limit of the container, job or service."""
-    if load and load.n_rows * load.centre_bytes < 8 * _LEAST_TASK_BYTES:
-        return memory_limit()  # importing Dask's reading would add a fifth to so short a run
-    from distributed.system import MEMORY_LIMIT
-
-    return min(MEMORY_LIMIT, memory_limit())
 
 
 def _cluster_budget(client: Client, memory: int | None) -> Budget:

@@ -8,9 +8,8 @@ from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
-import xarray as xr
 
-from msvd.interface import MOST_CUT_AXES, STATION, turn_towards
+from msvd.interface import MOST_CUT_AXES, STATION, Layout, turn_towards
 from msvd.variables import VARIABLES
 from msvd_pipeline.run.context import Output, Run, Work, Written
 from msvd_pipeline.run.stages.read import COLUMN
@@ -55,10 +54,9 @@ class _Block(NamedTuple):
 
 def label_result(run: Run, work: Work) -> None:
     load, values = run.load, computed_variables(work) | work.whole
-    if several := run.settings.at is None and len(load.file_rows) > 1:
+    if run.settings.at is None and len(load.file_rows) > 1:
         values["source"] = np.empty(0, np.int32)
     template = result_template(load.cloud, load.centres, work.method, values)
-    template = template.set_coords("source") if several else template
     if "measured_recall" in work.record:
         template.attrs["measured_recall"] = work.record["measured_recall"]
     work.outputs = [Output("", 0, work.centres.n_rows, run.sizes.chunk_rows, template)]
@@ -121,13 +119,15 @@ def _blocks(run: Run, work: Work) -> list[_Block]:
     return list(blocks.values())
 
 
-def _arrays(template: xr.Dataset) -> list[_PointArray]:
+def _arrays(template: Layout) -> list[_PointArray]:
     arrays = []
     for name, variable in template.variables.items():
         if has_points(variable):
             column = variable.attrs.get("input_column")
-            field = str(name) if column is None else COLUMN + column
-            arrays.append(_PointArray(str(name), field, variable.dtype, variable.shape[1:]))
+            field = name if column is None else COLUMN + column
+            arrays.append(
+                _PointArray(name, field, variable.values.dtype, variable.values.shape[1:])
+            )
     return arrays
 
 
