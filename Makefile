@@ -21,11 +21,14 @@ benchmark: .venv/dev,peers
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
-# Each of these files marks a set of extras as installed.
+# Each of these files marks a set of extras as installed. pip compiles no editable package, and
+# where Python may not keep bytecode, every command would do so again.
 .venv/demo: pyproject.toml constraints.txt | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable .
+	$(BIN)/python -m compileall -q msvd pipeline
 	touch $@
 
 .venv/dev .venv/dev,peers: pyproject.toml constraints.txt | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[$(@F)]'
+	$(BIN)/python -m compileall -q msvd pipeline
 	touch $@

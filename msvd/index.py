@@ -34,13 +34,18 @@ class _Sorted(NamedTuple):
 
 
 class Index:
-    """The `Cloud` of an array (n, D). The array is not copied, and must not change."""
+    """The `Cloud` of an array (n, D). The array is not copied, and must not change.
 
-    def __init__(self, points: Floats, threads: int | None = None) -> None:
+    `first` may be an array of its first rows. As centres, they then need no tree of their own.
+    """
+
+    def __init__(
+        self, points: Floats, threads: int | None = None, first: Floats | None = None
+    ) -> None:
         self.threads = (
             available_cores() if threads is None else positive_integer("threads", threads)
         )
-        self._given = points
+        self._given, self._first = points, first
         self._points = read_only(points)
         self._frame = principal_frame(self._points)
         self._own = self._sort(self._points)
@@ -97,6 +102,8 @@ class Index:
         return _Sorted(distinct, tree, copies)
 
     def _sort_centres(self, centres: Floats) -> _Sorted:
+        if centres is self._first and self._own.copies is None:
+            return _Sorted(read_only(centres), _of_first_rows(self._own.tree, len(centres)), None)
         return self._own if centres is self._given else self._sort(read_only(centres))
 
     def _balls(self, centres: Tree, radii: ArrayLike, method: Method) -> BallSettings:
@@ -106,6 +113,21 @@ class Index:
         aligned[...] = by_lane
         counts = np.array(method.neighbors or (), np.int64)
         return BallSettings(aligned, counts, KERNEL_POWERS[method.kernel], method.center == "mean")
+
+
+def _of_first_rows(tree: Tree, count: int) -> Tree:
+    """The leaves that hold some of those rows, as centres. Other lanes repeat one of them."""
+    wanted = tree.rows.view(np.uint64) < count
+    held = wanted.view(np.uint64)[:, 0]  # a leaf's eight flags as one number
+    kept = np.flatnonzero(held)
+    leaves, rows = empty_vectors(len(kept), tree.leaves.shape[1]), tree.rows.take(kept, axis=0)
+    tree.leaves.take(kept, axis=0, out=leaves, mode="clip")
+    mixed = np.flatnonzero(np.bitwise_count(held[kept]) < LANES)
+    wanted = wanted[kept[mixed]]
+    lanes = np.where(wanted, np.arange(LANES), wanted.argmax(axis=1, keepdims=True))
+    rows[mixed] = np.take_along_axis(rows[mixed], lanes, axis=1)
+    leaves[mixed] = np.take_along_axis(leaves[mixed], lanes[:, None], axis=2)
+    return tree._replace(leaves=leaves, rows=rows)
 
 
 def spectra_from_moments(moments: Floats, method: Method, centres: Floats | None = None) -> Arrays:

@@ -67,7 +67,7 @@ def best_run(source, output, repeats, *flags):
 
 def scan_row(folder, quick):
     """A real airborne scan where there is one, and otherwise a generated one."""
-    scan = DATA / "bcts_4.laz"
+    scan = DATA / "bcts_2.laz"
     if quick or not scan.exists():
         scan = folder / "generated.laz"
         las = laspy.LasData(laspy.LasHeader(point_format=1))
@@ -82,7 +82,7 @@ def scan_row(folder, quick):
     return Row(
         f"Whole command: {scan.name}, {len(points):,} points, 8 radii",
         f"{peer.seconds / ours.seconds:.1f}× ({ours}; laspy and jakteristics {peer})",
-        "≥ 8×",
+        "≥ 14×; 15× with AVX-512",
     )
 
 
@@ -105,5 +105,5 @@ def shuffled_row(folder, quick):
     return Row(
         f"Whole command: {n:,} shuffled points, 8 radii",
         f"{peer / ours.seconds:.1f}× ({ours}; jakteristics {peer:.0f} s, from {n_timed:,} centres)",
-        "≥ 40×",
+        "≥ 75×; 90× with AVX-512",
     )

@@ -1,4 +1,4 @@
-"""Memory and scaling of large runs. At full size it needs 40 GB free in the temporary folder."""
+"""Memory and scaling of large runs. At full size it needs 60 GB free in the temporary folder."""
 
 import shutil
 import tempfile
@@ -7,11 +7,14 @@ from pathlib import Path
 import numpy as np
 import zarr
 
+import msvd
 from msvd import synthetic
 from msvd_pipeline.config import make_settings
+from msvd_pipeline.events import StageFinished
 from msvd_pipeline.run.planning import plan
 from tests.benchmarks.harness import Row
 from tests.command import MSVD
+from tests.pipeline.runs import compute
 from tests.processes import (
     RADII,
     check,
@@ -28,7 +31,8 @@ COUNTS = "--neighbors=16,32,64,128,256"
 def run(quick):
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        yield from scaling(folder, 10**5 if quick else 10**7)
+        yield from scaling(folder, 10**5 if quick else 3 * 10**7)
+        yield working_data(folder, 10**6 if quick else 10**7)
         yield high_dimension(folder, 2000 if quick else 200_000)
         yield from hard_clouds(folder, 30_000 if quick else 3_000_000)
         yield from crowds(folder, 10_000 if quick else 2_000_000)
@@ -44,18 +48,36 @@ def checked_run(folder, points, *flags):
 
 
 def scaling(folder, n):
-    flags = radii_flag(), "--memory=3GB"
+    flags = radii_flag(RADII[1::2]), "--memory=3GB"
     points = write_landscape(folder / "points.npy", n)
     warm_up(folder, points, *flags)
     one, two = (checked_run(folder, points, *flags, f"--workers={count}") for count in (1, 2))
     del points
     points = write_landscape(folder / "points.npy", 10 * n)
     large = checked_run(folder, points, *flags, "--workers=2")
-    yield Row(f"{10 * n:,} shuffled points, 8 radii, --memory 3GB", str(large), "≤ 3 GB")
+    yield Row(f"{10 * n:,} shuffled points, 4 radii, --memory 3GB", str(large), "≤ 3 GB")
     ratio = f"{large.seconds / two.seconds:.1f}× as long ({two.seconds:.1f} s for {n:,})"
     yield Row("Ten times the points", ratio, "≤ 11×")
     speedup = f"{one.seconds / two.seconds:.2f}× as fast ({one.seconds:.1f} s with one)"
     yield Row(f"Two workers, {n:,} points", speedup, "≥ 1.8×")
+
+
+def working_data(folder, n):
+    """Working data are at their largest when a stage ends, and each stage's files go after that."""
+    write_landscape(folder / "points.npy", n)
+    scratch, output, shares = folder / "scratch", folder / "out.zarr", []
+    for radii in (RADII[:1], RADII):
+        sizes = []
+
+        def measure(event, sizes=sizes):
+            if isinstance(event, StageFinished):
+                sizes.append(sum(file.stat().st_size for file in scratch.rglob("*")))
+
+        compute(folder / "points.npy", output, None, measure, radii=radii, work_dir=scratch)
+        shares.append(f"{max(sizes) / msvd.open_result(output).drop_vars('point').nbytes:.2f}×")
+        shutil.rmtree(output)
+    path = f"Working data of {n:,} points over the uncompressed result: 1 radius; 8"
+    return Row(path, "; ".join(shares), "≤ 1×")
 
 
 def high_dimension(folder, n):

@@ -1,11 +1,8 @@
 """Surveys of many files: on a disk, and on an S3 server that is slow to answer."""
 
 import asyncio
-import json
 import os
-import pickle
 import shutil
-import subprocess
 import tempfile
 import threading
 import time
@@ -15,13 +12,8 @@ from pathlib import Path
 import laspy
 import numpy as np
 
-import msvd
-from msvd_pipeline.run.executors import ClusterExecutor, gather
 from msvd_pipeline.storage.folder import Folder
-from msvd_pipeline.tiles.cuts import choose_cuts
-from msvd_pipeline.tiles.workfiles import KeyedFile, by_key
-from tests.benchmarks.harness import Row, timed
-from tests.command import MSVD
+from tests.benchmarks.harness import Row
 from tests.processes import radii_flag, run_msvd, warm_up, write_landscape
 from tests.servers import LOOPBACK, S3Server
 
@@ -35,8 +27,6 @@ def run(quick):
         warm_up(folder, write_landscape(folder / "plain.npy", 3000), radii_flag())
         yield small_files(folder / "small", *((7, 40_000) if quick else (70, 4_000_000)))
         yield from seamless(folder / "seamless", *((6, 100_000) if quick else (20, 40_000_000)))
-        yield working_data(folder / "work", 10**5 if quick else 10**7)
-        yield from serial_costs(folder, 100 if quick else 2000)
         if shutil.which("weed"):
             yield from slow_store(folder / "s3", *((10, 20) if quick else (200, 200)))
 
@@ -95,46 +85,6 @@ def seamless(folder, side, n):
     measured = f"{count} files computed, in {again / first:.1%} of that time ({again:.1f} s)"
     yield Row("One tile flown again", measured, "9; ≤ 5%")
     shutil.rmtree(folder)
-
-
-def working_data(folder, n):
-    folder.mkdir()
-    write_landscape(folder / "in.npy", n)
-    command = [MSVD, "run", folder / "in.npy", "-o", folder / "out.zarr", radii_flag()]
-    command += ["--work-dir", folder / "scratch", "--log-format", "json"]
-    peak = 0
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
-        for line in process.stderr:
-            if json.loads(line)["event"] == "stage_finished":
-                with suppress(OSError):
-                    files = (folder / "scratch").rglob("*")
-                    peak = max(peak, sum(file.stat().st_size for file in files))
-    share = peak / msvd.open_result(folder / "out.zarr").drop_vars("point").nbytes
-    shutil.rmtree(folder)
-    return Row(
-        f"Working data of {n:,} points, over the uncompressed result", f"{share:.2f}×", "≤ 1×"
-    )
-
-
-def serial_costs(folder, n):
-    """What the client and the scheduler pay for each task, section and sampled point."""
-    from distributed import Client
-
-    options = {"n_workers": 1, "threads_per_worker": 1, "dashboard_address": f"{LOOPBACK}:0"}
-    with Client(**options) as client:
-        seconds, _ = timed(lambda: gather(ClusterExecutor(client), "nothing", abs, range(n)), 2)
-    yield Row("An empty task on a cluster", f"{seconds / n * 1e3:.2f} ms")
-    keys = list(range(250))
-    receipt = json.dumps(KeyedFile("0", [("position", "<f8", [3])], keys, keys, keys))
-
-    def regroup():
-        grouped = by_key(Folder(str(folder)), (KeyedFile(*json.loads(receipt)) for _ in range(n)))
-        return pickle.dumps(grouped)
-
-    yield Row("A section on the client", f"{timed(regroup)[0] / n / len(keys) * 1e6:.1f} µs")
-    sample = np.random.default_rng(0).random((2000 * n, 3))
-    seconds, _ = timed(lambda: choose_cuts(sample, np.arange(len(sample)), 25 * n))
-    yield Row(f"Cutting {25 * n:,} tiles from a sample of {len(sample):,}", f"{seconds:.1f} s")
 
 
 def slow_store(folder, n_whole, n_each):

@@ -27,6 +27,16 @@ def test_nearest_breaks_ties_by_coordinates(name, k):
         assert len(set(indices)) == k
 
 
+@pytest.mark.parametrize("name", ["utm", "heaps", "non-finite rows"])
+@pytest.mark.parametrize("method", [Method(radii=(0.3, 2)), Method(neighbors=(5, 40))])
+def test_the_first_rows_as_centres_share_the_clouds_tree(name, method):
+    points = hard_clouds()[name][0]
+    first = points[: len(points) // 3].copy()
+    shared = Index(points, first=first).spectra(first, method)
+    for variable, values in Index(points).spectra(first, method).items():
+        np.testing.assert_allclose(shared[variable], values, rtol=1e-5, atol=1e-9)
+
+
 @pytest.mark.parametrize("n_axes", [1, 3, 11])
 @pytest.mark.parametrize("kernel", ["uniform", "biweight"])
 def test_moments_add_across_parts(n_axes, kernel):

@@ -1,5 +1,7 @@
 """Small runs of the pipeline, and ways to compare and disturb them."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import xarray as xr
@@ -9,6 +11,7 @@ from msvd_pipeline.config import make_settings
 from msvd_pipeline.events import StageStarted, TaskFinished, ignore
 from msvd_pipeline.run import driver, resuming
 from msvd_pipeline.run.recipe import CLOUD
+from msvd_pipeline.run.sizing.sizes import choose_sizes
 
 
 def terrain(n, seed=0):
@@ -37,6 +40,12 @@ def tiled(points, folder, **options):
     output = folder / f"{len(list(folder.iterdir()))}.zarr"
     compute(points, output, **options)
     return store.open_result(output).load()
+
+
+def use_small_parts(monkeypatch, rows=32):
+    """Have a small run read and write in many tasks, as a large one does."""
+    small = {"part_rows": rows + rows // 4, "chunk_rows": rows // 2, "block_rows": rows}
+    monkeypatch.setattr(resuming, "choose_sizes", lambda *a: replace(choose_sizes(*a), **small))
 
 
 def assert_same_bits(path, expected):

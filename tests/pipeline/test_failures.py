@@ -18,6 +18,7 @@ import xarray as xr
 from msvd.errors import InputError
 from msvd_pipeline import store
 from msvd_pipeline.events import TaskFinished
+from msvd_pipeline.run import executors
 from msvd_pipeline.storage import retries
 from msvd_pipeline.storage.folder import Folder
 from tests.command import MSVD, msvd, start, wait_for
@@ -119,6 +120,22 @@ def test_a_full_disk_is_named_and_a_rerun_finishes(inputs, expected, tmp_path, s
 def test_the_command_runs_on_a_tls_cluster(inputs, expected, tls_cluster, tmp_path):
     msvd("run", inputs, "-o", "out.zarr", *FLAGS, *tls_cluster.flags, cwd=tmp_path)
     assert_same_bits(tmp_path / "out.zarr", expected)
+
+
+def test_tasks_in_batches_give_the_same(inputs, expected, tls_cluster, tmp_path, monkeypatch):
+    monkeypatch.setattr(executors, "_THREADS_PER_ITEM", 0.25)
+    monkeypatch.setattr(executors, "_LEAST_AHEAD", 1)
+    assert max(stop - start for start, stop in executors.in_batches(12, 2)) > 1
+    with tls_cluster.client() as client:
+        compute(inputs, tmp_path / "out.zarr", client, **OPTIONS)
+    assert_same_bits(tmp_path / "out.zarr", expected)
+
+
+@pytest.mark.parametrize(("n_items", "threads"), [(0, 2), (5, 0), (499, 500), (72_192, 500)])
+def test_batches_hold_every_item_once_and_are_few(n_items, threads):
+    batches = list(executors.in_batches(n_items, threads))
+    assert [item for start, stop in batches for item in range(start, stop)] == list(range(n_items))
+    assert len(batches) <= 2500
 
 
 def test_a_dask_array_is_computed_on_the_workers(tls_cluster, tmp_path):

@@ -12,9 +12,19 @@ import zarr
 from msvd.errors import InputError
 from msvd_pipeline import store
 from msvd_pipeline.events import Notice, StageStarted, TaskFinished
+from msvd_pipeline.run import tasks
 from msvd_pipeline.storage import folder, retries
+from msvd_pipeline.tiles import shuffle
 from tests.command import tree
-from tests.pipeline.runs import assert_same_bits, compute, inspect, stop_in, tasks_left, terrain
+from tests.pipeline.runs import (
+    assert_same_bits,
+    compute,
+    inspect,
+    stop_in,
+    tasks_left,
+    terrain,
+    use_small_parts,
+)
 from tests.reference import assert_exact
 
 OPTIONS = {"neighbors": [4, 12], "dtype": "float64", "tile_points": 100}
@@ -130,6 +140,28 @@ def test_a_damaged_tile_is_made_again_from_data_that_were_deleted(source, output
     compute(source, output, None, events.append, tile_points=100)
     assert [tasks_done(events)[stage] for stage in ("read", "sort", "tile")] == [0, 1, 1]
     assert_exact(store.open_result(output), terrain(500))
+
+
+@pytest.mark.parametrize(
+    ("stop", "file"),
+    [
+        ("compute", "store/position/c/3/0"),
+        ("tile", "sort-1/*"),
+        ("reorder-1.2", "reorder-1/1-0"),
+    ],
+)
+def test_data_that_were_deleted_early_are_made_again(source, output, monkeypatch, stop, file):
+    use_small_parts(monkeypatch, 64)
+    monkeypatch.setattr(shuffle, "FAN_OUT", 3)
+    monkeypatch.setattr(tasks, "_FILES_PER_DELETION", 1)
+    monkeypatch.setattr(tasks, "_RECEIPTS_PER_TASK", 2)
+    compute(source, whole := output.with_name("whole.zarr"), **OPTIONS)
+    stop_in(stop, source, output, workers=1, **OPTIONS)
+    [attempt] = output.parent.glob("*.msvd-work/*")
+    assert not (attempt / "read").exists()
+    assert [spoil(each, "flip") for each in attempt.glob(file)]
+    assert compute(source, output, **OPTIONS).record["resumed"]
+    assert_same_bits(output, whole)
 
 
 def test_a_half_written_store_that_was_deleted_is_written_in_full(source, output, tmp_path):

@@ -14,12 +14,20 @@ from msvd import interface, synthetic
 from msvd.errors import MsvdWarning
 from msvd.index import Index
 from msvd_pipeline import store
+from msvd_pipeline.events import StageFinished
 from msvd_pipeline.run import resuming
 from msvd_pipeline.tiles import shuffle, streaming, workfiles
 from msvd_pipeline.tiles.catalogue import Tiles
 from msvd_pipeline.tiles.cuts import choose_cuts
 from msvd_pipeline.tiles.workfiles import count_rows
-from tests.pipeline.runs import assert_same_bits, compute, tasks_left, terrain, tiled
+from tests.pipeline.runs import (
+    assert_same_bits,
+    compute,
+    tasks_left,
+    terrain,
+    tiled,
+    use_small_parts,
+)
 from tests.reference import assert_exact
 
 
@@ -314,18 +322,54 @@ def test_columns_and_left_out_rows_travel_with_their_points(order, tmp_path):
 
 
 def test_a_shuffle_in_several_passes_gives_the_same(tmp_path, monkeypatch):
-    choose = resuming.choose_sizes
-    small = {"part_rows": 40, "chunk_rows": 16, "block_rows": 32}
-    monkeypatch.setattr(
-        resuming, "choose_sizes", lambda *a: dataclasses.replace(choose(*a), **small)
-    )
+    use_small_parts(monkeypatch)
     points, events = terrain(600), []
     compute(points, tmp_path / "one.zarr", radii=[1], tile_points=30)
     monkeypatch.setattr(shuffle, "FAN_OUT", 3)
     compute(points, tmp_path / "many.zarr", None, events.append, radii=[1], tile_points=30)
-    assert {"sort-2", "reorder-2"} <= tasks_left(events).keys()
+    assert {"write-rows", "sort-2", "reorder-2.3"} <= tasks_left(events).keys()
     assert_exact(store.open_result(tmp_path / "many.zarr"), points)
     assert_same_bits(tmp_path / "many.zarr", tmp_path / "one.zarr")
+
+
+@pytest.mark.parametrize(
+    ("column", "options", "early"),
+    [
+        ("label", {"where": "label != 1"}, True),
+        ("label", {"sample": 100}, True),
+        ("label", {"at": terrain(90, 1)}, True),
+        ("label", {"order": "spatial"}, False),
+        ("plane_distance", {"normals": True}, False),
+        ("source", {}, False),
+    ],
+)
+def test_rows_written_first_give_the_same_store(tmp_path, monkeypatch, column, options, early):
+    files, events = [tmp_path / "a.csv", tmp_path / "b.csv"], []
+    for seed, file in enumerate(files):
+        table = np.c_[terrain(150, seed), np.arange(150) % 3]
+        np.savetxt(file, table, delimiter=",", header=f"x,y,z,{column}", comments="")
+    compute(files, tmp_path / "late.zarr", radii=[2], **options)
+    use_small_parts(monkeypatch)
+    compute(files, tmp_path / "early.zarr", None, events.append, radii=[2], **options)
+    assert ("write-rows" in tasks_left(events)) == early
+    got, want = (store.open_result(tmp_path / f"{name}.zarr") for name in ("early", "late"))
+    xr.testing.assert_allclose(*(ds.load().sortby("row").drop_vars("point") for ds in (got, want)))
+    assert store.verify(tmp_path / "early.zarr") == []
+
+
+@pytest.mark.parametrize(("n_radii", "fan_out"), [(1, 256), (8, 2)])
+def test_working_data_are_smaller_than_the_result(tmp_path, monkeypatch, n_radii, fan_out):
+    use_small_parts(monkeypatch, 8192)
+    monkeypatch.setattr(shuffle, "FAN_OUT", fan_out)
+    points, scratch, sizes = terrain(6 * 8192) * 50 + [5e5, 5e6, 0], tmp_path / "scratch", []
+
+    def measure(event):
+        if isinstance(event, StageFinished):
+            sizes.append(sum(file.stat().st_size for file in scratch.rglob("*") if file.is_file()))
+
+    options = {"radii": np.arange(4, 4 + n_radii), "tile_points": 16384, "work_dir": scratch}
+    compute(points, tmp_path / "out.zarr", None, measure, **options)
+    assert max(sizes) <= len(points) * (32 + 16 * n_radii)
 
 
 def test_the_summary_counts_every_ball(tmp_path):

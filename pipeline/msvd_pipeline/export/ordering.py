@@ -19,8 +19,17 @@ class _InTurn:
 
     folder: Folder
 
-    def map(self, name: str, function: shuffle.TaskFunction, items: Iterable[Any]) -> list[Any]:
-        return [function(self.folder / name, number, item) for number, item in enumerate(items)]
+    def map(
+        self,
+        name: str,
+        function: shuffle.TaskFunction,
+        items: Iterable[Any],
+        into: Folder | None = None,
+    ) -> list[Any]:
+        return [function(into or self.folder / name, *task) for task in enumerate(items)]
+
+    def delete(self, folder: Folder, names: list[str]) -> None:
+        folder.remove_files(names)
 
     def release(self, folder: Folder) -> None:
         folder.remove()
@@ -36,9 +45,9 @@ def in_row_order(
     def scatter(out: Folder, number: int, block: Records) -> workfiles.KeyedFile:
         return workfiles.scatter(out, str(number), block, block["row"] // key_rows)
 
-    coarse = workfiles.by_key(stages.folder / "sort", stages.map("sort", scatter, blocks))
+    coarse = shuffle.Scattered(stages.folder / "sort", stages.map("sort", scatter, blocks))
     folder, groups = shuffle.refine(stages, "sort", coarse, "row", finer, rows)
     # A sample leaves most rows out, so several keys may fill one block.
-    for batch in workfiles.pack(groups.values(), rows, workfiles.count_rows):
+    for batch in workfiles.pack(groups.values(), rows):
         block = workfiles.read_all(folder, [section for group in batch for section in group])
         yield take(block, np.argsort(block["row"], kind="stable"))

@@ -21,6 +21,7 @@ from msvd_pipeline.storage.folder import Folder
 from msvd_pipeline.store.checking import Expected
 from msvd_pipeline.store.destination import Destination
 from msvd_pipeline.tiles.records import Records
+from msvd_pipeline.tiles.shuffle import Scattered
 from msvd_pipeline.tiles.stored import StoredCloud
 from msvd_pipeline.tiles.workfiles import Grouped, KeyedFile
 
@@ -120,6 +121,10 @@ class Work:
     cloud: Rows = field(init=False)  # read_cloud
     #: The rows of the output: the cloud's own, core points or a sample.
     centres: Rows = field(init=False)  # read_centres, draw_sample
+    #: The chunks of the centres' positions and columns, where these are written before the rest.
+    rows_written: Written | None = None  # write_rows
+    #: Folders of slabs that nothing needs once they are sorted.
+    spent: set[Folder] = field(default_factory=set)  # write_rows
     stored: StoredCloud = field(init=False)  # build_tiles, pack_tiles, calibrate, measure_pools
     cloud_tiles: TileSet = field(init=False)  # build_tiles
     centre_tiles: TileSet = field(init=False)  # build_tiles
@@ -129,7 +134,7 @@ class Work:
     linked: Folder | None = None  # link_parts
     #: Gives the predictions from the centres' records and their values.
     classify: Callable[[Records, Records], Records] | None = None  # prepare_model
-    values: Grouped = field(init=False)  # compute
+    values: Scattered = field(init=False)  # compute
     #: The values of the whole cloud, by variable.
     whole: dict[str, np.ndarray] = field(default_factory=dict)  # estimate_cloud
     #: Records by output block. Together they hold every field of the output.

@@ -58,6 +58,7 @@ _TILING: list[Stage] = [
 ]
 SPECTRA: list[Stage] = [
     *_READING,
+    write.write_rows,
     *_TILING,
     compute.foretell_wide_balls,
     compute.measure_pools,

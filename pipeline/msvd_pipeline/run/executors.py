@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import math
 import threading
 import uuid
 from collections.abc import Callable, Iterator, Sequence
@@ -10,6 +11,7 @@ from concurrent.futures import CancelledError, Future, wait
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from dask.system import CPU_COUNT
@@ -27,6 +29,12 @@ OnResult = Callable[[int, Any], None]
 
 # After Ctrl-C, running tasks get this long to finish. They are safe to cut.
 _SECONDS_TO_FINISH = 3
+# The cost of a Dask task counts for more the more threads wait for it. So a batch may hold one item
+# for every so many threads.
+_THREADS_PER_ITEM = 8
+# A stage's last batches hold this part of a thread's items.
+_LAST_SHARE = 16
+_LEAST_AHEAD = 1000
 
 
 @dataclass(frozen=True)
@@ -82,16 +90,31 @@ class ClusterExecutor:
     def map(self, name: str, function: Callable, items: Sequence, on_result: OnResult) -> None:
         from distributed import as_completed
 
-        # Bound to its function, an item is no list or tuple for Dask to search for keys.
-        calls = [partial(function, item) for item in items]
-        keys = [f"msvd-{name}-{uuid.uuid4().hex}" for _ in calls]
-        futures = {f: index for index, f in enumerate(self.client.map(_call, calls, key=keys))}
+        threads = sum(self.client.nthreads().values())
+        # Submitted all at once, a huge stage would fill the scheduler's memory before it began.
+        ahead = max(_LEAST_AHEAD, 2 * threads)
+        batches = in_batches(len(items), threads)
+        futures: dict[Any, int] = {}
+        finished = as_completed(loop=self.client.loop)
+
+        def submit_more() -> None:
+            if len(futures) < ahead and (some := list(islice(batches, ahead))):
+                # Bound to its function, an item is no list or tuple for Dask to search for keys.
+                calls = [partial(_call_each, function, items[start:stop]) for start, stop in some]
+                keys = [f"msvd-{name}-{uuid.uuid4().hex}" for _ in some]
+                submitted = self.client.map(_call, calls, key=keys)
+                futures.update(zip(submitted, (start for start, _ in some), strict=True))
+                finished.update(submitted)
+
         try:
-            for future in as_completed(futures, loop=self.client.loop):
-                result = future.result()
-                # The scheduler would compute again a result that it still holds on a lost worker.
-                future.release()
-                on_result(futures[future], result)
+            submit_more()
+            for done in finished.batches():
+                for future, results in zip(done, self.client.gather(done), strict=True):
+                    # The scheduler would compute again a result that it holds on a lost worker.
+                    future.release()
+                    for index, result in enumerate(results, futures.pop(future)):
+                        on_result(index, result)
+                submit_more()
         finally:
             for future in futures:
                 future.release()
@@ -104,6 +127,23 @@ class ClusterExecutor:
 
 
 Executor = ThreadExecutor | ClusterExecutor
+
+
+def in_batches(n_items: int, threads: int) -> Iterator[tuple[int, int]]:
+    """The start and stop of the items that share a Dask task, which costs milliseconds to hand out.
+
+    Each round has a batch for every thread and takes half of what is left, so all end together.
+    """
+    start, threads = 0, max(threads, 1)
+    while start < n_items:
+        size = math.ceil(max((n_items - start) / 2, n_items / _LAST_SHARE) / threads)
+        size = min(size, max(threads // _THREADS_PER_ITEM, 1))
+        for _ in range(min(threads, math.ceil((n_items - start) / size))):
+            yield start, (start := min(start + size, n_items))
+
+
+def _call_each(function: Callable, items: Sequence) -> list[Any]:
+    return [function(item) for item in items]
 
 
 def _call(function: Callable[[], Any]) -> Any:

@@ -112,7 +112,7 @@ def plan(settings: Settings, client: Client | None = None) -> Plan:
         workers=threads,
         halo_overhead=round(halo, 3),
         peak_memory=PROCESS_BYTES + threads * task if budget.local else task,
-        work_bytes=sizes.work_bytes(load),
+        work_bytes=sizes.work_bytes(load, sizes.writes_rows_first(load, settings.order)),
         output_bytes=load.output_bytes,
         **_traffic(load, settings.order, sizes, tiles)._asdict(),
         seconds=round(_START_SECONDS + seconds / threads, 1),
@@ -136,8 +136,9 @@ def _traffic(load: Workload, order: str, sizes: Sizes, tiles: int) -> _Traffic:
     sorting = _fans(parts, tiles)
     reordering = [2] if order == "spatial" else _fans(tiles, blocks)
     shuffling = parts * len(sorting) + blocks * (len(reordering) - 1)
+    writing = blocks * (1 + sizes.writes_rows_first(load, order))
     tasks = (
-        parts + shuffling + (2 + sizes.shares_pools(load) + 3 * load.linked) * tiles + blocks + 2
+        parts + shuffling + (2 + sizes.shares_pools(load) + 3 * load.linked) * tiles + writing + 2
     )
     arrays = len(load.centres.columns) + 4 + 16 * load.method.estimate
     chunks = -(-load.n_centres // sizes.chunk_rows) * arrays

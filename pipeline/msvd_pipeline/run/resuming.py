@@ -135,7 +135,9 @@ def begin(
     check_lock()
     found.workspace.clear(but=earlier)
     if not earlier and not (settings.where or settings.bounds):  # those may leave any share
-        check_disk(found.workspace.data, found.destination.folder, load, sizes)
+        rows_first = not (damage or found.mosaic) and sizes.writes_rows_first(load, settings.order)
+        needs = sizes.work_bytes(load, rows_first), load.output_bytes
+        check_disk(found.workspace.data, found.destination.folder, *needs)
     opened = {source.location for each in (load.cloud, load.centres) for source in each.sources}
     recipes.add_contents(recipe, executor, only=opened if load.region else None)
     attempt = earlier or _new_attempt(found.workspace, recipe, sizes)

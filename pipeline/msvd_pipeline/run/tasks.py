@@ -13,7 +13,7 @@ import google_crc32c
 
 from msvd.interface import spans
 from msvd_pipeline.events import OnEvent, StageFinished, StageStarted, TaskFinished
-from msvd_pipeline.run.executors import Executor
+from msvd_pipeline.run.executors import Executor, gather
 from msvd_pipeline.run.workspace import OPEN_SIGN
 from msvd_pipeline.storage.folder import Folder
 from msvd_pipeline.storage.retries import RESUME, RunError, retries_so_far
@@ -23,6 +23,7 @@ from msvd_pipeline.tiles.shuffle import TaskFunction
 Receipt = dict[str, Any]
 
 _FILES_PER_DELETION = 1000
+_RECEIPTS_PER_TASK = 256
 
 
 class Tasks:
@@ -100,16 +101,35 @@ class Tasks:
         self.delete_known_files([folder])
         folder.tidy()
 
+    def delete(self, folder: Folder, names: list[str]) -> None:
+        """Delete some of a stage's files. Those that stay go when its folder is released."""
+        if len(names) > _FILES_PER_DELETION:
+            self._delete_on_workers({folder: names})
+        else:
+            folder.remove_files(names)
+        gone = set(names)
+        for files in self._files[folder].values():
+            files[:] = [name for name in files if name not in gone]
+
     def delete_known_files(self, folders: Sequence[Folder] = ()) -> None:
         """Have the workers delete what tasks wrote, where listing it would take many requests.
 
         Without `folders`, that is all of it.
         """
-        batches = []
+        known = {}
         for folder in folders or list(self._files):
             names = [name for stage in self._files[folder].values() for name in stage]
-            if folder.local_path is None and len(names) > _FILES_PER_DELETION:
-                batches += [(folder, names[a:b]) for a, b in spans(len(names), _FILES_PER_DELETION)]
+            if len(names) > _FILES_PER_DELETION:
+                known[folder] = names
+            self._files[folder] = {stage: [] for stage in self._files[folder]}
+        self._delete_on_workers(known)
+
+    def _delete_on_workers(self, files: dict[Folder, list[str]]) -> None:
+        batches = [
+            (folder, names[start:stop])
+            for folder, names in files.items()
+            for start, stop in spans(len(names), _FILES_PER_DELETION)
+        ]
         if batches:
             self.apply("clean", _delete, batches)
 
@@ -125,7 +145,11 @@ class Tasks:
     def _receipts(self, name: str) -> dict[int, Receipt]:
         folder = self.folder / f"done/{name}"
         numbers = [number for number in folder.names() if number.isdecimal()]
-        texts = folder.read_ranges([(number, 0, None) for number in numbers]) if numbers else []
+        batches = [numbers[start:stop] for start, stop in spans(len(numbers), _RECEIPTS_PER_TASK)]
+        read = partial(_read_files, folder)
+        several = len(batches) > 1
+        found = gather(self._executor, "resume", read, batches) if several else map(read, batches)
+        texts = [text for batch in found for text in batch]
         receipts = {}
         for number, text in zip(numbers, texts, strict=True):
             with suppress(ValueError):  # a power cut can leave one empty; its task then runs again
@@ -160,6 +184,10 @@ def _perform(
 def _counting_retries(function: Callable[[Any], Any], item: Any) -> tuple[Any, int]:
     before = retries_so_far()
     return function(item), retries_so_far() - before
+
+
+def _read_files(folder: Folder, names: list[str]) -> list[bytes]:
+    return folder.read_ranges([(name, 0, None) for name in names])
 
 
 def _delete(batch: tuple[Folder, list[str]]) -> None:

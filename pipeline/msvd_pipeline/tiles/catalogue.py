@@ -69,7 +69,8 @@ class Tiles:
     def positions(self, cells: Sequence[Section]) -> np.ndarray:
         points = np.empty((workfiles.count_rows(cells), len(self.axes)))
         stop = 0
-        for cell, records in zip(cells, workfiles.read_each(self.folder, cells), strict=True):
+        found = workfiles.read_each(self.folder, cells, ["position"])
+        for cell, records in zip(cells, found, strict=True):
             start, stop = stop, stop + cell.rows
             points[start:stop] = records["position"]
         return points

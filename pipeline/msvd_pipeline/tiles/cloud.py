@@ -56,8 +56,11 @@ class TiledCloud:
         self.n_points = int(tiles.counts.sum())
         self.n_axes = len(tiles.axes)
 
-    def focus(self, centres: np.ndarray, method: Method) -> None:
-        """Hold a tile's surroundings, if they fit. This changes the speed, never an answer."""
+    def focus(self, centres: np.ndarray, method: Method, tile: int | None = None) -> None:
+        """Hold the centres' surroundings, if they fit. This changes the speed, never an answer.
+
+        Where they are all the points of a `tile`, that is not read again, and one tree serves both.
+        """
         radius = method.scales[-1]
         if method.neighbors:
             trial = np.ascontiguousarray(centres[:: max(1, len(centres) // _TRIAL_CENTRES)])
@@ -65,8 +68,15 @@ class TiledCloud:
         # An estimate also asks about the balls of a centre's neighbours.
         balls = self._balls(centres, radius * (1.5 if method.estimate else 1))
         cells, rest = self._tiles.touched(balls)
-        if 0 < count_rows(cells) <= self._capacity:
-            self._focus = _Focus(self._index(cells, balls), beyond(balls.window, rest))
+        if not 0 < count_rows(cells) <= self._capacity:
+            return
+        if tile is None:
+            index = self._index(cells, balls)
+        else:
+            own = self._tiles.cells(tile).sections[0].name
+            halo = self._near([cell for cell in cells if cell.name != own], balls)
+            index = Index(np.concatenate([centres, halo]), 1, first=centres)
+        self._focus = _Focus(index, beyond(balls.window, rest))
 
     def spectra(self, centres: np.ndarray, method: Method) -> Arrays:
         centres = np.require(centres, np.float64, ("C", "W"))
@@ -174,11 +184,15 @@ class TiledCloud:
 
     def _index(self, cells: list[Section], balls: Reach) -> Index:
         """The points of these cells that are near the balls, and never none."""
-        points = self._tiles.positions(cells or self._tiles.close_to(balls.centres[:1], 1))
-        near = inside(project(points, self._tiles.axes), balls.window)
-        if near.any() and not near.all():
-            points = points.compress(near, axis=0)
+        points = self._near(cells, balls)
+        if not len(points):
+            points = self._tiles.positions(cells or self._tiles.close_to(balls.centres[:1], 1))
         return Index(points, 1)
+
+    def _near(self, cells: list[Section], balls: Reach) -> np.ndarray:
+        points = self._tiles.positions(cells)
+        near = inside(project(points, self._tiles.axes), balls.window)
+        return points if near.all() else points.compress(near, axis=0)
 
     def _make_room(self, n_points: int) -> bool:
         """Give up the focus if it is in the way, and say whether this many points then fit."""

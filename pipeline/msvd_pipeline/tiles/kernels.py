@@ -17,10 +17,14 @@ def descend(
     for start in range(0, len(points), _BLOCK):
         while nodes[start] < len(axes):
             for i in range(start, min(start + _BLOCK, len(points))):
-                node = nodes[i]
-                x = points[i, axes[node]]
-                right = (x > values[node]) | ((x == values[node]) & (serials[i] >= ties[node]))
-                nodes[i] = 2 * node + right
+                # Unsigned indices spare the tests for negative ones.
+                row = np.uint64(i)
+                node = np.uint64(nodes[row])
+                x = points[row, np.uint64(axes[node])]
+                right = x > values[node]
+                if x == values[node]:
+                    right = serials[row] >= ties[node]
+                nodes[row] = 2 * nodes[row] + right
 
 
 @kernel

@@ -7,12 +7,13 @@ cloud. So where both are large, a first pass gathers runs of keys, and later one
 import math
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
+from msvd.interface import spans
 from msvd_pipeline.storage.folder import Folder
 from msvd_pipeline.tiles import workfiles
 from msvd_pipeline.tiles.records import Records
-from msvd_pipeline.tiles.workfiles import Grouped, KeyedFile, Section
+from msvd_pipeline.tiles.workfiles import Grouped, KeyedFile, Sections
 
 #: The most sections that one task of a shuffle writes or reads.
 FAN_OUT = 256
@@ -23,13 +24,24 @@ TaskFunction = Callable[[Folder, int, Any], Any]
 Merge = Callable[[Iterable[Records]], Records]
 
 
+class Scattered(NamedTuple):
+    """The files that the first pass of a shuffle has written."""
+
+    folder: Folder
+    files: list[KeyedFile]
+
+
 class Stages(Protocol):
     """Runs stages, each of which writes in its own subfolder of `folder`."""
 
     @property
     def folder(self) -> Folder: ...
 
-    def map(self, name: str, function: TaskFunction, items: Sequence[Any]) -> list[Any]: ...
+    def map(
+        self, name: str, function: TaskFunction, items: Sequence[Any], into: Folder | None = None
+    ) -> list[Any]: ...
+
+    def delete(self, folder: Folder, names: list[str]) -> None: ...
 
     def release(self, folder: Folder) -> None: ...
 
@@ -44,19 +56,33 @@ def strides(n_files: int, n_keys: int) -> list[int]:
 
 
 def refine(
-    stages: Stages, name: str, records: Grouped, field: str, units: list[int], rows: int
+    stages: Stages,
+    name: str,
+    written: Scattered,
+    field: str,
+    units: list[int],
+    rows: int,
+    waves: int = 1,
 ) -> Grouped:
     """Regroup records by `field` // unit for each unit in turn, `rows` to a task.
 
-    Each pass deletes what it has read.
+    Each pass takes the files in so many `waves`, and deletes each wave's before the next begins.
+    So only one wave's records are ever held twice.
     """
+    source, files = written
     for number, unit in enumerate(units, 1):
-        stage, source = f"{name}-{number}", records.folder
-        batches = [b for group in records.sections.values() for b in workfiles.pack(group, rows)]
-        files = stages.map(stage, partial(_regroup, source, field, unit), batches)
-        records = workfiles.by_key(stages.folder / stage, (KeyedFile(*file) for file in files))
+        target, results = stages.folder / f"{name}-{number}", []
+        for wave, (start, stop) in enumerate(spans(len(files), -(-len(files) // waves)), 1):
+            groups = workfiles.by_key(source, files[start:stop]).sections.values()
+            batches = [batch for sections in groups for batch in sections.packed(rows)]
+            task = partial(_regroup, source, field, unit, wave)
+            stage = f"{name}-{number}" + f".{wave}" * (waves > 1)
+            results += stages.map(stage, task, batches, target)
+            if stop < len(files):
+                stages.delete(source, [file.name for file in files[start:stop]])
         stages.release(source)
-    return records
+        source, files = target, [KeyedFile(*file) for file in results]
+    return workfiles.by_key(source, files)
 
 
 def merge_down(
@@ -78,7 +104,7 @@ def _merge(source: Folder, merge: Merge, out: Folder, number: int, files: list[s
 
 
 def _regroup(
-    source: Folder, field: str, unit: int, out: Folder, number: int, sections: list[Section]
+    source: Folder, field: str, unit: int, wave: int, out: Folder, number: int, sections: Sections
 ) -> KeyedFile:
     records = workfiles.read_all(source, sections)
-    return workfiles.scatter(out, str(number), records, records[field] // unit)
+    return workfiles.scatter(out, f"{wave}-{number}", records, records[field] // unit)

@@ -37,8 +37,10 @@ class StoredCloud:
     #: The packed cells that an approximate search visits, or 0.
     visits: int = 0
 
-    def open(self, focus: tuple[np.ndarray, Method] | None = None) -> Cloud:
-        """`focus` gives the centres and the method that are to be asked about."""
+    def open(
+        self, focus: tuple[np.ndarray, Method] | None = None, tile: int | None = None
+    ) -> Cloud:
+        """`focus` gives the centres, which may be all of a `tile`, and the method to come."""
         tiles = load_tiles(self.tiles)
         cloud: Cloud
         cloud = tiled = TiledCloud(tiles, self.capacity)
@@ -47,7 +49,7 @@ class StoredCloud:
             sizes = tiled.n_points, tiled.n_axes, tiled.threads
             cloud = ScreenedCloud(source, lambda: tiled, *sizes, visits=self.visits)
         elif focus is not None:
-            tiled.focus(*focus)
+            tiled.focus(*focus, tile)
         if self.pools is None:
             return cloud
         folder, method = self.pools
@@ -57,15 +59,17 @@ class StoredCloud:
         """A sample of the cloud that does not depend on the order of its rows."""
         return workfiles.read_arrays(self.cuts, PROBES)["position"]
 
-    def measure(self, ask: Ask, method: Method, centres: np.ndarray, shared: Folder) -> Records:
-        """The values at each centre. Copies of one position are measured once.
+    def measure(
+        self, ask: Ask, method: Method, centres: np.ndarray, shared: Folder, tile: int | None = None
+    ) -> Records:
+        """The values at each centre, or at all points of a `tile`. Copies are measured once.
 
         The copies of one position can fill many tiles, and measuring it reads them all. So its
         values are cached in `shared`, for the tasks of the other tiles.
         """
         sample = centres[:: 1 + len(centres) // _SAMPLE]
         if len(find_copies(sample).counts) > 0.9 * len(sample):
-            return self._in_batches(ask, method, centres)
+            return self._in_batches(ask, method, centres, tile)
         copies = find_copies(centres)
         fills_tile = copies.counts > len(centres) / 2
         # Kept in their order, the centres of a batch lie close together.
@@ -84,8 +88,10 @@ class StoredCloud:
             workfiles.write_arrays(shared, name, values)
             return values
 
-    def _in_batches(self, ask: Ask, method: Method, centres: np.ndarray) -> Records:
-        cloud = self.open(focus=(centres, method))
+    def _in_batches(
+        self, ask: Ask, method: Method, centres: np.ndarray, tile: int | None = None
+    ) -> Records:
+        cloud = self.open((centres, method), tile)
         if len(centres) <= self.batch_rows:
             return ask(cloud, centres, method)
         batches = np.array_split(centres, -(-len(centres) // self.batch_rows))

@@ -7,9 +7,10 @@ length: at a fixed width, one long cell would widen all the others.
 
 import io
 import zipfile
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
+from itertools import chain, pairwise
 from operator import attrgetter
 from typing import Any, NamedTuple, TypeVar
 
@@ -28,6 +29,8 @@ _TEXT = "text"
 _UNCOMPRESSED = np.dtype(np.float32)
 _BYTES_IN_FLIGHT = 8 << 20
 _FILES_AT_ONCE = 16
+# Blosc shuffles no wider ones.
+_WIDEST_ITEM = 255
 
 
 class DamagedWork(RunError):
@@ -68,11 +71,43 @@ class KeyedFile(NamedTuple):
             yield Section(self.name, self.fields, key, rows, start, stop)
 
 
+@dataclass(frozen=True, eq=False)
+class Sections:
+    """Many sections as two arrays. A large run lists millions, and only its tasks look at each."""
+
+    #: The name and the fields of each section's file.
+    files: np.ndarray
+    #: Each section's key, rows, start and stop.
+    places: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.files)
+
+    def __iter__(self) -> Iterator[Section]:
+        for file, place in zip(self.files, self.places.tolist(), strict=True):
+            yield Section(*file, *place)
+
+    def __getitem__(self, some: slice) -> "Sections":
+        return Sections(self.files[some], self.places[some])
+
+    @property
+    def rows(self) -> int:
+        return int(self.places[:, 1].sum())
+
+    def packed(self, limit: int) -> Iterator["Sections"]:
+        """The same as `pack`, without a step for each section."""
+        ends, start = np.append(0, self.places[:, 1].cumsum()), 0
+        while start < len(self):
+            stop = max(int(ends.searchsorted(ends[start] + limit, "right")) - 1, start + 1)
+            yield self[start:stop]
+            start = stop
+
+
 class Grouped(NamedTuple):
     """Where the records of each key lie, among the files of one folder."""
 
     folder: Folder
-    sections: dict[int, list[Section]]
+    sections: dict[int, Sections]
 
 
 def write_keyed(folder: Folder, name: str, records: Records, counts: np.ndarray) -> KeyedFile:
@@ -103,7 +138,7 @@ def scatter(folder: Folder, name: str, records: Records, keys: np.ndarray) -> Ke
 
 
 def read_each(
-    folder: Folder, sections: Sequence[Section], only: Sequence[str] = ()
+    folder: Folder, sections: Iterable[Section], only: Sequence[str] = ()
 ) -> Iterator[Records]:
     """Read-only records of each section in turn, with every field or `only` some.
 
@@ -127,7 +162,7 @@ def read_each(
                 yield _decode(folder, section, own, only)
 
 
-def read_all(folder: Folder, sections: Sequence[Section], only: Sequence[str] = ()) -> Records:
+def read_all(folder: Folder, sections: Iterable[Section], only: Sequence[str] = ()) -> Records:
     """The same as one set of records."""
     return concatenate(list(read_each(folder, sections, only)))
 
@@ -163,11 +198,25 @@ def count_rows(sections: Iterable[Section]) -> int:
 
 def by_key(folder: Folder, files: Iterable[KeyedFile]) -> Grouped:
     """The sections of each key, in the order of the files."""
-    found = defaultdict(list)
-    for file in files:
-        for section in file.sections():
-            found[section.key].append(section)
-    return Grouped(folder, dict(sorted(found.items())))
+    if not (listed := [file for file in files if file.keys]):
+        return Grouped(folder, {})
+    heads, fields = np.empty(len(listed), object), listed[0].fields
+    for number, file in enumerate(listed):
+        # Equal fields become one object, which is then pickled once for a task.
+        fields = fields if file.fields == fields else file.fields
+        heads[number] = file.name, fields
+    lengths = np.array([len(file.keys) for file in listed])
+    keys, rows, sizes = (
+        np.fromiter(chain.from_iterable(map(attrgetter(name), listed)), np.int64, lengths.sum())
+        for name in ("keys", "rows", "sizes")
+    )
+    stops = sizes.cumsum()
+    stops -= np.repeat((stops - sizes)[lengths.cumsum() - lengths], lengths)
+    order = np.argsort(keys, kind="stable")
+    places = np.column_stack([keys, rows, stops - sizes, stops]).take(order, axis=0)
+    every = Sections(np.repeat(heads, lengths)[order], places)
+    edges = [0, *(np.flatnonzero(np.diff(places[:, 0])) + 1).tolist(), len(places)]
+    return Grouped(folder, {int(places[a, 0]): every[a:b] for a, b in pairwise(edges)})
 
 
 def pack(
@@ -202,7 +251,10 @@ def _packed(values: np.ndarray) -> np.ndarray | bytes:
     if values.dtype == _UNCOMPRESSED:
         return raw(values)
     width = 1 if _type_name(values) == _TEXT else values.itemsize
-    return Blosc("lz4", 5, Blosc.SHUFFLE).encode(raw(values).view(f"V{width}"))
+    if width > 1 and 0 < values[0].nbytes <= _WIDEST_ITEM:
+        # Shuffled as whole rows, each axis's leading bytes lie together: smaller, and faster.
+        width = values[0].nbytes
+    return Blosc("lz4", 1, Blosc.SHUFFLE).encode(raw(values).view(f"V{width}"))
 
 
 def _unpacked(data: np.ndarray, dtype: str, shape: tuple[int, ...]) -> np.ndarray:

@@ -4,15 +4,13 @@ import shutil
 
 from msvd.errors import InputError
 from msvd.interface import show_bytes
-from msvd_pipeline.run.sizing.sizes import Sizes
-from msvd_pipeline.run.sizing.workload import Workload
 from msvd_pipeline.storage.folder import Folder
 
 
-def check_disk(work: Folder, output: Folder, load: Workload, sizes: Sizes) -> None:
+def check_disk(work: Folder, output: Folder, work_bytes: int, output_bytes: int) -> None:
     """Refuse a run that its disks cannot hold, even if the output compresses to a third."""
     needs: dict[int, float] = {}
-    for folder, size in ((work, sizes.work_bytes(load)), (output, load.output_bytes / 3)):
+    for folder, size in ((work, work_bytes), (output, output_bytes / 3)):
         if (path := folder.local_path) is None:
             continue
         existing = next(parent for parent in (path, *path.parents) if parent.exists())

@@ -10,6 +10,8 @@ from msvd_pipeline.run.sizing.budget import Budget
 from msvd_pipeline.run.sizing.workload import Workload
 from msvd_pipeline.tiles.shuffle import FAN_OUT
 
+#: Where the values take several passes to reorder, they are moved in so many parts.
+WAVES = 3
 # The most of a task's memory that these may take. The rest is for measuring.
 _FOR_CLOUD, _FOR_TILE = 0.45, 0.35
 _BUFFER_BYTES = 32_000_000
@@ -19,7 +21,7 @@ _LAZ_CHUNK = 50_000
 _TASK_SECONDS = 8
 _MOST_TILES = 200_000
 # What the run itself keeps in memory about a tile, and about each of its sections in a shuffle.
-_TILE_BYTES, _SECTION_BYTES = 8000, 400
+_TILE_BYTES, _SECTION_BYTES = 8000, 200
 _BOOKKEEPING_BYTES = 24_000_000
 
 
@@ -56,17 +58,23 @@ class Sizes:
         reach_most_points = load.n_centres * POOL > load.n_rows
         return load.pooled and load.n_axes > MOST_CUT_AXES and several and reach_most_points
 
-    def work_bytes(self, load: Workload) -> int:
+    def writes_rows_first(self, load: Workload, order: str) -> bool:
+        """Whether positions and columns are stored before the values, which saves much room."""
+        is_large = load.n_centres > self.part_rows
+        return is_large and order == "input" and not load.columns_meet_values
+
+    def work_bytes(self, load: Workload, rows_first: bool) -> int:
         """The most temporary data at any one time, before compression."""
         read = load.n_rows * load.row_bytes
         if not load.value_bytes:
             return read
         points = load.n_rows * (8 * load.n_axes + 8)
         values = load.n_centres * (load.value_bytes + 8)
-        reordered = values * (load.n_centres > FAN_OUT * self.block_rows)
+        reordered = values // WAVES * (load.n_centres > FAN_OUT * self.block_rows)
         pools = load.n_rows * load.member_bytes * self.shares_pools(load)
         packed = points * (load.n_axes > MOST_CUT_AXES)
-        return read + max(2 * points, points + packed + pools + values, values + reordered)
+        later = max(2 * points, points + packed + pools + values, values + reordered)
+        return max(read + points, later) if rows_first else read + later
 
 
 def choose_sizes(load: Workload, budget: Budget, settings: Settings) -> Sizes:

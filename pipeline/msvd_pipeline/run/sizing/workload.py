@@ -27,6 +27,7 @@ from msvd.interface import (
     result_bytes,
     spans,
 )
+from msvd.variables import CLOUD_SCALE, VARIABLES, input_name
 from msvd_pipeline import readers
 from msvd_pipeline.config import Settings
 from msvd_pipeline.readers import Inputs, ReadOptions
@@ -128,6 +129,13 @@ class Workload:
     def linked(self) -> bool:
         """Whether the points are linked into parts, for segments or the sides of surfaces."""
         return bool(linkings(self.method))
+
+    @property
+    def columns_meet_values(self) -> bool:
+        """Whether stations turn the normals, or a column's name depends on what is computed."""
+        columns, taken = self.centres.columns, {*VARIABLES, *CLOUD_SCALE}
+        renamed = any(input_name(name, taken) != input_name(name) for name in columns)
+        return renamed or self.method.faces_stations(self.n_axes, STATION in columns)
 
     @property
     def index_bytes(self) -> int:

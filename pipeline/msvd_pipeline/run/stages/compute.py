@@ -13,6 +13,7 @@ from msvd import interface
 from msvd.interface import Method
 from msvd_pipeline.events import Notice
 from msvd_pipeline.run.context import Run, Work
+from msvd_pipeline.run.sizing.sizes import WAVES
 from msvd_pipeline.run.sizing.wide_balls import wide_balls_advice
 from msvd_pipeline.run.stages.link import linked_at
 from msvd_pipeline.run.stages.sort import move_to
@@ -78,7 +79,7 @@ def compute(run: Run, work: Work) -> None:
     firsts = list(accumulate(counts[:-1], initial=0))
     items = firsts if run.settings.order == "spatial" else [None] * len(counts)
     results = [result for result in run.tasks.map("compute", task, items) if result]
-    work.values = workfiles.by_key(run.folder("compute"), (KeyedFile(*f) for f, _ in results))
+    work.values = shuffle.Scattered(run.folder("compute"), [KeyedFile(*f) for f, _ in results])
     # A little more than the radius, since distances that equal it up to rounding are inside.
     work.reach = defaultdict(
         lambda: max(1.001 * max(work.method.radii or [0]), run.load.height_reach)
@@ -90,13 +91,14 @@ def compute(run: Run, work: Work) -> None:
 def reorder(run: Run, work: Work) -> None:
     """Split the runs of blocks into blocks."""
     if finer := _key_rows(run, work)[1:]:
-        # That takes room for a second copy of the values. Otherwise the tiles stay, so that a
+        # That takes room for a second copy of some values. Otherwise the tiles stay, so that a
         # damaged file of values costs one task.
         tiles = {work.cloud_tiles.folder, work.centre_tiles.folder}
         for folder in tiles | {run.folder("pack"), run.folder("pools")}:
             run.tasks.release(folder)
     rows = run.sizes.block_rows
-    work.blocks.append(shuffle.refine(run.tasks, "reorder", work.values, "serial", finer, rows))
+    blocks = shuffle.refine(run.tasks, "reorder", work.values, "serial", finer, rows, WAVES)
+    work.blocks.append(blocks)
 
 
 def _key_rows(run: Run, work: Work) -> list[int]:
@@ -141,7 +143,8 @@ class _TileTask:
             if not wanted.any():
                 return None
             records = take(records, np.flatnonzero(wanted))
-        records, values, reaches = self._measure(records, out / "copies")
+        whole = self.centres == self.cloud.tiles and self.chunks is None
+        records, values, reaches = self._measure(records, out / "copies", tile if whole else None)
         if self.linked is not None:
             linked = linked_at(self.cloud, self.linked, records["position"], self.own)
             interface.add_linked(values, linked)
@@ -151,11 +154,17 @@ class _TileTask:
         values |= {"serial": records["serial"]} if first_serial is None else records
         return workfiles.scatter(out, str(tile), values, values["serial"] // self.key_rows), reaches
 
-    def _measure(self, records: Records, shared: Folder) -> tuple[Records, Records, list]:
-        """The records, in the order of their values; the values; and each group's reach."""
+    def _measure(
+        self, records: Records, shared: Folder, tile: int | None
+    ) -> tuple[Records, Records, list]:
+        """The records, in the order of their values; the values; and each group's reach.
+
+        A `tile` is given where the records are all that tile of the cloud.
+        """
         ask: Ask = interface.measure if self.own else interface.measure_at
         if self.groups is None:
-            return records, self.cloud.measure(ask, self.method, records["position"], shared), []
+            values = self.cloud.measure(ask, self.method, records["position"], shared, tile)
+            return records, values, []
         records, counts = group(records, self.groups.searchsorted(records["serial"], "right") - 1)
         pieces = {
             number: self.cloud.measure(partial(with_reach, ask), self.method, position, shared)

@@ -16,7 +16,7 @@ from msvd_pipeline.tiles.cuts import Cuts, choose_cuts
 from msvd_pipeline.tiles.geometry import project
 from msvd_pipeline.tiles.records import Records, concatenate, take
 from msvd_pipeline.tiles.stored import PROBES, StoredCloud
-from msvd_pipeline.tiles.workfiles import KeyedFile, Section
+from msvd_pipeline.tiles.workfiles import KeyedFile, Section, Sections
 
 _CUTS = "cuts"
 
@@ -24,8 +24,10 @@ _CUTS = "cuts"
 def build_tiles(run: Run, work: Work) -> None:
     """In spatial order the output is made of the centres' tiles, so those carry every column."""
     spatial, own_centres = run.settings.order == "spatial", work.centres is work.cloud
-    work.cloud_tiles = _tiles(run, work.cloud, with_columns=spatial and own_centres)
-    work.centre_tiles = work.cloud_tiles if own_centres else _tiles(run, work.centres, spatial)
+    work.cloud_tiles = _tiles(run, work, work.cloud, with_columns=spatial and own_centres)
+    work.centre_tiles = work.cloud_tiles
+    if not own_centres:
+        work.centre_tiles = _tiles(run, work, work.centres, with_columns=spatial)
     work.stored = StoredCloud(
         run.folder("cut"), work.cloud_tiles.folder, run.sizes.capacity, run.sizes.batch_rows
     )
@@ -38,7 +40,7 @@ def gather_rows(run: Run, work: Work) -> None:
     """
     rows = work.centres
     if run.settings.order == "input":
-        work.blocks.append(by_block(rows))
+        work.blocks += [] if work.rows_written else [by_block(rows)]
         return
     counts = [sum(slab.file.rows) - slab.n_valid for slab in rows.slabs]
     firsts = accumulate(counts, initial=rows.n_valid)
@@ -55,7 +57,7 @@ def move_to(records: Records, first: int) -> Records:
     return {"row": serials, **records, "serial": first + np.arange(len(serials))}
 
 
-def _tiles(run: Run, rows: Rows, with_columns: bool) -> TileSet:
+def _tiles(run: Run, work: Work, rows: Rows, with_columns: bool) -> TileSet:
     cut, sort, tile = (name + rows.suffix for name in ("cut", "sort", "tile"))
     slabs = [slab.file for slab in rows.slabs if slab.n_valid]
     samples = [f"{slab.name}.sample" for slab in slabs]
@@ -68,14 +70,16 @@ def _tiles(run: Run, rows: Rows, with_columns: bool) -> TileSet:
     stride, *finer = shuffle.strides(len(batches), n_tiles)
     fields = ("position", "serial", "valid", *(COLUMN + name for name in run.load.attributes or ()))
     sorting = partial(_sort, rows.folder, run.folder(cut), stride, () if with_columns else fields)
-    files = (KeyedFile(*file) for file in run.tasks.map(sort, sorting, batches) if file)
-    coarse = workfiles.by_key(run.folder(sort), files)
+    files = [KeyedFile(*file) for file in run.tasks.map(sort, sorting, batches) if file]
+    if rows.folder in work.spent:
+        run.tasks.release(rows.folder)
+    coarse = shuffle.Scattered(run.folder(sort), files)
     source, by_tile = shuffle.refine(run.tasks, sort, coarse, "tile", finer, run.sizes.part_rows)
 
     axes = workfiles.read_arrays(run.folder(cut), _CUTS)["directions"]
     building = partial(_build_tile, source, axes, run.sizes.cell_points)
     boxes = run.tasks.map(tile, building, list(by_tile.values()))
-    counts = [workfiles.count_rows(sections) for sections in by_tile.values()]
+    counts = [sections.rows for sections in by_tile.values()]
     Tiles(run.folder(tile), axes, np.array(counts), np.stack(boxes, axis=1)).save()
     run.tasks.release(source)
     return TileSet(run.folder(tile), counts)
@@ -129,7 +133,7 @@ def _sort(
 
 
 def _build_tile(
-    source: Folder, axes: np.ndarray, cell: int, out: Folder, tile: int, sections: list[Section]
+    source: Folder, axes: np.ndarray, cell: int, out: Folder, tile: int, sections: Sections
 ) -> list[list[float]]:
     records = workfiles.read_all(source, sections)
     records.pop("tile", None)

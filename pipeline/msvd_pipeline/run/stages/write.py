@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from msvd.interface import MOST_CUT_AXES, STATION, Layout, turn_towards
+from msvd.interface import MOST_CUT_AXES, STATION, Layout, Method, turn_towards
 from msvd.variables import VARIABLES
 from msvd_pipeline.run.context import Output, Run, Work, Written
-from msvd_pipeline.run.stages.read import COLUMN
+from msvd_pipeline.run.stages.read import COLUMN, by_block
 from msvd_pipeline.run.stages.summarise import write_tally
 from msvd_pipeline.storage.folder import Folder
 from msvd_pipeline.store.building import has_points
@@ -22,7 +22,7 @@ from msvd_pipeline.store.template import cloud_template, result_template
 from msvd_pipeline.tiles import workfiles
 from msvd_pipeline.tiles.geometry import bounds
 from msvd_pipeline.tiles.records import Records, as_items
-from msvd_pipeline.tiles.workfiles import Section
+from msvd_pipeline.tiles.workfiles import Grouped, Sections
 
 
 class _PointArray(NamedTuple):
@@ -32,6 +32,9 @@ class _PointArray(NamedTuple):
     field: str
     dtype: np.dtype
     shape: tuple[int, ...]
+
+    def key(self, chunk: int) -> str:
+        return chunk_key(self.name, chunk, 1 + len(self.shape))
 
 
 class _Share(NamedTuple):
@@ -49,17 +52,33 @@ class _Block(NamedTuple):
     rows: range
     arrays: list[_PointArray]
     shares: list[_Share]
-    records: list[tuple[Folder, list[Section]]]
+    records: list[tuple[Folder, Sections]]
+
+
+def write_rows(run: Run, work: Work) -> None:
+    """Write the centres' positions and columns now, so that their slabs can be deleted early."""
+    centres = work.centres
+    if work.cloud is not centres:
+        work.spent.add(work.cloud.folder)
+    if run.settings.order == "spatial" and centres.n_valid == centres.n_rows:
+        work.spent.add(centres.folder)  # the tiles carry them
+    if run.sizes.writes_rows_first(run.load, run.settings.order):
+        outputs = [_result(run, work, run.load.method, {})]
+        [work.rows_written] = _write(run, work, "write-rows", outputs, [by_block(centres)])
+        work.spent.add(centres.folder)
 
 
 def label_result(run: Run, work: Work) -> None:
-    load, values = run.load, computed_variables(work) | work.whole
-    if run.settings.at is None and len(load.file_rows) > 1:
-        values["source"] = np.empty(0, np.int32)
-    template = result_template(load.cloud, load.centres, work.method, values)
+    work.outputs = [_result(run, work, work.method, computed_variables(work) | work.whole)]
     if "measured_recall" in work.record:
-        template.attrs["measured_recall"] = work.record["measured_recall"]
-    work.outputs = [Output("", 0, work.centres.n_rows, run.sizes.chunk_rows, template)]
+        work.outputs[0].template.attrs["measured_recall"] = work.record["measured_recall"]
+
+
+def _result(run: Run, work: Work, method: Method, values: Records) -> Output:
+    if run.settings.at is None and len(run.load.file_rows) > 1:
+        values = values | {"source": np.empty(0, np.int32)}
+    template = result_template(run.load.cloud, run.load.centres, method, values)
+    return Output("", 0, work.centres.n_rows, run.sizes.chunk_rows, template)
 
 
 def label_cloud(run: Run, work: Work) -> None:
@@ -69,7 +88,7 @@ def label_cloud(run: Run, work: Work) -> None:
 
 def computed_variables(work: Work) -> Records:
     """Each variable that is a field of some records, without any rows."""
-    schemas = (next(iter(each.sections.values()))[0].fields for each in work.blocks)
+    schemas = (next(iter(next(iter(each.sections.values())))).fields for each in work.blocks)
     return {
         name: np.empty((0, *shape), "T" if dtype == "text" else dtype)
         for schema in schemas
@@ -79,28 +98,37 @@ def computed_variables(work: Work) -> Records:
 
 
 def write(run: Run, work: Work) -> None:
-    blocks = _blocks(run, work)
+    work.written = _write(run, work, "write", work.outputs, work.blocks)
+    if early := work.rows_written:
+        work.written = [Written(early.bounds, early.checksums | work.written[0].checksums)]
+
+
+def _write(
+    run: Run, work: Work, stage: str, outputs: list[Output], records: list[Grouped]
+) -> list[Written]:
+    blocks = _blocks(run, work, outputs, records)
     # A machine that lost power may have kept a block's receipt, but not all its chunks.
-    run.tasks.forget_damaged(run.attempt.store, "write")
+    run.tasks.forget_damaged(run.attempt.store, stage)
     to_stations = run.load.method.faces_stations(run.load.n_axes, has_stations=True)
     task = partial(_write_block, np.cumsum(run.load.file_rows), to_stations)
-    found = defaultdict(list)
-    for results in run.tasks.map("write", task, blocks, into=run.attempt.store):
-        for name, *result in results:
-            found[name].append(result)
-    work.written = [
-        Written(
-            np.concatenate([boxes for boxes, _ in found[output.name]], axis=1),
-            {key: crc for _, checksums in found[output.name] for key, crc in checksums.items()},
-        )
-        for output in work.outputs
+    boxes: dict[str, list] = defaultdict(list)
+    checksums: dict[str, dict[str, int]] = defaultdict(dict)
+    for results in run.tasks.map(stage, task, blocks, into=run.attempt.store):
+        for name, more_boxes, more_checksums in results:
+            boxes[name] += more_boxes
+            checksums[name] |= more_checksums
+    return [
+        Written(np.array(boxes[name], ndmin=3).swapaxes(0, 1), checksums[name])
+        for name, *_ in outputs
     ]
 
 
-def _blocks(run: Run, work: Work) -> list[_Block]:
+def _blocks(run: Run, work: Work, outputs: list[Output], records: list[Grouped]) -> list[_Block]:
     """The outputs that share a block have the same arrays, and no chunk lies in two blocks."""
     blocks: dict[int, _Block] = {}
-    for name, first, n_rows, chunk_rows, template in work.outputs:
+    done = work.rows_written.checksums if work.rows_written else {}
+    for name, first, n_rows, chunk_rows, template in outputs:
+        arrays = [a for a in _arrays(template) if a.key(0) not in done]
         every = range(-(-n_rows // chunk_rows))
         wanted = set(wanted_chunks(run, work) if run.damaged else every)
         homes = ((first + chunk * chunk_rows) // run.sizes.block_rows for chunk in every)
@@ -109,8 +137,8 @@ def _blocks(run: Run, work: Work) -> list[_Block]:
             if not wanted.intersection(chunks):
                 continue
             if number not in blocks:
-                records = [(each.folder, each.sections.get(number, [])) for each in work.blocks]
-                blocks[number] = _Block(range(0), _arrays(template), [], records)
+                own = [(folder, found[number]) for folder, found in records if number in found]
+                blocks[number] = _Block(range(0), arrays, [], own)
             # A stored chunk is always whole, so the last is padded.
             rows = range(number * run.sizes.block_rows, first + (chunks[-1] + 1) * chunk_rows)
             blocks[number] = blocks[number]._replace(rows=rows)
@@ -174,18 +202,20 @@ def _write_share(out: Folder, block: _Block, values: Records, share: _Share) -> 
 
     def write_chunk(item: tuple[_PointArray, int]) -> tuple[str, int]:
         array, chunk = item
-        key = chunk_key(array.name, chunk, 1 + len(array.shape))
+        key = array.key(chunk)
         pieces = encode(values[array.field][rows(chunk)])
         out.write(posixpath.join(share.name, key), pieces)
         return key, checksum_of(pieces[-1])
 
     checksums = dict(out.side_by_side(write_chunk, product(block.arrays, share.chunks)))
-    leading = values["position"][:, :MOST_CUT_AXES]
-    boxes = [bounds(np.ascontiguousarray(leading[rows(chunk)])) for chunk in share.chunks]
+    boxes = [
+        bounds(np.ascontiguousarray(values["position"][rows(chunk), :MOST_CUT_AXES])).tolist()
+        for chunk in (share.chunks if "position" in values else ())
+    ]
     if share.name:  # one of several outputs, each of which has its own summary
         own = values["n_neighbors"][rows(share.chunks[0]).start : rows(share.chunks[-1]).stop]
         write_tally(out, f"{share.name}-{share.chunks[0]}", own[own[:, 0] > 0])
-    return [share.name, np.stack(boxes, axis=1).tolist(), checksums]
+    return [share.name, boxes, checksums]
 
 
 def _unknown(array: _PointArray, n_rows: int) -> np.ndarray:
