@@ -6,15 +6,14 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from llvmlite import ir
-from numba import config, types
+from numba import types
 from numba.core import cgutils
-from numba.core.codegen import get_host_cpu_features
 from numba.extending import lower_builtin, models, register_model, type_callable
 
+from msvd.kernels.processors import FAMILY
+
 LANES = 8
-_CHOSEN: str | None = config.CPU_FEATURES  # type: ignore[attr-defined]
-_FEATURES = get_host_cpu_features() if _CHOSEN is None else _CHOSEN
-HAS_AVX2, HAS_AVX512 = "+avx2" in _FEATURES, "+avx512f" in _FEATURES
+HAS_AVX2, HAS_AVX512 = FAMILY.name in ("avx2", "avx512"), FAMILY.name == "avx512"
 
 DOUBLE, INT32, INT64 = ir.DoubleType(), ir.IntType(32), ir.IntType(64)
 VECTOR, MASK = ir.VectorType(DOUBLE, LANES), ir.VectorType(ir.IntType(1), LANES)
