@@ -112,9 +112,10 @@ def _data(location: str, key: str) -> str:
 def _read(location: str, nodes: list[tuple[str, int]], rows: int) -> Iterator[Fields]:
     for key, count in nodes:
         with open_file(_data(location, key), "LAZ") as file:
-            header = read_header(file)
+            header, form = read_header(file)
             if header.point_count != count:
                 raise ValueError(
                     f"it holds {header.point_count} points, and its index says {count}"
                 )
-            yield from map(las._fields, decompress(file, header, find_chunks(file, header), rows))
+            records = decompress(file, *find_chunks(file, header), rows)
+            yield from map(form.layout.on_grid(header).fields, records)

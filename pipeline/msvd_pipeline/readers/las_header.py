@@ -18,6 +18,7 @@ from laspy.vlrs.vlr import VLR
 from laspy.vlrs.vlrlist import VLRList
 
 from msvd_pipeline.readers.las_crs import declared_crs
+from msvd_pipeline.readers.las_points import PointLayout
 
 # Version, size of the header, start of the points, and number of variable-length records.
 _START = struct.Struct("<4s20xBB68xHII")
@@ -55,6 +56,10 @@ class LasForm:
         return declared_crs(self.header)
 
     @functools.cached_property
+    def layout(self) -> PointLayout:
+        return PointLayout.of(self.header.point_format)
+
+    @functools.cached_property
     def packed(self) -> dict[str, Any]:
         return _pack(self.header)
 
@@ -62,12 +67,8 @@ class LasForm:
 _parsed_form = functools.lru_cache(maxsize=32)(LasForm)
 
 
-def read_header(file: BinaryIO, with_extended: bool = False) -> laspy.LasHeader:
+def read_header(file: BinaryIO, with_extended: bool = False) -> tuple[laspy.LasHeader, LasForm]:
     """The header, whose records must not be changed. Those of over a megabyte are skipped."""
-    return read_header_and_form(file, with_extended)[0]
-
-
-def read_header_and_form(file: BinaryIO, with_extended: bool) -> tuple[laspy.LasHeader, LasForm]:
     size = file.seek(0, os.SEEK_END)
     file.seek(0)
     start = file.read(_START.size)
@@ -82,7 +83,8 @@ def read_header_and_form(file: BinaryIO, with_extended: bool) -> tuple[laspy.Las
             f"its header ends at byte {header_size}, and its points start at {offset} of {size}"
         )
     fixed = bytearray(start + file.read(header_size - len(start)))
-    numbers = np.frombuffer(fixed, layout, 1, _NUMBERS_AT).copy()[0]
+    values = np.frombuffer(bytes(fixed), layout, 1, _NUMBERS_AT).item()
+    numbers = dict(zip(layout.names or (), values, strict=True))
     fixed[_NUMBERS_AT : _NUMBERS_AT + layout.itemsize] = bytes(layout.itemsize)
     fixed[_DATE] = bytes(4)  # it is not used, and laspy fails on some
     records = b"".join(_records(file, _RECORD, n_records, offset))
@@ -90,7 +92,7 @@ def read_header_and_form(file: BinaryIO, with_extended: bool) -> tuple[laspy.Las
     struct.pack_into("<I", fixed, 96, len(fixed) + len(records))
     extended: tuple[bytes, ...] = ()
     if with_extended and minor >= 4 and numbers["number_of_evlrs"]:
-        at, count = int(numbers["start_of_first_evlr"]), int(numbers["number_of_evlrs"])
+        at, count = numbers["start_of_first_evlr"], numbers["number_of_evlrs"]
         if not offset <= at <= size:
             raise ValueError(f"its extended records would start at byte {at} of {size}")
         file.seek(at)
@@ -99,21 +101,20 @@ def read_header_and_form(file: BinaryIO, with_extended: bool) -> tuple[laspy.Las
     header = copy.copy(form.header)
     header.offset_to_point_data = offset
     header.maxs, header.mins = numbers["bounds"].T
-    for name in set(layout.names or ()) - {"bounds", "legacy_counts"}:
-        setattr(header, name, numbers[name] if numbers[name].ndim else int(numbers[name]))
+    for name in numbers.keys() - {"bounds", "legacy_counts"}:
+        setattr(header, name, numbers[name])
     _check_grid(header)
     return header, form
 
 
 def _check_grid(header: laspy.LasHeader) -> None:
-    with np.errstate(all="ignore"):
-        reach = np.abs(header.offsets) + np.abs(header.scales) * 2**31
-        is_sound = (reach < _MAX_COORDINATE) & (header.offsets + header.scales != header.offsets)
-    if header.point_count and not is_sound.all():
-        raise ValueError(
-            f"its scales {header.scales.tolist()} and offsets {header.offsets.tolist()} give no "
-            "coordinates"
-        )
+    scales, offsets = header.scales.tolist(), header.offsets.tolist()
+    is_sound = all(
+        abs(offset) + abs(scale) * 2**31 < _MAX_COORDINATE and offset + scale != offset
+        for scale, offset in zip(scales, offsets, strict=True)
+    )
+    if header.point_count and not is_sound:
+        raise ValueError(f"its scales {scales} and offsets {offsets} give no coordinates")
 
 
 def _records(file: BinaryIO, head: struct.Struct, count: int, end: int) -> Iterator[bytes]:

@@ -33,7 +33,7 @@ def copc_offsets(file: BinaryIO, box: np.ndarray) -> set[int] | None:
     """Where the chunks start that may hold points in the box. None if the file is not COPC."""
     from msvd_pipeline.readers.las_header import read_header
 
-    header = read_header(file)
+    header, _ = read_header(file)
     if not header.vlrs or (header.vlrs[0].user_id, header.vlrs[0].record_id) != ("copc", 1):
         return None
     file.seek(_COPC_INFO_OFFSET)

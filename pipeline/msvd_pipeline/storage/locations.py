@@ -11,6 +11,7 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import TYPE_CHECKING
 
 from msvd.errors import InputError
@@ -101,7 +102,7 @@ def filesystem(location: Location) -> tuple[AbstractFileSystem, str]:
 
     text = absolute(location)
     if not is_url(text):
-        return fsspec.filesystem("file"), text
+        return _local_filesystem(), text
     scheme = text.partition("://")[0]
     try:
         # Other processes write to the same places, so a remembered listing would be wrong.
@@ -111,6 +112,13 @@ def filesystem(location: Location) -> tuple[AbstractFileSystem, str]:
         raise InputError(f"{redact(text)} needs a package that is missing: {remedy}") from None
     except ValueError as error:
         raise InputError(redact(f"{text} is not a usable URL: {error}")) from None
+
+
+@cache
+def _local_filesystem() -> AbstractFileSystem:
+    import fsspec
+
+    return fsspec.filesystem("file")
 
 
 def zarr_store(location: Location, *, read_only: bool = True) -> Store:
