@@ -1,5 +1,6 @@
 """Real servers on loopback, as fixtures: S3, Azure, the web, and a Dask cluster that speaks TLS."""
 
+import asyncio
 import base64
 import io
 import json
@@ -65,13 +66,13 @@ class S3Server:
             *("-volume.preStopSeconds=0", "-s3", "-s3.port.iceberg=0"),
             *(f"-{service}={port}" for service, port in ports.items()),
         ]
-        self._port = ports["s3.port"]
+        self.port = ports["s3.port"]
         self.environment = {
             "AWS_ACCESS_KEY_ID": "test",
             "AWS_SECRET_ACCESS_KEY": "testsecret",
             "AWS_DEFAULT_REGION": "us-east-1",
             "AWS_EC2_METADATA_DISABLED": "true",
-            "AWS_ENDPOINT_URL": f"http://{LOOPBACK}:{self._port}",
+            "AWS_ENDPOINT_URL": f"http://{LOOPBACK}:{self.port}",
         }
 
     def start(self):
@@ -81,12 +82,6 @@ class S3Server:
                 self._command, env=os.environ | self.environment, stdout=log, stderr=log
             )
         wait_until(self._stores)
-
-    def stop(self):
-        self._process.terminate()
-        with suppress(subprocess.TimeoutExpired):
-            self._process.wait(30)
-        self.kill()
 
     def kill(self):
         _end(self._process)
@@ -101,7 +96,7 @@ class S3Server:
             endpoint_url=self.environment["AWS_ENDPOINT_URL"],
         )
         try:
-            socket.create_connection((LOOPBACK, self._port)).close()
+            socket.create_connection((LOOPBACK, self.port)).close()
             with suppress(FileExistsError):
                 fs.mkdir(self.url)
             fs.pipe_file(f"{self.url}/ready", uuid.uuid4().bytes * 1000)
@@ -122,6 +117,45 @@ def s3(tmp_path_factory):
             yield server
         finally:
             server.kill()
+
+
+class Relay:
+    """Stands before a server at `url`. It holds up each request, and can go down and come back."""
+
+    def __init__(self, port, delay=0):
+        self._target, self._delay, (self._port,) = port, delay, free_ports(1)
+        self.url = f"http://{LOOPBACK}:{self._port}"
+        self._loop, self._writers = asyncio.new_event_loop(), set()
+        threading.Thread(target=self._loop.run_forever, daemon=True).start()
+
+    def start(self):
+        self._server = self._run(asyncio.start_server(self._connect, LOOPBACK, self._port))
+
+    def stop(self):
+        async def cut():
+            self._server.close()
+            for writer in self._writers:
+                writer.transport.abort()
+
+        self._run(cut())
+
+    def _run(self, coroutine):
+        return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
+
+    async def _connect(self, reader, writer):
+        self._writers.add(writer)
+        answers, requests = await asyncio.open_connection(LOOPBACK, self._target)
+        await asyncio.gather(self._pass(reader, requests), self._pass(answers, writer))
+        self._writers.remove(writer)
+
+    async def _pass(self, source, target):
+        with suppress(OSError):
+            while data := await source.read(1 << 16):
+                if data.startswith((b"GET ", b"PUT ", b"HEAD ", b"POST ", b"DELETE ")):
+                    await asyncio.sleep(self._delay)
+                target.write(data)
+                await target.drain()
+        target.close()
 
 
 class _Files(SimpleHTTPRequestHandler):

@@ -1,12 +1,9 @@
 """Surveys of many files: on a disk, and on an S3 server that is slow to answer."""
 
-import asyncio
 import os
 import shutil
 import tempfile
-import threading
 import time
-from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import laspy
@@ -14,8 +11,9 @@ import numpy as np
 
 from msvd_pipeline.storage.folder import Folder
 from tests.benchmarks.harness import Row
-from tests.processes import radii_flag, run_msvd, warm_up, write_landscape
-from tests.servers import LOOPBACK, S3Server
+from tests.command import MSVD
+from tests.processes import cost_of, radii_flag, run_msvd, warm_up, write_landscape
+from tests.servers import Relay, S3Server
 
 DELAY = 0.03
 EACH = "--each", radii_flag()
@@ -28,7 +26,7 @@ def run(quick):
         yield small_files(folder / "small", *((7, 40_000) if quick else (70, 4_000_000)))
         yield from seamless(folder / "seamless", *((6, 100_000) if quick else (20, 40_000_000)))
         if shutil.which("weed"):
-            yield from slow_store(folder / "s3", *((10, 20) if quick else (200, 200)))
+            yield from slow_store(folder / "s3", *((10, 20) if quick else (200, 2000)))
 
 
 def write_tiles(folder, side, n, suffix=".laz", seed=0, only=None):
@@ -56,7 +54,7 @@ def save(path, points):
 
 def small_files(folder, side, n):
     ratios = []
-    for suffix in (".npy", ".laz"):
+    for suffix in (".npy", ".las", ".laz"):
         save(folder.with_suffix(suffix), write_tiles(folder / suffix[1:], side, n, suffix))
         many, one = (
             run_msvd(source, folder / f"{source.name}.zarr", radii_flag()).seconds
@@ -99,39 +97,17 @@ def slow_store(folder, n_whole, n_each):
         for name, count in (("whole", n_whole), ("each", n_each)):
             uploads = {file.name: [file.read_bytes()] for file in files[:count]}
             Folder(f"{server.url}/{name}").write_many(uploads)
-        job = f"{server.url}/each/*.laz", f"{server.url}/out/{{stem}}.zarr", *EACH, "--seamless"
-        run_msvd(*job)
-        with delayed(server.environment["AWS_ENDPOINT_URL"]):
-            cost = run_msvd(f"{server.url}/whole/*.laz", f"{server.url}/whole.zarr", radii_flag())
-            yield Row(f"{n_whole} files as one cloud, 30 ms a request", str(cost), "≤ 20 s")
-            yield Row(f"Nothing to do for {n_each:,} files", str(run_msvd(*job)), "15 ms a file")
+        relay = Relay(server.port, DELAY)
+        relay.start()
+        slowly = "env", f"AWS_ENDPOINT_URL={relay.url}", MSVD, "run", radii_flag()
+        cost = cost_of(*slowly, f"{server.url}/whole/*.laz", "-o", f"{server.url}/whole.zarr")
+        yield Row(f"{n_whole} files as one cloud, 30 ms a request", str(cost), "≤ 20 s")
+        for flags in (["--each"], ["--each", "--seamless"]):
+            name, source = flags[-1].lstrip("-"), f"{server.url}/each/*.laz"
+            output = f"{server.url}/out-{name}/{{stem}}.zarr"
+            first = run_msvd(source, output, radii_flag(), *flags).seconds
+            yield Row(f"First `{name}` run on S3, no delay", f"{first / n_each:.2f} s a file")
+            cost = cost_of(*slowly, source, "-o", output, *flags)
+            yield Row(f"Nothing to do for {n_each:,} files, `{name}`", str(cost), "≤ 30 s")
     finally:
         server.kill()
-
-
-@contextmanager
-def delayed(endpoint):
-    """Within the block, commands reach the server through a relay that holds up each request."""
-
-    async def relay(source, target, delay):
-        with suppress(OSError):
-            while data := await source.read(1 << 16):
-                if data.startswith((b"GET ", b"PUT ", b"HEAD ", b"POST ", b"DELETE ")):
-                    await asyncio.sleep(delay)
-                target.write(data)
-                await target.drain()
-        target.close()
-
-    async def connect(reader, writer):
-        answers, requests = await asyncio.open_connection(LOOPBACK, int(endpoint.split(":")[-1]))
-        await asyncio.gather(relay(reader, requests, DELAY), relay(answers, writer, 0))
-
-    loop = asyncio.new_event_loop()
-    server = loop.run_until_complete(asyncio.start_server(connect, LOOPBACK, 0))
-    threading.Thread(target=loop.run_forever, daemon=True).start()
-    os.environ["AWS_ENDPOINT_URL"] = f"http://{LOOPBACK}:{server.sockets[0].getsockname()[1]}"
-    try:
-        yield
-    finally:
-        os.environ["AWS_ENDPOINT_URL"] = endpoint
-        loop.call_soon_threadsafe(server.close)

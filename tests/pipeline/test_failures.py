@@ -19,13 +19,12 @@ from msvd.errors import InputError
 from msvd_pipeline import store
 from msvd_pipeline.events import TaskFinished
 from msvd_pipeline.run import executors
-from msvd_pipeline.storage import retries
 from msvd_pipeline.storage.folder import Folder
 from tests.command import MSVD, msvd, start, wait_for
 from tests.pipeline.chaos import Chaos
 from tests.pipeline.runs import assert_same_bits, compute, tasks_left, terrain
 from tests.reference import assert_exact
-from tests.servers import TlsCluster
+from tests.servers import Relay, TlsCluster
 from tests.support import need
 
 DISTURBED = [sys.executable, str(Path(__file__).with_name("disturbed.py"))]
@@ -221,17 +220,25 @@ def test_input_working_data_and_output_on_s3(bucket, expected, tmp_path):
         compute(terrain(50), f"{bucket}/in", overwrite=True)
 
 
-def test_s3_stops_and_starts_again(s3, bucket, expected, monkeypatch):
-    monkeypatch.setattr(retries, "PAUSES", (1,) * 120)
-    restart = threading.Thread(target=s3.start)
+def test_s3_goes_away_and_comes_back(s3, bucket, expected, monkeypatch):
+    relay, kind = Relay(s3.port), fsspec.get_filesystem_class("s3")
+    relay.start()
+    back = threading.Timer(1, relay.start)
 
     def outage():
-        s3.stop()
-        restart.start()
+        relay.stop()
+        back.start()
 
-    listener = on_first_computed_tile(outage, [])
-    compute(f"{bucket}/in", f"{bucket}/out.zarr", None, listener, **OPTIONS)
-    restart.join()
+    with monkeypatch.context() as patch:
+        # The client's own tries would outlast so short an outage.
+        patch.setenv("AWS_MAX_ATTEMPTS", "1")
+        patch.setattr(kind, "retries", 1)
+        patch.setenv("AWS_ENDPOINT_URL", relay.url)
+        patch.setattr(kind, "_cache", {})
+        listener = on_first_computed_tile(outage, [])
+        outcome = compute(f"{bucket}/in", f"{bucket}/out.zarr", None, listener, **OPTIONS)
+    relay.stop()
+    assert outcome.record["retries"]
     assert_same_bits(f"{bucket}/out.zarr", expected)
     assert objects(bucket) == {"in", "out.zarr"}
 
