@@ -3,6 +3,7 @@
 import json
 import warnings
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -28,29 +29,44 @@ _ROWS_PER_RELIEF = 1 << 21
 _MERGED_TOGETHER = 16
 
 
-def height_variables(ds: xr.Dataset, heights: dict[str, Height]) -> dict[str, xr.Variable]:
-    """One variable (point) for each feature, measured among the points of `ds`."""
+def height_variables(
+    ds: xr.Dataset, heights: dict[str, Height], n_rows: int | None = None
+) -> dict[str, xr.Variable]:
+    """One variable (point) for each feature, measured among the points of `ds`.
+
+    With `n_rows`, only so many leading rows get values, and the others are their surroundings.
+    """
     position = ds.variables.get("position")
     if position is None or position.sizes.get("axis") != 3 or "point" not in position.dims:
         raise InputError(
             "Heights need the positions of a 3-D cloud. Ask the whole result for them, and "
             "select points afterwards."
         )
-    _warn_of_core_points(ds)
+    if n_rows is None:
+        _warn_of_absent_points(ds)
     unit = {key: value for key, value in position.attrs.items() if key == "units"}
-    cell = 1 / (metres_in(unit.get("units")) or 1)
+    cell = _cell_in(unit.get("units"))
     dtype = ds["eigenvalues"].dtype if "eigenvalues" in ds else np.dtype("float32")
     variables = {}
     for only_class in {height.only_class for height in heights.values()}:
         chosen = {name: h for name, h in heights.items() if h.only_class == only_class}
-        measuring = _Measuring(list(chosen.values()), cell, dtype)
+        measuring = _Measuring(list(chosen.values()), cell, dtype, n_rows)
         counted = None if only_class is None else _of_class(ds, only_class)
         compute = measuring.now if position.chunks is None else measuring.lazily
-        values = compute(position, counted)
+        values = compute(position, counted)[:n_rows]
         for i, (name, height) in enumerate(chosen.items()):
             attrs = {"long_name": height.long_name} | unit
             variables[name] = xr.Variable("point", values[:, i], attrs)
     return variables
+
+
+def reach_in(units: str | None, heights: Iterable[Height]) -> float:
+    """No point that is farther off along x or y bears on these heights."""
+    return max((height.reach + 1 for height in heights), default=0) * _cell_in(units)
+
+
+def _cell_in(units: str | None) -> float:
+    return 1 / (metres_in(units) or 1)
 
 
 def holds_core_points(ds: xr.Dataset) -> bool:
@@ -59,14 +75,22 @@ def holds_core_points(ds: xr.Dataset) -> bool:
     return bool(record.get("at") or record.get("settings", {}).get("sample"))
 
 
-def _warn_of_core_points(ds: xr.Dataset) -> None:
+def _warn_of_absent_points(ds: xr.Dataset) -> None:
+    record = json.loads(ds.attrs.get("msvd_run", "{}"))
     if holds_core_points(ds):
-        warnings.warn(
-            "This result holds only core points or a sample, and heights are measured among those. "
-            "For heights in the whole cloud, use a result of all its points.",
-            MsvdWarning,
-            stacklevel=5,
-        )
+        held, remedy = "core points or a sample", "use a result of all its points"
+    elif record.get("settings", {}).get("bounds"):
+        held, remedy = "the points inside its bounds", "widen those by 120 m"
+    elif "seams" in record and "n_results" not in record:
+        held, remedy = "one file of a survey", "use the folder of results, or the job's own exports"
+    else:
+        return
+    warnings.warn(
+        f"This result holds only {held}, and heights are measured among those points. "
+        f"For heights in the whole cloud, {remedy}.",
+        MsvdWarning,
+        stacklevel=5,
+    )
 
 
 def _of_class(ds: xr.Dataset, number: int) -> xr.Variable:
@@ -85,6 +109,7 @@ class _Measuring:
     heights: list[Height]
     cell: float
     dtype: np.dtype
+    n_rows: int | None
 
     @property
     def reach(self) -> int:
@@ -120,13 +145,16 @@ class _Measuring:
         sizes = array.chunks[0]
         masks = [] if counted is None else [da.asarray(counted.data).rechunk((sizes,))]
         described = [height.long_name for height in self.heights], self.cell, self.dtype
-        name, chunks = f"heights-{tokenize(array, masks, described)}", range(len(sizes))
+        name = f"heights-{tokenize(array, masks, described, self.n_rows)}"
+        chunks = range(len(sizes))
         own = around = f"extremes-{name}"
         graph: Graph = {(own, i): (self.extremes, (array.name, i, 0)) for i in chunks}
         for mask in masks:
             around = f"class-{own}"
             graph |= {(around, i): (*graph[own, i], (mask.name, i)) for i in chunks}
         boxes, margin = chunk_boxes(position, len(sizes)), (self.reach + 1) * self.cell
+        if self.n_rows is not None:
+            sizes = sizes[: np.cumsum(sizes).searchsorted(self.n_rows) + 1]
         for number, (near, group) in enumerate(_sharing_a_relief(sizes, *boxes, margin).items()):
             parts = [(own, i) for i in group], [(around, i) for i in near]
             relief = (f"relief-{name}", number)

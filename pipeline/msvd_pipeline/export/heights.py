@@ -9,7 +9,9 @@ import xarray as xr
 
 from msvd.features import features
 from msvd.features.datasets import spelled_out
-from msvd.heights.named import find_height
+from msvd.heights.datasets import height_variables, reach_in
+from msvd.heights.named import Height, find_height
+from msvd_pipeline.store import open_result
 
 Names = str | Sequence[str] | None
 
@@ -31,16 +33,34 @@ def with_heights(
     Lazy heights go to a temporary file in one pass, as each block would find the ground again.
     """
     others, named = split_heights(names)
-    used = [*named, *(name for name in re.findall(r"\w+", where or "") if find_height(name))]
     # A variable that the user has assigned stands, but a column of the input may be out of date.
     wanted = [
-        n for n in dict.fromkeys(used) if n not in result or "input_column" in result[n].attrs
+        n for n in _used(names, where) if n not in result or "input_column" in result[n].attrs
     ]
     if wanted:
         found = features(in_dask(), wanted)
         variables = _computed([found.variables[name] for name in wanted])
         result = result.assign(dict(zip(wanted, variables, strict=True)))
     return result, [*(others or ()), *named] if named else names
+
+
+def with_heights_among(
+    result: str, others: Sequence[str], names: Names, where: str | None
+) -> xr.Dataset:
+    """A stored result with those heights, as they are among the points of other results too."""
+    own, heights = open_result(result, dask=False), _used(names, where)
+    found = height_variables(open_result([result, *others]), heights, own.sizes["point"])
+    return own.assign(dict(zip(found, _computed(list(found.values())), strict=True)))
+
+
+def reach_of_heights(names: Names, where: str | None, units: str | None) -> float:
+    """How far in plan the points lie that bear on those heights. 0 if none is asked for."""
+    return reach_in(units, _used(names, where).values())
+
+
+def _used(names: Names, where: str | None) -> dict[str, Height]:
+    words = [*split_heights(names)[1], *re.findall(r"\w+", where or "")]
+    return {word: height for word in words if (height := find_height(word))}
 
 
 def _computed(variables: list[xr.Variable]) -> list[xr.Variable]:
