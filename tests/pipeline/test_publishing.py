@@ -22,6 +22,7 @@ from msvd_pipeline.run.stages import write
 from msvd_pipeline.storage import locations
 from msvd_pipeline.storage.folder import Folder, split_location
 from msvd_pipeline.store import publishing
+from msvd_pipeline.store.destination import Destination
 from tests.pipeline.runs import Stop, assert_same_bits, compute, stop_in, terrain
 from tests.reference import assert_exact
 
@@ -67,6 +68,25 @@ def test_a_late_task_cannot_touch_a_later_result(folder, monkeypatch):
     assert (folder / "out.zarr").read(key) == before
     assert not compute(POINTS, output, radii=[3, 4]).computed
     assert top_names(folder) == {"out.zarr"}
+
+
+@pytest.mark.parametrize("later", ["has finished", "is at work"])
+def test_a_run_that_wakes_as_it_creates_objects_spoils_no_later_result(s3, monkeypatch, later):
+    output, create, waiting = f"{s3.url}/{uuid.uuid4().hex}/out.zarr", Folder.create, []
+
+    def wake():
+        return {create(*waiting.pop()) for _ in range(len(waiting))}
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Folder, "create", lambda *request: waiting.append(request) or True)
+        compute(POINTS, output, radii=[1, 2])
+    Folder(output).remove()
+    if later == "is at work":  # and has found the place empty
+        monkeypatch.setattr(Destination, "mark_unfinished", lambda *_: wake())
+    compute(POINTS, output, radii=[3, 4])
+    assert wake() == ({True, False} if later == "has finished" else set())  # its checksums are new
+    assert store.verify(output) == []
+    assert_exact(xr.open_zarr(output), POINTS, radii=[3, 4])
 
 
 def test_a_sound_chunk_of_another_result_is_not_taken_for_ours(tmp_path):

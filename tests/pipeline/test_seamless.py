@@ -1,9 +1,12 @@
 """Each file's result has the values of the whole cloud, and a change costs only what it reaches."""
 
 import json
+import os
 import uuid
 from collections import Counter
+from pathlib import Path
 
+import fsspec
 import laspy
 import numpy as np
 import pandas as pd
@@ -15,7 +18,8 @@ from msvd_pipeline import jobs, store
 from msvd_pipeline.config import make_settings
 from msvd_pipeline.events import Notice, TaskFinished
 from msvd_pipeline.jobs.jobfile import load_job
-from msvd_pipeline.readers import Part
+from msvd_pipeline.readers import Part, fingerprint, npy
+from msvd_pipeline.run import per_file
 from msvd_pipeline.storage.folder import Folder
 from tests import command
 from tests.pipeline.clouds import write_las
@@ -131,6 +135,40 @@ def test_each_result_has_its_own_columns_header_and_summary():
     assert_as_whole(outcome, radii=[2])
 
 
+def test_heights_in_exports_are_those_of_the_whole_cloud_and_follow_far_files():
+    def check(*written):
+        outcome = run(radii=[1], exports="out/{stem}.parquet", features=heights)
+        assert [r.output[-8:-5] for r in outcome.results.values() if r.written] == list(written)
+        whole = msvd.spectra(msvd.read("in").position.values, radii=[1]).msvd.features(heights)
+        table = pd.concat(map(pd.read_parquet, sorted(Path("out").glob("*.parquet"))))
+        for name in heights:
+            np.testing.assert_allclose(table[name], whole[name], atol=1e-5)
+        return computed(outcome)
+
+    heights = ["height_above_ground", "height_above_lowest_20"]
+    for column in (0, 1, 2):
+        np.save(f"in/{column}_0.npy", tile(column, 0) + np.array([0, 0, 9 * (column == 0)]))
+    np.save("in/9_9.npy", tile(30, 0))
+    check("0_0", "1_0", "2_0", "9_9")
+    np.save("in/2_0.npy", tile(2, 0) - np.array([0, 0, 5]))
+    assert check("0_0", "1_0", "2_0") == {"1_0", "2_0"}
+    with pytest.warns(msvd.MsvdWarning, match="one file of a survey"):
+        msvd.open_result("out/0_0.zarr").msvd.features(heights)
+
+
+def test_a_file_that_nothing_has_touched_is_not_read(monkeypatch):
+    fly(2, 1)
+    run(radii=[1])
+    read, pieces = [], fingerprint._pieces
+    monkeypatch.setattr(fingerprint, "_pieces", lambda *a: read.append(a[0][-7:]) or pieces(*a))
+    monkeypatch.setattr(fingerprint, "_TICK_SECONDS", -60)
+    assert (computed(run(radii=[1])), read) == (set(), [])
+    status = Path("in/1_0.npy").stat()
+    np.save("in/1_0.npy", tile(1, 0, seed=1))
+    os.utime("in/1_0.npy", ns=(status.st_atime_ns, status.st_mtime_ns))
+    assert (computed(run(radii=[1])), set(read)) == ({"0_0", "1_0"}, {"1_0.npy"})
+
+
 def test_five_nights(tmp_path):
     job = {"output": "out/{date}/{stem}.zarr", "exports": "out/{date}/{stem}.csv", "radii": [1.5]}
     job |= {"features": "planarity", "tile_points": 500}
@@ -201,18 +239,48 @@ def test_a_file_that_is_damaged_past_its_header_fails_alone(tmp_path):
 
 
 @pytest.mark.parametrize("seamless", [False, True])
-def test_many_files_side_by_side_on_s3_and_a_cluster(s3, tls_cluster, seamless, tmp_path):
+def test_small_files_on_s3_take_few_requests_and_none_that_grows(s3, seamless, monkeypatch):
     fly(10, 1, n=60)
-    folder = Folder(f"{s3.url}/{uuid.uuid4().hex}")
-    folder.write_many({f"in/{p.name}": [p.read_bytes()] for p in (tmp_path / "in").iterdir()})
+    folder, kind = Folder(f"{s3.url}/{uuid.uuid4().hex}"), fsspec.get_filesystem_class("s3")
+    folder.write_many({f"in/{p.name}": [p.read_bytes()] for p in Path("in").iterdir()})
     job = {"input": f"{folder}/in", "output": f"{folder}/out/{{stem}}.zarr", "radii": [3]}
-    job |= {"seamless": seamless} | (tls_cluster.settings if seamless else {})
-    outcome = run(**job)
-    assert (len(computed(outcome)), computed(run(**job))) == (10, set())
+    requests, call = [], kind._call_s3
+
+    async def counted(self, method, *arguments, **options):
+        requests.append((method, options.get("Prefix", "")))
+        return await call(self, method, *arguments, **options)
+
+    monkeypatch.setattr(kind, "_call_s3", counted)
+    outcome = run(**job, seamless=seamless)
+    assert sum(method == "copy_object" for method, _ in requests) == 10
+    assert sum(prefix.endswith("/out/") for _, prefix in requests) == 1
+    assert (len(computed(outcome)), computed(run(**job, seamless=seamless))) == (10, set())
     if seamless:
         assert_as_whole(outcome, radii=[3])
     else:
         assert_exact(msvd.open_result(f"{folder}/out/7_0.zarr"), tile(7, 0, n=60))
+
+
+@pytest.mark.parametrize("seamless", [False, True])
+def test_workers_open_and_compute_the_files(tls_cluster, seamless, monkeypatch):
+    def noting(function):
+        return lambda path, *more: here.add(path[-7:-4]) or function(path, *more)
+
+    fly(10, 1, n=60)
+    Path("in/9_0.npy").write_bytes(b"half")
+    np.save("in/8_1.npy", tile(8, 1, n=60))
+    here = set()
+    monkeypatch.setattr(per_file, "FILES_PER_TASK", 2)
+    monkeypatch.setattr(npy, "open_table", noting(npy.open_table))
+    monkeypatch.setattr(fingerprint, "_pieces", noting(fingerprint._pieces))
+    outcome = run(radii=[3], seamless=seamless, exports="{stem}.csv", **tls_cluster.settings)
+    assert len(list(Path().glob("*.csv"))) == 10
+    assert here == {"0_0", "1_0", "9_0"}
+    assert (len(computed(outcome)), len(outcome.failures)) == (10, 1)
+    if seamless:
+        assert_as_whole(outcome, radii=[3])
+    else:
+        assert_exact(msvd.open_result("out/7_0.zarr"), tile(7, 0, n=60))
 
 
 @pytest.mark.parametrize("setting", [{"sample": 5}, {"order": "spatial"}, {"each": False}])

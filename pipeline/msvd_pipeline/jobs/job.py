@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import datetime
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -14,8 +14,9 @@ from msvd_pipeline.config import Settings
 from msvd_pipeline.events import Event, OnEvent, ignore
 from msvd_pipeline.jobs import products, templates
 from msvd_pipeline.jobs.lock import OutputLock
-from msvd_pipeline.run import driver
+from msvd_pipeline.run import driver, per_file
 from msvd_pipeline.run.driver import Outcome
+from msvd_pipeline.run.executors import Executor, open_executor
 from msvd_pipeline.run.recipe import RESULT, Kind
 from msvd_pipeline.storage import locations
 from msvd_pipeline.storage.retries import RunError
@@ -70,6 +71,10 @@ class Job:
         from msvd_pipeline.cluster import open_cluster
 
         return self.resources.enter_context(open_cluster(self.settings, self.given_client))
+
+    def executor_for(self, n_files: int) -> AbstractContextManager[Executor]:
+        """For asking about files. So few as make one task are not worth starting a cluster."""
+        return open_executor(self.client if n_files > per_file.FILES_PER_TASK else None)
 
     def on_event(self, event: Event) -> None:
         self.lock.check()

@@ -11,6 +11,7 @@ from typing import Any
 
 from msvd.errors import InputError
 from msvd_pipeline.config import GROUPS, RIVALS, Settings, make_settings
+from msvd_pipeline.storage.locations import absolute
 
 PATH_KEYS = (
     *("input", "at", "model", "output", "work_dir", "exports", "report"),
@@ -32,6 +33,11 @@ def load_job(path: str | os.PathLike[str], **overrides: Any) -> Settings:
         return make_settings(**values)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
+
+
+def with_absolute_paths(settings: Settings) -> Settings:
+    given = {key: getattr(settings, key) for key in settings.model_fields_set & set(PATH_KEYS)}
+    return settings.replace(**_with_paths(given, absolute))
 
 
 def _read(path: Path) -> dict[str, Any]:

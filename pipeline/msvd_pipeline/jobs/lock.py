@@ -23,7 +23,7 @@ from typing import Any, Self
 import psutil
 
 from msvd.errors import InputError
-from msvd_pipeline.storage import locations
+from msvd_pipeline.storage import locations, objects
 from msvd_pipeline.storage.retries import RunError, retrying
 
 logger = logging.getLogger(__name__)
@@ -49,6 +49,7 @@ class OutputLock:
         if not name or not (parent or self._local):
             raise InputError(f"The output {self._output} needs a name, such as out.zarr.")
         self._folder = f"{parent}/.{name}.lock"
+        self._above = locations.split(output)[0]
         self._new_parents: list[Path] = []
         self._number = 0
         self._beats = 0
@@ -87,6 +88,12 @@ class OutputLock:
             with suppress(OSError):  # Only empty folders go.
                 for folder in [Path(self._folder), *self._new_parents]:
                     folder.rmdir()
+
+    @property
+    def claim(self) -> str:
+        """A file that exists, for all who share the output's storage, while the lock is held."""
+        path = self._path(self._number)
+        return path if self._local else f"{self._above}/{path.split('/')[-2]}/{self._number}"
 
     def check(self, afresh: bool = False) -> None:
         """Stop a run that stalled for so long that another took it for dead.
@@ -183,10 +190,8 @@ class OutputLock:
 
     def _numbers(self) -> list[int]:
         self._fs.invalidate_cache(self._folder)
-        try:
-            names = [path.rpartition("/")[2] for path in self._fs.ls(self._folder, detail=False)]
-        except FileNotFoundError:
-            return []
+        entries = objects.entries(self._fs, self._folder)
+        names = [entry["name"].rpartition("/")[2] for entry in entries]
         return [int(name) for name in names if name.isdigit()]
 
     def _highest(self) -> int:

@@ -15,7 +15,7 @@ from fsspec import AbstractFileSystem
 from msvd.errors import InputError
 from msvd_pipeline.config import Settings
 from msvd_pipeline.readers.files import FORMATS, suffixes
-from msvd_pipeline.storage import locations
+from msvd_pipeline.storage import locations, objects
 from msvd_pipeline.storage.concurrency import side_by_side
 from msvd_pipeline.store.destination import WORK_SUFFIX
 
@@ -80,8 +80,8 @@ def in_use(template: str) -> dict[tuple[str, str], bool]:
 
 def _listing(fs: AbstractFileSystem, path: str) -> list[str]:
     try:
-        return [name.rstrip("/") for name in fs.ls(path or "/", detail=False)]
-    except (FileNotFoundError, NotADirectoryError):
+        return [entry["name"].rstrip("/") for entry in objects.entries(fs, path or "/")]
+    except NotADirectoryError:
         return []
 
 

@@ -7,19 +7,32 @@ import io
 import json
 import os
 import posixpath
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any, BinaryIO, cast
 from urllib.parse import urlsplit
 
 from msvd.errors import InputError
-from msvd_pipeline.storage.locations import Location, absolute, filesystem, is_url, redact
+from msvd_pipeline.storage import objects
+from msvd_pipeline.storage.concurrency import side_by_side
+from msvd_pipeline.storage.locations import (
+    Location,
+    absolute,
+    filesystem,
+    is_url,
+    is_web,
+    join,
+    redact,
+    split,
+)
 from msvd_pipeline.storage.retries import retrying
 
 #: The most, which is also the size up to which a remote file is fetched whole; and the least.
 _READ_AHEAD, _LEAST_READ_AHEAD = 4 << 20, 16 << 10
 # What the system answers when a damaged header sends a parser to an impossible offset.
 _BAD_FILE_CODES = (None, errno.EINVAL, errno.EOVERFLOW)
+_WORTH_A_LISTING = 32
 
 
 @contextmanager
@@ -82,6 +95,22 @@ def entry_type(location: str) -> str | None:
             return fs.info(path)["type"]
     except (FileNotFoundError, NotADirectoryError):
         return None
+
+
+def listed_objects(sources: Sequence[str]) -> dict[str, dict[str, Any]]:
+    """What listings tell of the objects that share a folder with many others, by location."""
+    folders = Counter(split(each)[0] for each in sources if is_url(each) and not is_web(each))
+
+    def listing(folder: str) -> dict[str, dict[str, Any]]:
+        with suppress(PermissionError):
+            found = retrying(lambda: objects.entries(*filesystem(folder)), folder)
+            files = (entry for entry in found if entry["type"] == "file")
+            return {join(folder, entry["name"].rpartition("/")[2]): entry for entry in files}
+        return {}
+
+    crowded = [folder for folder, count in folders.items() if count >= _WORTH_A_LISTING]
+    listings = side_by_side(listing, crowded, remote=len(crowded) > 1)
+    return {location: entry for each in listings for location, entry in each.items()}
 
 
 def read_json(location: str, kind: str) -> Any:

@@ -11,8 +11,9 @@ from typing import Any
 
 from msvd.errors import InputError
 from msvd_pipeline.readers import hugging_face
-from msvd_pipeline.readers.access import entry_type, is_refusal, missing, reaching
+from msvd_pipeline.readers.access import entry_type, is_refusal, listed_objects, missing, reaching
 from msvd_pipeline.readers.vpc import Listing, listed_files
+from msvd_pipeline.storage.concurrency import side_by_side
 from msvd_pipeline.storage.locations import (
     absolute,
     base_name,
@@ -118,9 +119,15 @@ def expand_listed(inputs: Any) -> dict[str, Listing | None]:
     if not patterns or not all(map(os.fspath, patterns)):
         raise InputError("No input is given. Name a file, a folder or a glob.")
     found: dict[str, tuple[str, Listing | None]] = {}
-    for pattern in patterns:
+    patterns = list(map(absolute, patterns))
+    objects = listed_objects(patterns)
+
+    def expand_one(pattern: str) -> list[str]:
         with reaching(pattern):
-            locations = _expand_one(absolute(pattern))
+            return [pattern] if pattern in objects else _expand_one(pattern)
+
+    unknown = sum(is_url(pattern) and pattern not in objects for pattern in patterns)
+    for locations in side_by_side(expand_one, patterns, remote=unknown > 1):
         for location, listing in itertools.chain.from_iterable(map(_listed, locations)):
             key = location if is_url(location) else os.path.realpath(location)
             if key in found:
@@ -158,6 +165,8 @@ def _in_folder(folder: str) -> list[str]:
 
 
 def _expand_one(location: str) -> list[str]:
+    if not is_url(location) and os.path.isfile(location):
+        return [location]
     fs, path = filesystem(location)
     if is_web(location) or is_zarr(location) or (found := entry_type(location)) == "file":
         return [location]

@@ -10,9 +10,8 @@ from __future__ import annotations
 
 import hashlib
 import os
-from collections import Counter
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+import stat
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import google_crc32c
@@ -20,7 +19,7 @@ import google_crc32c
 from msvd_pipeline.readers.access import is_refusal, open_file, reaching, unmasked
 from msvd_pipeline.readers.files import is_zarr
 from msvd_pipeline.storage.concurrency import side_by_side
-from msvd_pipeline.storage.locations import filesystem, is_url, is_web, join, split
+from msvd_pipeline.storage.locations import filesystem, is_url, is_web, join
 
 Fingerprint = dict[str, Any]
 
@@ -30,7 +29,8 @@ _TIMES = ("mtime", "LastModified", "last_modified", "Last-Modified")
 _N_PIECES, _PIECE_BYTES = 16, 1 << 16
 STRETCH_BYTES = 1 << 28
 _READ_BYTES = 1 << 19
-_WORTH_A_LISTING = 32
+# Some file systems keep times only so finely.
+_TICK_SECONDS = 2
 
 
 class Stretch(NamedTuple):
@@ -39,18 +39,6 @@ class Stretch(NamedTuple):
     path: str
     start: int
     size: int
-
-
-def listed_files(sources: Sequence[str]) -> dict[str, dict[str, Any]]:
-    """What listings tell of the objects that share a folder with many others, by location."""
-    folders = Counter(split(each)[0] for each in sources if is_url(each) and not is_web(each))
-    found: dict[str, dict[str, Any]] = {}
-    for folder in [folder for folder, count in folders.items() if count >= _WORTH_A_LISTING]:
-        fs, path = filesystem(folder)
-        with suppress(PermissionError, FileNotFoundError):
-            files = [entry for entry in fs.ls(path, detail=True) if entry["type"] == "file"]
-            found |= {join(folder, entry["name"].rpartition("/")[2]): entry for entry in files}
-    return found
 
 
 def identity(source: Any, listed: dict[str, Any] | None = None) -> Fingerprint:
@@ -75,8 +63,19 @@ def local_stamp(path: str) -> str | None:
     """The `stamp` alone, which takes no reading. None if the input has gone."""
     try:
         return _stamp(path, _entries(path)[1] if os.path.isdir(path) else {path: {}})
-    except FileNotFoundError:
+    except OSError:
         return None
+
+
+def is_untouched(path: str, known: Fingerprint, taken: float) -> bool:
+    """Whether a local file surely still has the fingerprint that was `taken` at this time."""
+    try:
+        status = os.stat(path)
+    except OSError:
+        return False
+    is_old = max(status.st_mtime, status.st_ctime) < taken - _TICK_SECONDS
+    is_same = stat.S_ISREG(status.st_mode) and status.st_size == known["bytes"]
+    return is_old and is_same and known["stamp"] is not None and known["stamp"] == local_stamp(path)
 
 
 def differ(old: Fingerprint | str, new: Fingerprint | str) -> bool:

@@ -84,7 +84,7 @@ def read_header(file: BinaryIO, with_extended: bool = False) -> tuple[laspy.LasH
         )
     fixed = bytearray(start + file.read(header_size - len(start)))
     values = np.frombuffer(bytes(fixed), layout, 1, _NUMBERS_AT).item()
-    numbers = dict(zip(layout.names or (), values, strict=True))
+    numbers: dict[str, Any] = dict(zip(layout.names or (), values, strict=True))
     fixed[_NUMBERS_AT : _NUMBERS_AT + layout.itemsize] = bytes(layout.itemsize)
     fixed[_DATE] = bytes(4)  # it is not used, and laspy fails on some
     records = b"".join(_records(file, _RECORD, n_records, offset))

@@ -5,18 +5,16 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import importlib
-from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 from msvd.errors import InputError
 from msvd_pipeline.readers.files import expand, format_of, is_location, suffixes
 from msvd_pipeline.readers.inputs import Inputs
 from msvd_pipeline.readers.table import ReadOptions, Table
+from msvd_pipeline.storage.concurrency import for_each_file
 from msvd_pipeline.storage.locations import base_name, is_url
 from msvd_pipeline.storage.retries import retrying
-
-# A remote file is mostly waited for. A local one is mostly parsed, which more threads do not help.
-_REMOTE_THREADS, _LOCAL_THREADS = 32, 4
 
 
 def open_inputs(inputs: Any, options: ReadOptions | None = None) -> Inputs:
@@ -61,12 +59,11 @@ def open_tables(inputs: Any, options: ReadOptions) -> list[Table]:
                 else [open_object(source, options)]
             )
         ]
+    files = retrying(lambda: expand(sources), "the input")
+    return for_each_file(partial(open_table, options=options), files, is_url(files[0]))
 
-    def open_table(location: str) -> Table:
-        module = importlib.import_module(f"{__package__}.{format_of(location)}")
-        return retrying(lambda: module.open_table(location, options), location)
 
-    first, *others = retrying(lambda: expand(sources), "the input")
-    tables = [open_table(first)]  # alone, so that threads do not race to import its library
-    with ThreadPoolExecutor(_REMOTE_THREADS if is_url(first) else _LOCAL_THREADS) as pool:
-        return [*tables, *pool.map(open_table, others)]
+def open_table(location: str, options: ReadOptions) -> Table:
+    """Open one of the files and stores that `expand` gives."""
+    module = importlib.import_module(f"{__package__}.{format_of(location)}")
+    return retrying(lambda: module.open_table(location, options), location)

@@ -15,13 +15,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from msvd.errors import InputError
-from msvd_pipeline import readers
 from msvd_pipeline.config import Settings
-from msvd_pipeline.readers import Inputs
+from msvd_pipeline.readers import Inputs, ReadOptions
 from msvd_pipeline.readers.crs import crs_name, same_crs
 from msvd_pipeline.readers.fingerprint import summary
+from msvd_pipeline.readers.opening import open_table
+from msvd_pipeline.run.executors import Executor
+from msvd_pipeline.run.per_file import ask_each
 from msvd_pipeline.run.recipe import Recipe
-from msvd_pipeline.storage.concurrency import side_by_side
 from msvd_pipeline.storage.locations import is_url, redact
 from msvd_pipeline.tiles.geometry import overlap
 
@@ -69,15 +70,20 @@ class Piece(NamedTuple):
 
 
 class MemberBoxes:
-    """Where the members lie."""
+    """Where the members lie. They are kept in order of x, so that a search looks at one strip."""
 
     def __init__(self, boxes: dict[Member, Any]) -> None:
-        self.members = list(boxes)
-        self._boxes = np.stack(list(boxes.values()), axis=1) if boxes else np.empty((2, 0, 1))
+        self.members = sorted(boxes, key=lambda member: boxes[member][0][0])
+        ordered = [boxes[member] for member in self.members]
+        self._boxes = np.stack(ordered, axis=1) if boxes else np.empty((2, 0, 1))
+        self._starts = self._boxes[0, :, 0].copy()
+        self._farthest = np.maximum.accumulate(self._boxes[1, :, 0])
 
     def near(self, box: Any, reach: float) -> list[Member]:
         window = np.asarray(box) + np.array([[-reach], [reach]])
-        return [self.members[i] for i in np.flatnonzero(overlap(window, self._boxes))]
+        first = self._farthest.searchsorted(window[0, 0])
+        strip = self._boxes[:, first : self._starts.searchsorted(window[1, 0], "right")]
+        return [self.members[first + i] for i in np.flatnonzero(overlap(window, strip))]
 
     def digest(self, box: Any, reach: float) -> str:
         return summary(sorted(member.version for member in self.near(box, reach)))
@@ -91,6 +97,7 @@ class Mosaic:
     #: Holds an output while it is replaced.
     lock: Callable[[str], AbstractContextManager]
     margin: float = 0
+    executor: Executor | None = None
 
     @classmethod
     def of(cls, members: list[Member], lock: Callable[[str], AbstractContextManager]) -> Mosaic:
@@ -110,7 +117,7 @@ class Mosaic:
 
     def open(self, members: Sequence[Member]) -> None:
         """Give these members their `inputs`, which must lie in one frame with all the others."""
-        errors = open_members(members)
+        errors = open_members(members, self.executor)
         frames = [m.seams["frame"] for m in self.members if m.record][:1]
         frames += [frame_of(m.inputs) for m in self.stale if m.inputs][:1]
         for member in members:
@@ -123,19 +130,21 @@ class Mosaic:
             raise Unusable(errors)
 
 
-def open_members(members: Sequence[Member]) -> dict[str, InputError]:
+def open_members(members: Sequence[Member], executor: Executor | None) -> dict[str, InputError]:
     """Open those that are not open yet, and return the error of each that cannot be."""
+    closed, errors = [member for member in members if member.inputs is None], {}
+    files = [(member.file, member.settings.read_options()) for member in closed]
+    opened = ask_each(executor, "open", _open, files, any(is_url(file) for file, _ in files))
+    for member, inputs in zip(closed, opened, strict=True):
+        if isinstance(inputs, InputError):
+            errors[member.file] = inputs
+        else:
+            member.inputs = inputs
+    return errors
 
-    def open_one(member: Member) -> InputError | None:
-        try:
-            member.inputs = readers.open_inputs(member.file, member.settings.read_options())
-        except InputError as error:
-            return error
-        return None
 
-    closed = [member for member in members if member.inputs is None]
-    errors = side_by_side(open_one, closed, any(is_url(member.file) for member in closed))
-    return {member.file: error for member, error in zip(closed, errors, strict=True) if error}
+def _open(file: tuple[str, ReadOptions]) -> Inputs:
+    return Inputs([open_table(*file)], file[1])
 
 
 def frame_of(inputs: Inputs) -> dict[str, Any]:

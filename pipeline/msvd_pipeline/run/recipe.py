@@ -12,11 +12,12 @@ from msvd.errors import InputError
 from msvd_pipeline import readers
 from msvd_pipeline.config import ReadSettings, Settings
 from msvd_pipeline.readers import fingerprint
+from msvd_pipeline.readers.access import listed_objects
 from msvd_pipeline.readers.files import FORMATS, suffixes
 from msvd_pipeline.run.executors import Executor, gather
 from msvd_pipeline.run.models import read_model
+from msvd_pipeline.run.per_file import ask_each, without_errors
 from msvd_pipeline.run.sizing.workload import Workload, open_for_measuring, open_for_storing
-from msvd_pipeline.storage.concurrency import side_by_side
 from msvd_pipeline.storage.locations import is_url, redact
 from msvd_pipeline.storage.retries import retrying
 from msvd_pipeline.tiles.workfiles import pack, raw
@@ -79,7 +80,11 @@ def paths(source: Any) -> list[str]:
 
 def make_recipe(kind: Kind, settings: Settings, executor: Executor) -> Recipe:
     """The recipe as far as it is cheap to know. `add_contents` gives the rest."""
-    options, inputs, at = settings.read_options(), identify(settings.input), identify(settings.at)
+    options = settings.read_options()
+    inputs, at = (
+        without_errors(identify_each(paths(source), executor))
+        for source in (settings.input, settings.at)
+    )
     if not inputs:
         inputs = _digest(readers.open_inputs(settings.input, options), executor)
     if settings.at is not None and not at:
@@ -97,27 +102,30 @@ def recipe_of(kind: Kind, chosen: dict[str, Any], inputs: list[Entry], at: list[
     return recipe | {"settings": json.loads(json.dumps(chosen))}
 
 
-def identify(source: Any) -> list[Entry]:
-    """Each file or store with its fingerprint; nothing for an array."""
-    entries = identify_each(paths(source))
-    for entry in entries:
-        if isinstance(entry, InputError):
-            raise entry
-    return [entry for entry in entries if isinstance(entry, dict)]
+def identify_each(
+    files: Sequence[str], executor: Executor | None = None
+) -> list[Entry | InputError]:
+    """Each file or store with its fingerprint, or an error if it is absent or may not be read."""
+    listed = listed_objects(files)
+    found: dict[str, Any] = {f: fingerprint.identity(f, listed[f]) for f in files if f in listed}
+    others = [file for file in files if file not in listed]
+    # Stamps are taken here, as each machine may number the files of a shared disk in its own way.
+    stamps = {file: fingerprint.local_stamp(file) for file in others if not is_url(file)}
+    answers = ask_each(executor, "identify", _identity, others, any(map(is_url, others)))
+    for file, answer in zip(others, answers, strict=True):
+        found[file] = answer
+        if isinstance(answer, dict) and file in stamps:
+            answer["stamp"] = stamps[file]
+    return [
+        {"location": redact(file), "identity": found[file]}
+        if isinstance(found[file], dict)
+        else found[file]
+        for file in files
+    ]
 
 
-def identify_each(files: Sequence[str]) -> list[Entry | InputError]:
-    """The same, with an error in the place of each file that is absent or may not be read."""
-    listed = retrying(partial(fingerprint.listed_files, files), "the input")
-
-    def entry(path: str) -> Entry | InputError:
-        try:
-            identity = retrying(partial(fingerprint.identity, path, listed.get(path)), path)
-        except InputError as error:
-            return error
-        return {"location": redact(path), "identity": identity}
-
-    return list(side_by_side(entry, files, any(is_url(f) and f not in listed for f in files)))
+def _identity(file: str) -> fingerprint.Fingerprint:
+    return retrying(partial(fingerprint.identity, file), file)
 
 
 def untouched(files: Sequence[str], entries: Sequence[Entry]) -> list[bool]:

@@ -58,9 +58,10 @@ def update_seamless(
             workspace.clear()
             return failures
         try:
-            mosaic.open(mosaic.stale)
-            found = _situation(mosaic, settings, destination, workspace)
             with open_executor(connect()) as executor:
+                mosaic = replace(mosaic, executor=executor)
+                mosaic.open(mosaic.stale)
+                found = _situation(mosaic, settings, destination, workspace)
                 driver.carry_out(found, executor, on_event, locks[0])
             return failures
         except Unusable as unusable:

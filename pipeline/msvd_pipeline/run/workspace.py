@@ -12,6 +12,7 @@ from msvd.errors import InputError
 from msvd_pipeline.run.sizing.sizes import Sizes
 from msvd_pipeline.storage import locations
 from msvd_pipeline.storage.folder import Folder
+from msvd_pipeline.storage.retries import RESUME, RunError
 from msvd_pipeline.store.destination import PREVIOUS, WORK_SUFFIX, Destination
 
 #: Says what an attempt makes.
@@ -38,6 +39,11 @@ class Attempt(NamedTuple):
     @property
     def store(self) -> Folder:
         return self.home / "store"
+
+    def check_kept(self) -> None:
+        """If this passes, a later run deletes what the attempt has built before it begins."""
+        if self.home.read_json(MANIFEST) is None:
+            raise RunError(f"{self.home} was removed by another run. {RESUME}")
 
     def remove(self) -> None:
         for folder in dict.fromkeys([self.home, self.data]):

@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 from fsspec import AbstractFileSystem
 
 from msvd.errors import InputError, MsvdWarning
-from msvd_pipeline.storage import locations
+from msvd_pipeline.storage import locations, objects
 from msvd_pipeline.storage.concurrency import side_by_side
 from msvd_pipeline.storage.retries import retrying
 
@@ -44,22 +44,24 @@ class Folder:
         return None if locations.is_url(self.url) else Path(self.url)
 
     def names(self) -> list[str]:
-        """What the folder holds now; nothing if it is absent, and "" if it is a file."""
+        """What the folder holds now; nothing if it is absent, and "" if it is a local file."""
 
         def listing(fs: AbstractFileSystem, path: str) -> list[str]:
-            with suppress(FileNotFoundError):
-                entries = {entry["name"].rstrip("/"): entry for entry in fs.ls(path, detail=True)}
-                if path in entries and entries.pop(path)["type"] == "file":
-                    return [""]
-                return sorted(name.rpartition("/")[2] for name in entries)
-            return []
+            entries = {entry["name"].rstrip("/"): entry for entry in objects.entries(fs, path)}
+            if path in entries and entries.pop(path)["type"] == "file":
+                return [""]
+            return sorted(name.rpartition("/")[2] for name in entries)
 
         return self._do(listing, "")
 
+    def is_object(self) -> bool:
+        """Whether an object store has a file of this very name."""
+        return self.local_path is None and self._do(lambda fs, path: fs.isfile(path), "")
+
     def files(self) -> list[str]:
         """The names of all files below the folder, such as "a/b"."""
-        names = self._do(lambda fs, path: [f[len(path) + 1 :] for f in _below(fs, path)], "")
-        return [name for name in names if name]
+        start = len(locations.filesystem(self.url)[1]) + 1
+        return [name for path in self._do(objects.paths_below, "") if (name := path[start:])]
 
     def names_before_writing(self) -> list[str]:
         """The same as `names`, but a place where no folder can be made is bad input."""
@@ -103,6 +105,15 @@ class Folder:
         data = b"".join(pieces)
         self._do(lambda fs, path: fs.pipe_file(path, data), name)
 
+    def create(self, name: str, data: bytes) -> bool:
+        """Store an object unless it exists. False if it may not hold these bytes."""
+        fs, path = locations.filesystem(self.url)
+        try:
+            fs.pipe_file(f"{path}/{name}", data, mode="create")
+        except Exception:  # Stores differ in how they say it, and `write` names any other failure.
+            return False
+        return True
+
     def write_many(self, files: Mapping[str, Sequence[Any]]) -> None:
         list(self.side_by_side(lambda name: self.write(name, files[name]), files))
 
@@ -115,7 +126,7 @@ class Folder:
             self.write(name, [source.read(name)])
         else:
             origin = locations.filesystem(source.url)[1]
-            self._do(lambda fs, path: fs.cp_file(f"{origin}/{name}", path), name)
+            self._do(lambda fs, path: objects.copy(fs, f"{origin}/{name}", path), name)
 
     def remove(self, name: str = "") -> None:
         """Delete a file or a tree in this folder, or else the folder itself, if it is there."""
@@ -178,16 +189,13 @@ def _replace(path: Path, scratch: Path | None, pieces: Sequence[Any]) -> None:
         draft.unlink(missing_ok=True)
 
 
-def _below(fs: AbstractFileSystem, path: str) -> list[str]:
-    # Some stores list by prefix, and so find north-east when asked for north.
-    return [found for found in fs.find(path) if f"{found}/".startswith(f"{path}/")]
-
-
 def _remove_objects(fs: AbstractFileSystem, path: str) -> None:
-    objects = _below(fs, path)
+    found = objects.paths_below(fs, path)
     # A bulk removal takes signs such as * for a pattern, and can fail without saying so.
-    if objects and not any(map(glob.has_magic, objects)):
-        fs.rm(objects)
-        objects = sorted(set(objects).intersection(_below(fs, path)))
-    for name in objects:
+    if found and not any(map(glob.has_magic, found)):
+        fs.rm(found)
+        found = sorted(set(found).intersection(objects.paths_below(fs, path)))
+    elif not found and objects.is_s3(fs) and fs.isfile(path):
+        found = [path]
+    for name in found:
         fs.rm_file(name)

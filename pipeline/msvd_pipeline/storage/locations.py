@@ -9,12 +9,13 @@ import re
 import secrets
 import shutil
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from msvd.errors import InputError
+from msvd_pipeline.storage import objects
 
 if TYPE_CHECKING:
     from fsspec import AbstractFileSystem
@@ -75,14 +76,39 @@ def _without_secrets(url: re.Match[str]) -> str:
 
 def contains(outer: Location, inner: Location) -> bool:
     """Whether `inner` is `outer` or lies below it, through links too."""
-    first, second = (
-        redact(absolute(place)) if is_url(place) else os.path.realpath(absolute(place))
-        for place in (outer, inner)
-    )
-    if os.path.exists(first) and os.path.exists(second) and os.path.samefile(first, second):
-        return True
-    first, second = (_with_slashes(place).rstrip("/") + "/" for place in (first, second))
-    return second.startswith(first)
+    return Place.of(outer).contains(Place.of(inner))
+
+
+class Place(NamedTuple):
+    """What a location really is, found once to compare it with many others."""
+
+    path: str
+    #: The disk and the file's number there, if it exists.
+    node: tuple[int, int] | None
+
+    @classmethod
+    def of(cls, location: Location) -> Place:
+        path, node = absolute(location), None
+        path = redact(path) if is_url(path) else os.path.realpath(path)
+        with suppress(OSError):
+            node = None if is_url(path) else ((status := os.stat(path)).st_dev, status.st_ino)
+        return cls(_with_slashes(path).rstrip("/") + "/", node)
+
+    def contains(self, inner: Place) -> bool:
+        is_same = self.node is not None and self.node == inner.node
+        return is_same or inner.path.startswith(self.path)
+
+
+class Places:
+    """Many locations, such as the inputs of a run."""
+
+    def __init__(self, locations: Iterable[Location]) -> None:
+        self._known = {key for each in locations for key in Place.of(each) if key}
+
+    def contain(self, inner: Location) -> bool:
+        path, node = Place.of(inner)
+        above = (path[: slash.end()] for slash in re.finditer("/", path))
+        return not self._known.isdisjoint([node, *above])
 
 
 def _with_slashes(location: str) -> str:
@@ -105,8 +131,7 @@ def filesystem(location: Location) -> tuple[AbstractFileSystem, str]:
         return _local_filesystem(), text
     scheme = text.partition("://")[0]
     try:
-        # Other processes write to the same places, so a remembered listing would be wrong.
-        return fsspec.core.url_to_fs(text, use_listings_cache=False)
+        return fsspec.core.url_to_fs(text, **objects.options_for(scheme))
     except ImportError as error:
         remedy = f"pip install 'msvd[{_EXTRAS[scheme]}]'" if scheme in _EXTRAS else error
         raise InputError(f"{redact(text)} needs a package that is missing: {remedy}") from None
@@ -133,9 +158,8 @@ def zarr_store(location: Location, *, read_only: bool = True) -> Store:
         # Their asynchronous clients are never closed, and print errors when Python exits.
         threaded = AsyncFileSystemWrapper(fs, asynchronous=True)
         return FsspecStore(threaded, read_only=read_only, path=path)
-    return FsspecStore.from_url(
-        absolute(location), storage_options={"use_listings_cache": False}, read_only=read_only
-    )
+    options = objects.options_for(absolute(location).partition("://")[0])
+    return FsspecStore.from_url(absolute(location), storage_options=options, read_only=read_only)
 
 
 def remove_drafts(location: Location) -> None:
@@ -166,7 +190,7 @@ def creating(location: Location) -> Iterator[str]:
         yield (draft := os.path.join(folder, f"{name}.part"))
         if is_url(target):
             fs, path = filesystem(target)
-            fs.put_file(draft, path)
+            objects.upload(fs, draft, path)
         else:
             flush(draft)
             os.replace(draft, target)

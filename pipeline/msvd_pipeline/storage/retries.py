@@ -2,6 +2,7 @@
 
 import errno
 import threading
+import time
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -40,7 +41,7 @@ class RunError(RuntimeError):
 class _Tally(threading.local):
     retries = 0
 
-    def add(self, _: tenacity.RetryCallState) -> None:
+    def add(self, _: object = None) -> None:
         self.retries += 1
 
 
@@ -54,14 +55,20 @@ def retries_so_far() -> int:
 
 def retrying(action: Callable[[], T], location: str) -> T:
     """The result of an action on `location`, tried for half a minute if the storage fails."""
-    policy = tenacity.Retrying(
-        retry=tenacity.retry_if_exception(_may_pass),
-        wait=lambda state: (*PAUSES, 0)[state.attempt_number - 1],
-        stop=tenacity.stop_after_attempt(len(PAUSES) + 1),
-        before_sleep=_tally.add,
-    )
     try:
-        return policy(action)
+        try:
+            return action()  # A policy takes longer to set up than a local file to read.
+        except Exception as error:
+            if not _may_pass(error):
+                raise
+        _tally.add()
+        time.sleep(PAUSES[0])
+        return tenacity.Retrying(
+            retry=tenacity.retry_if_exception(_may_pass),
+            wait=lambda state: (*PAUSES, 0)[state.attempt_number],
+            stop=tenacity.stop_after_attempt(len(PAUSES)),
+            before_sleep=_tally.add,
+        )(action)
     except tenacity.RetryError as error:
         cause = error.last_attempt.exception()
         raise RunError(redact(f"{location} keeps failing ({cause}). {RESUME}")) from cause

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 
 from msvd.errors import InputError
 from msvd_pipeline.storage import locations
@@ -32,9 +33,12 @@ class Destination:
         self.beside = Folder(self.target + WORK_SUFFIX)
 
     def check_apart_from(self, inputs: Iterable[str], work: Folder) -> None:
+        own = [("output", self.folder), ("working data", work)]
+        places = [(what, folder, locations.Place.of(folder.url)) for what, folder in own]
         for path in inputs:
-            for what, place in (("output", self.folder), ("working data", work)):
-                if locations.contains(place.url, path) or locations.contains(path, place.url):
+            given = locations.Place.of(path)
+            for what, place, ours in places:
+                if ours.contains(given) or given.contains(ours):
                     raise InputError(
                         f"The {what} {place} would overlap the input {locations.redact(path)}. "
                         "Choose another place."
@@ -44,7 +48,7 @@ class Destination:
 
     def finished(self, kind: str) -> Root | None:
         """The root of the store here, or None if there is none yet. Refuses anything else."""
-        names = self.folder.names_before_writing()
+        names = self.folder.names_before_writing() or [""] * self.folder.is_object()
         if ROOT in names and (root := read_root(self.folder)):
             if (found := root.record["kind"]) == kind:
                 return root
@@ -77,6 +81,13 @@ class Destination:
     def mark_unfinished(self, owned: Iterable[str]) -> None:
         """Leave the store known as msvd's without its root, with what is owned in it."""
         self.folder.write_json(_STATE, {"owned": sorted(owned)})
+
+    def unmark(self) -> None:
+        """Take back `mark_unfinished`, where the store allows it."""
+        with suppress(OSError):
+            self.folder.remove_file(_STATE)
+        if self.folder.local_path:
+            self.clear_mark()
 
     def clear_mark(self) -> None:
         if UNFINISHED in self.folder.names():

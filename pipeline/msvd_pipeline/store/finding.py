@@ -6,23 +6,20 @@ import glob
 import os
 import warnings
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from fnmatch import fnmatchcase
 from typing import Any, TypeVar
 
 from msvd.errors import InputError, MsvdWarning
-from msvd_pipeline.storage import locations
+from msvd_pipeline.storage import concurrency, locations
 from msvd_pipeline.storage.folder import Folder, split_location
 from msvd_pipeline.store.destination import UNFINISHED
 from msvd_pipeline.store.metadata import ROOT, Root, read_root
 
 T = TypeVar("T")
-_REQUESTS_AT_ONCE = 32
 
 
 def side_by_side(action: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
-    with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
-        return list(pool.map(action, items))
+    return list(concurrency.side_by_side(action, items, remote=True))
 
 
 def find_results(paths: Any) -> list[tuple[Folder, Root]]:

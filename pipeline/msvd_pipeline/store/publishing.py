@@ -1,7 +1,8 @@
 """Putting a complete store in the output's place, whole or not at all.
 
 No task writes to the output. Each run builds its store in a folder of its own, and a later run
-deletes that folder before it begins. So an earlier run that wakes late has nothing to publish.
+deletes that folder before it begins. So an earlier run that wakes late has nothing to copy, and
+whatever else it puts in the output replaces nothing.
 """
 
 import ctypes
@@ -9,9 +10,10 @@ import errno
 import os
 import shutil
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -65,28 +67,42 @@ def copy_in(
     built: Folder,
     destination: Destination,
     names: Sequence[str],
+    held: Mapping[str, bytes],
     map: Map,
     check_lock: Callable[[], None],
 ) -> None:
     """Copy the files `names` over the old store, which stops opening only now. The root is last.
 
     The old root is covered by a copy too. A deletion would go through even after a takeover.
+    Some files are `held` in memory and not yet `built`. Where no object is in their way, they are
+    created in the output at once, which halves the requests.
     """
     output, cover = destination.folder, built / UNFINISHED
-    owned = destination.owned() | {name.partition("/")[0] for name in names}
-    old = [name for name in output.files() if name.partition("/")[0] in owned - {UNFINISHED}]
-    cover.write_json(ROOT, {"zarr_format": UNFINISHED})
+    found = output.files()
+    owned = destination.owned() if found else {UNFINISHED}
+    owned |= {name.partition("/")[0] for name in names}
+    old = [name for name in found if name.partition("/")[0] in owned - {UNFINISHED}]
+    direct = [] if found or output.local_path else [name for name in held if name != ROOT]
+    built.write_many({name: [held[name]] for name in held.keys() - direct})
+    if ROOT in old:
+        cover.write_json(ROOT, {"zarr_format": UNFINISHED})
     check_lock()
     destination.mark_unfinished(owned)
     if ROOT in old:
         output.copy_from(cover, ROOT)
-    cover.tidy()  # or a stalled run that this one resumes could cover the new root with it
-    copy_files(built, output, [name for name in names if name != ROOT], map)
+    if found:
+        cover.tidy()  # or a stalled run that this one resumes could cover the new root with it
+    done = output.side_by_side(lambda name: output.create(name, held[name]), direct)
+    created = set(compress(direct, done))
+    if in_the_way := set(direct) - created:
+        built.write_many({name: [held[name]] for name in in_the_way})
+        check_lock()
+    copy_files(built, output, [n for n in names if n != ROOT and n not in created], map)
     if stale := sorted(set(old).difference(names)):
         check_lock()
         map(partial(_remove, output), _batches(stale))
     output.copy_from(built, ROOT)
-    destination.clear_mark()
+    destination.unmark()
 
 
 def copy_files(source: Folder, target: Folder, names: Sequence[str], map: Map) -> None:

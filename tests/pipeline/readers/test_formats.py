@@ -70,7 +70,7 @@ def test_points_beyond_a_las_header_s_count_are_not_dropped(tmp_path, name, poin
     assert open_inputs(path).n_rows == 50_300
     declare(path, count)
     with pytest.raises(InputError, match=f"declares {count} points, but it holds (50300|more)"):
-        open_inputs(path)
+        read(path)
 
 
 @pytest.mark.parametrize("name", ["a.las", "a.laz"])

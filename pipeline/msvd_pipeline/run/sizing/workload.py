@@ -25,22 +25,22 @@ from msvd.interface import (
     fitting_bytes,
     linkings,
     result_bytes,
-    spans,
 )
 from msvd.variables import CLOUD_SCALE, VARIABLES, input_name
 from msvd_pipeline import readers
 from msvd_pipeline.config import Settings
 from msvd_pipeline.readers import Inputs, ReadOptions
-from msvd_pipeline.readers.opening import open_tables
-from msvd_pipeline.run.executors import ClusterExecutor, gather
+from msvd_pipeline.readers.opening import open_table
+from msvd_pipeline.run.executors import ClusterExecutor
 from msvd_pipeline.run.models import model_for
+from msvd_pipeline.run.per_file import ask_each, without_errors
 from msvd_pipeline.run.region import Region, open_region
+from msvd_pipeline.storage.locations import is_url
 from msvd_pipeline.storage.retries import retrying
 
 if TYPE_CHECKING:
     from distributed import Client
 
-_FILES_PER_TASK = 64
 # To screen one coordinate of one pair of points.
 _PAIR_SECONDS = 1.2e-11
 # An approximate search visits about so many points.
@@ -276,13 +276,13 @@ def open_for_storing(
 
 
 def _open(source: Any, options: ReadOptions, client: Client | None) -> Inputs:
-    """Many files are opened by the workers. The first are opened here, for their warnings."""
-    if client is None or not isinstance(source, list) or len(source) <= _FILES_PER_TASK:
+    if not isinstance(source, list):
         return retrying(lambda: readers.open_inputs(source, options), "the input")
-    batches = [source[start:stop] for start, stop in spans(len(source), _FILES_PER_TASK)]
-    task = partial(open_tables, options=options)
-    opened = [task(batches[0]), *gather(ClusterExecutor(client), "open", task, batches[1:])]
-    return Inputs([table for tables in opened for table in tables], options)
+    files = retrying(lambda: readers.expand(source), "the input")
+    executor = ClusterExecutor(client) if client else None
+    task = partial(open_table, options=options)
+    tables = without_errors(ask_each(executor, "open", task, files, is_url(files[0])))
+    return retrying(lambda: Inputs(tables, options), "the input")
 
 
 def _column_bytes(inputs: Inputs) -> list[int]:

@@ -7,7 +7,7 @@ from dataclasses import asdict
 from datetime import UTC, datetime
 from functools import partial
 from importlib.metadata import version
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 from msvd.errors import InputError
 from msvd_pipeline.run import workspace
@@ -17,8 +17,10 @@ from msvd_pipeline.storage.retries import retrying
 from msvd_pipeline.store import building, publishing
 from msvd_pipeline.store.destination import Destination
 from msvd_pipeline.store.encoding import checksum_of
+from msvd_pipeline.tiles.workfiles import read_arrays
 
 _LIBRARIES = ("msvd", "numpy", "numba", "dask", "zarr", "xarray")
+_MOST_BUNDLED_BYTES = 4_000_000
 
 
 def publish(run: Run, work: Work) -> None:
@@ -30,33 +32,53 @@ def publish(run: Run, work: Work) -> None:
     }
     counts = count_rows(work.cloud.n_rows, work.cloud.n_valid, work.cloud.n_non_finite)
     work.record = run.recipe | inputs | shared_record(run, work) | describe(output) | counts
-    names = complete(run.attempt.store, output, written, work.record)
-    side_by_side = partial(run.tasks.apply, "publish")
-    put_in_place(run.attempt.store, names, run.destination, side_by_side, run.check_lock)
+    store = NewStore.of(run, output, written, work.record)
+    store.put_in_place(run.destination, partial(run.tasks.apply, "publish"), run.check_lock)
 
 
-def complete(built: Folder, output: Output, written: Written, record: dict[str, Any]) -> list[str]:
-    """Write all that a store lacks, and return the names of all its files."""
-    files = building.build_files(output.template, record, output.chunk_rows, *written)
-    built.write_many({name: [data] for name, data in files.items()})
-    return [*written.checksums, *files]
+def bundle_of(run: Run, output: Output) -> str | None:
+    """The one file in which a small store's chunks wait on an object store, if they do."""
+    in_steps = run.damaged or run.sizes.writes_rows_first(run.load, run.settings.order)
+    if run.attempt.store.local_path or (in_steps and not run.mosaic):
+        return None
+    size = output.n_rows * (run.load.row_bytes + run.load.value_bytes)
+    is_small = output.n_rows <= output.chunk_rows and size <= _MOST_BUNDLED_BYTES
+    return f"{output.name}.chunks" if is_small else None
 
 
-def put_in_place(
-    built: Folder,
-    names: list[str],
-    destination: Destination,
-    map: publishing.Map,
-    check_lock: Callable[[], None],
-) -> None:
-    if publishing.can_swap(destination):
-        assert built.scratch is not None
-        check_lock()
-        spare = workspace.spare_folder(Folder(str(built.scratch.parent)))
-        if retrying(partial(publishing.swap_in, built, destination, names, spare), built.url):
-            workspace.discard(spare)
-            return
-    publishing.copy_in(built, destination, names, map, check_lock)
+class NewStore(NamedTuple):
+    """An output whose points have been written, in a subfolder or a `bundle` of `folder`."""
+
+    folder: Folder
+    bundle: str | None
+    output: Output
+    written: Written
+    record: dict[str, Any]
+
+    @classmethod
+    def of(cls, run: Run, output: Output, written: Written, record: dict[str, Any]) -> Self:
+        return cls(run.attempt.store, bundle_of(run, output), output, written, record)
+
+    def put_in_place(
+        self, destination: Destination, map: publishing.Map, check_lock: Callable[[], None]
+    ) -> None:
+        """Make all that the store lacks, and publish it."""
+        output = self.output
+        built = self.folder / output.name if output.name else self.folder
+        held = building.build_files(output.template, self.record, output.chunk_rows, *self.written)
+        names = [*self.written.checksums, *held]
+        if self.bundle:
+            held |= {key: a.tobytes() for key, a in read_arrays(self.folder, self.bundle).items()}
+        if publishing.can_swap(destination):
+            assert built.scratch is not None
+            built.write_many({name: [data] for name, data in held.items()})
+            held = {}
+            check_lock()
+            spare = workspace.spare_folder(Folder(str(built.scratch.parent)))
+            if retrying(partial(publishing.swap_in, built, destination, names, spare), built.url):
+                workspace.discard(spare)
+                return
+        publishing.copy_in(built, destination, names, held, map, check_lock)
 
 
 def replace_damaged(run: Run, work: Work) -> None:

@@ -7,13 +7,13 @@ from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from msvd.errors import InputError
 from msvd_pipeline.readers import Inputs, Part
-from msvd_pipeline.run.context import Output, Rows, Run, Slab, Work, Written
+from msvd_pipeline.run.context import Output, Rows, Run, Slab, Work
 from msvd_pipeline.run.models import check_input
 from msvd_pipeline.run.mosaic import (
     BOX_AXES,
@@ -28,11 +28,13 @@ from msvd_pipeline.run.region import ANY_HEIGHT, TooNarrow
 from msvd_pipeline.run.stages import publish, read
 from msvd_pipeline.run.stages.summarise import summary_of
 from msvd_pipeline.run.stages.write import computed_variables
+from msvd_pipeline.run.workspace import Attempt
 from msvd_pipeline.storage.concurrency import side_by_side
 from msvd_pipeline.storage.folder import Folder
-from msvd_pipeline.storage.locations import redact
+from msvd_pipeline.storage.locations import absolute, redact
 from msvd_pipeline.storage.retries import retrying
 from msvd_pipeline.store.destination import Destination
+from msvd_pipeline.store.metadata import read_root
 from msvd_pipeline.store.template import result_template
 from msvd_pipeline.tiles.geometry import bounds
 from msvd_pipeline.tiles.records import Records
@@ -93,18 +95,26 @@ def publish_files(run: Run, work: Work) -> None:
         member, inputs = piece.member, _inputs(piece.member)
         reach = min(work.reach[number], np.finfo(float).max)  # JSON has no infinity
         seams = {"box": piece.box.tolist(), "reach": reach, "frame": frame_of(inputs)}
+        seams["extent"] = _extent(work.written[number].bounds)
         seams["neighbors"] = atlas.digest(piece.box, reach)
         entry = member.recipe["inputs"][0] | {"rows": inputs.n_rows}
         record = member.recipe | shared | {"inputs": [entry], "seams": seams, "whole": {}}
         record |= publish.count_rows(inputs.n_rows, piece.n_valid, piece.n_non_finite)
         record |= publish.describe(output)
-        location, written = str(member.settings.output), work.written[number]
-        stores.append(_Store(location, output, inputs.origin, written, record))
+        output = output._replace(template=output.template.assign_attrs(origin=inputs.origin))
+        store = publish.NewStore.of(run, output, work.written[number], record)
+        stores.append((absolute(str(member.settings.output)), store))
     batches = [stores[i : i + _STORES_PER_TASK] for i in range(0, len(stores), _STORES_PER_TASK)]
     run.check_lock()
-    results = run.tasks.apply("publish", partial(_publish, run.attempt.store, mosaic.lock), batches)
+    task = partial(_publish, run.attempt._replace(recipe={}), mosaic.lock)
+    results = run.tasks.apply("publish", task, batches)
     for piece, record in zip(pieces, (r for records in results for r in records), strict=True):
         piece.member.record = record
+
+
+def _extent(chunk_boxes: np.ndarray) -> list[list[float]]:
+    """The box in plan about all of a file's points, also those that a filter leaves out."""
+    return [chunk_boxes[0, :, :2].min(axis=0).tolist(), chunk_boxes[1, :, :2].max(axis=0).tolist()]
 
 
 def _mosaic(run: Run) -> Mosaic:
@@ -230,34 +240,32 @@ def _piece(run: Run, member: Member, place: tuple[int, int], facts: list[Any]) -
     return Piece(member, *place, box, int(n_valid.sum()), int(n_non_finite.sum()))
 
 
-class _Store(NamedTuple):
-    location: str
-    output: Output
-    origin: str
-    written: Written
-    record: dict[str, Any]
-
-
 def _publish(
-    built: Folder, lock: Callable[[str], AbstractContextManager], stores: list[_Store]
+    attempt: Attempt,
+    lock: Callable[[str], AbstractContextManager],
+    stores: list[tuple[str, publish.NewStore]],
 ) -> list[dict[str, Any]]:
-    def publish_one(store: _Store) -> dict[str, Any]:
-        output, destination = store.output, Destination(store.location)
+    def publish_one(pair: tuple[str, publish.NewStore]) -> dict[str, Any]:
+        location, store = pair
+        output, destination = store.output, Destination(location)
         step = store.record["sizes"]["block_rows"] // output.chunk_rows
         chunks = range(0, -(-output.n_rows // output.chunk_rows), step)
         tallies = [f"{output.name}-{chunk}.tally" for chunk in chunks]
-        record = store.record | {"summary": summary_of(built, tallies, store.record["scales"])}
-        output = output._replace(template=output.template.assign_attrs(origin=store.origin))
-        with lock(store.location) as held:
-            root = destination.finished("result")
-            # A worker may have been lost after it had published this store.
-            if root is None or root.record != record:
-                names = publish.complete(built / output.name, output, store.written, record)
-                check = partial(held.check, afresh=True)
-                publish.put_in_place(built / output.name, names, destination, _in_turn, check)
-        return record
+        summary = summary_of(attempt.store, tallies, store.record["scales"])
+        store = store._replace(record=store.record | {"summary": summary})
 
-    return list(side_by_side(publish_one, stores, built.local_path is None))
+        def check() -> None:
+            held.check(afresh=True)
+            attempt.check_kept()
+
+        with lock(location) as held:
+            root = read_root(destination.folder)
+            # A worker may have been lost after it had published this store.
+            if root is None or root.record != store.record:
+                store.put_in_place(destination, _in_turn, check)
+        return store.record
+
+    return list(side_by_side(publish_one, stores, attempt.store.local_path is None))
 
 
 def _in_turn(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:

@@ -12,6 +12,7 @@ import numpy as np
 from msvd.interface import MOST_CUT_AXES, STATION, Layout, Method, turn_towards
 from msvd.variables import VARIABLES
 from msvd_pipeline.run.context import Output, Run, Work, Written
+from msvd_pipeline.run.stages.publish import bundle_of
 from msvd_pipeline.run.stages.read import COLUMN, by_block
 from msvd_pipeline.run.stages.summarise import write_tally
 from msvd_pipeline.storage.folder import Folder
@@ -44,6 +45,7 @@ class _Share(NamedTuple):
     first: int
     chunk_rows: int
     chunks: list[int]
+    bundle: str | None
 
 
 class _Block(NamedTuple):
@@ -127,7 +129,8 @@ def _blocks(run: Run, work: Work, outputs: list[Output], records: list[Grouped])
     """The outputs that share a block have the same arrays, and no chunk lies in two blocks."""
     blocks: dict[int, _Block] = {}
     done = work.rows_written.checksums if work.rows_written else {}
-    for name, first, n_rows, chunk_rows, template in outputs:
+    for output in outputs:
+        name, first, n_rows, chunk_rows, template = output
         arrays = [a for a in _arrays(template) if a.key(0) not in done]
         every = range(-(-n_rows // chunk_rows))
         wanted = set(wanted_chunks(run, work) if run.damaged else every)
@@ -142,7 +145,8 @@ def _blocks(run: Run, work: Work, outputs: list[Output], records: list[Grouped])
             # A stored chunk is always whole, so the last is padded.
             rows = range(number * run.sizes.block_rows, first + (chunks[-1] + 1) * chunk_rows)
             blocks[number] = blocks[number]._replace(rows=rows)
-            share = _Share(name, first, chunk_rows, sorted(wanted.intersection(chunks)))
+            chunks = sorted(wanted.intersection(chunks))
+            share = _Share(name, first, chunk_rows, chunks, bundle_of(run, output))
             blocks[number].shares.append(share)
     return list(blocks.values())
 
@@ -204,10 +208,17 @@ def _write_share(out: Folder, block: _Block, values: Records, share: _Share) -> 
         array, chunk = item
         key = array.key(chunk)
         pieces = encode(values[array.field][rows(chunk)])
-        out.write(posixpath.join(share.name, key), pieces)
+        if share.bundle:
+            bundled[key] = np.frombuffer(b"".join(pieces), np.uint8)
+        else:
+            out.write(posixpath.join(share.name, key), pieces)
         return key, checksum_of(pieces[-1])
 
-    checksums = dict(out.side_by_side(write_chunk, product(block.arrays, share.chunks)))
+    bundled: Records = {}
+    each = map if share.bundle else out.side_by_side
+    checksums = dict(each(write_chunk, product(block.arrays, share.chunks)))
+    if share.bundle:
+        workfiles.write_arrays(out, share.bundle, bundled)
     boxes = [
         bounds(np.ascontiguousarray(values["position"][rows(chunk), :MOST_CUT_AXES])).tolist()
         for chunk in (share.chunks if "position" in values else ())
