@@ -22,6 +22,7 @@ from msvd.kernels.machine import (
     LANES,
     MASK,
     PART,
+    TWO,
     VECTOR,
     WHOLE,
     Width,
@@ -118,7 +119,7 @@ def _define_arithmetic(width: Width) -> None:
     define(operator.and_, mask, mask, mask)(lambda builder, a, b: builder.and_(a, b))
 
 
-for _width in {WHOLE, PART}:
+for _width in {WHOLE, PART, TWO}:
     _define_arithmetic(_width)
 define(operator.neg, vector, vector)(lambda builder, a: builder.fneg(a))
 define(abs, vector, vector)(lambda builder, a: call(builder, "fabs.v8f64", VECTOR, a))
@@ -203,9 +204,3 @@ def first_lanes(builder: Any, number: Any) -> Any:
 @primitive(types.int64, mask)
 def count(builder: Any, lanes: Any) -> Any:
     return builder.ctpop(bits(builder, lanes))
-
-
-@primitive(vector, types.int64)
-def run_from(builder: Any, first: Any) -> Any:
-    """The bits of the integers `first`, `first + 1`, …, to append to a list of int64."""
-    return builder.bitcast(builder.add(WHOLE.spread(builder, first), _STEPS), VECTOR)

@@ -15,7 +15,7 @@ from msvd.kernels.processors import FAMILY
 LANES = 8
 HAS_AVX2, HAS_AVX512 = FAMILY.name in ("avx2", "avx512"), FAMILY.name == "avx512"
 
-DOUBLE, INT32, INT64 = ir.DoubleType(), ir.IntType(32), ir.IntType(64)
+DOUBLE, BYTE, INT32, INT64 = ir.DoubleType(), ir.IntType(8), ir.IntType(32), ir.IntType(64)
 VECTOR, MASK = ir.VectorType(DOUBLE, LANES), ir.VectorType(ir.IntType(1), LANES)
 PAIR = types.UniTuple(types.int64, 2)
 
@@ -66,6 +66,7 @@ class Width(NamedTuple):
 WHOLE = Width.of(LANES)
 # The widest vector of which twelve fit in this processor's registers.
 PART = WHOLE if HAS_AVX512 else Width.of(LANES // 2)
+TWO = Width.of(2)
 
 _FAMILIES = {types.float64: types.Number, types.int64: types.Integer, PAIR: types.BaseTuple}
 

@@ -19,6 +19,7 @@ from numba.extending import intrinsic
 
 from msvd.kernels.lanes import bits, count
 from msvd.kernels.machine import (
+    BYTE,
     DOUBLE,
     HAS_AVX2,
     HAS_AVX512,
@@ -27,6 +28,7 @@ from msvd.kernels.machine import (
     LANES,
     PAIR,
     PART,
+    TWO,
     VECTOR,
     WHOLE,
     Width,
@@ -50,7 +52,7 @@ def _define_indexing(width: Width) -> None:
         define(operator.setitem, types.none, strip, index, value)(width.store)
 
 
-for _width in {WHOLE, PART}:
+for _width in {WHOLE, PART, TWO}:
     _define_indexing(_width)
 
 
@@ -111,6 +113,13 @@ def shifted(builder: Any, vectors: Any, numbers: Any) -> Any:
     return builder.bitcast(start, vectors.type)
 
 
+@primitive(TWO.strip, strip, types.int64)
+def twos(builder: Any, vectors: Any, n_bytes: Any) -> Any:
+    """The strip of two lanes of each vector, from this many bytes on."""
+    start = builder.gep(builder.bitcast(vectors, BYTE.as_pointer()), [n_bytes])
+    return builder.bitcast(start, vectors.type)
+
+
 @primitive(PART.strip, strip, types.int64)
 def part(builder: Any, vectors: Any, which: Any) -> Any:
     """The strip of one of the `PARTS` of each vector."""
@@ -129,6 +138,35 @@ def append(builder: Any, target: Any, size: Any, values: Any, lanes: Any) -> Any
     packed = call(builder, name, VECTOR, values, lanes, VECTOR(ir.Undefined))
     builder.store(packed, shifted(builder, target, size), align=8)
     return builder.add(size, count(builder, lanes))
+
+
+@primitive(types.int64, strip, types.int64, types.int64, types.int64)
+def append_run(builder: Any, target: Any, size: Any, first: Any, chosen: Any) -> Any:
+    """`append` to a list of int64: `first + i` for each of the eight bits i that is set."""
+    lanes = ([i for i in range(LANES) if m >> i & 1] for m in range(256))
+    rows = b"".join(bytes(row).ljust(LANES, b"\0") for row in lanes)
+    table = builder.module.globals.get("msvd_runs") or cgutils.global_constant(
+        builder, "msvd_runs", cgutils.make_bytearray(rows)
+    )
+    row = builder.gep(builder.bitcast(table, ir.VectorType(BYTE, LANES).as_pointer()), [chosen])
+    steps = builder.zext(builder.load(row, align=1), ir.VectorType(INT64, LANES))
+    run = builder.bitcast(builder.add(steps, WHOLE.spread(builder, first)), VECTOR)
+    builder.store(run, shifted(builder, target, size), align=8)
+    return builder.add(size, builder.ctpop(chosen))
+
+
+@primitive(strip, strip)
+def opaque(builder: Any, vectors: Any) -> Any:
+    """The same strip, with its address kept in one register, from which Intel's cores read best."""
+    kind = ir.FunctionType(vectors.type, [vectors.type])
+    return builder.asm(kind, "", "=r,0", [vectors], side_effect=False)
+
+
+@primitive(types.int64, strip, types.int64)
+def byte_at(builder: Any, source: Any, index: Any) -> Any:
+    """One byte of a strip, as a number from 0 to 255."""
+    place = builder.gep(builder.bitcast(source, BYTE.as_pointer()), [index])
+    return builder.zext(builder.load(place), INT64)
 
 
 def _append_by_table(builder: Any, target: Any, size: Any, values: Any, lanes: Any) -> Any:

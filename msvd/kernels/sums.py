@@ -19,7 +19,7 @@ MAX_AXES = 6
 
 
 @inlined
-def _add_points(sums: Any, offsets: Any, weight: Any, n_axes: int) -> None:
+def add_points(sums: Any, offsets: Any, weight: Any, n_axes: int) -> None:
     sums[0] += weight
     for a in range(n_axes):
         row, weighted = sums + triangle(a + 1), weight * offsets[a]
@@ -49,7 +49,7 @@ def add_leaf(sums: Any, leaf: Any, origin: Any, lanes: Any, power: Any, n_axes: 
     if power is None:
         _add_single_points(sums, offsets, lanes, n_axes)
     else:
-        _add_points(sums, offsets, where(lanes, leaf[n_axes], 0), n_axes)
+        add_points(sums, offsets, where(lanes, leaf[n_axes], 0), n_axes)
 
 
 @inlined
@@ -98,7 +98,7 @@ def sum_points(
                 sums[-1] += weight
                 if power:
                     weight *= smooth_weight(squared, inverse, power)
-                _add_points(sums, offsets, weight, n_axes)
+                add_points(sums, offsets, weight, n_axes)
         target = part(out, which)
         target[0] = sums[0] if power is None else sums[-1]
         for i in range(triangle(n_axes + 1)):

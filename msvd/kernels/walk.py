@@ -2,7 +2,7 @@
 
 The tree is walked once for a leaf of eight nearby centres, radii ascending. A node that lies
 inside all eight balls is added once and stays added; it costs as little as a point, because it
-carries its moments. Only points near the rim are tested against each centre, one centre per lane.
+carries its moments. Only the leaves that a rim cuts are opened.
 
 Smooth weights differ from centre to centre. Then only nodes with a summary are taken whole.
 """
@@ -18,19 +18,20 @@ from msvd.kernels.jit import inlined, kernel, variable
 from msvd.kernels.lanes import (
     LANES,
     bits,
-    first_lanes,
+    from_bits,
     largest,
     lowest_bit,
     maximum,
     minimum,
-    run_from,
     smallest,
     splat,
     total,
     where,
 )
 from msvd.kernels.parallel import empty_vectors
-from msvd.kernels.strips import PARTS, append, at, part, registers
+from msvd.kernels.rims import sum_rims
+from msvd.kernels.strips import PARTS, append_run, at, part, registers
+from msvd.kernels.subsets import follow
 from msvd.kernels.sums import add_leaf, add_moments, sum_points
 from msvd.kernels.tree import Floats, Integers
 from msvd.kernels.whole_nodes import has_summary, note, overflowed
@@ -41,7 +42,8 @@ NEAR, FAR = 0, 1
 class Frontier(NamedTuple):
     """What a walk has reached."""
 
-    # (3, capacity): open upper nodes, open twigs, and the leaves that the current rim cuts
+    # (4, capacity): open upper nodes, open twigs, the leaves that the current rim cuts, and the
+    # nodes with children that have just come to lie inside
     reached: Integers
     ranges: Floats  # (2, capacity, 2, 8): how near and how far their children lie, squared
     rim: Integers  # the points near the current rim, as offsets into the tree's leaves
@@ -49,7 +51,7 @@ class Frontier(NamedTuple):
     @classmethod
     def allocate(cls, capacity: int) -> Frontier:
         rim = np.empty(capacity * LANES, np.int64)
-        return cls(np.empty((3, capacity), np.int64), empty_vectors(2, capacity, 2), rim)
+        return cls(np.empty((4, capacity), np.int64), empty_vectors(2, capacity, 2), rim)
 
 
 class _Shell(NamedTuple):
@@ -66,7 +68,7 @@ def _measure(ranges: Any, lower: Any, upper: Any, low: Any, high: Any, n_axes: i
     """Store the least and greatest squared distances from eight boxes to the centres' box."""
     near, far = splat(0), splat(0)
     for axis in range(n_axes):
-        gap = maximum(0, maximum(lower[axis] - high[axis], low[axis] - upper[axis]))
+        gap = maximum(maximum(lower[axis] - high[axis], low[axis] - upper[axis]), 0)
         span = minimum(lower[axis] - high[axis], low[axis] - upper[axis])
         near += gap * gap
         far += span * span
@@ -74,25 +76,31 @@ def _measure(ranges: Any, lower: Any, upper: Any, low: Any, high: Any, n_axes: i
 
 
 @inlined
-def _add_inside(
-    sums: Any, children: Any, origin: Any, inner: float, end: int, floor: float, n_axes: int
-) -> None:
-    """Add the children within `inner`, unless that `end` of their range is within `floor`."""
-    box, moments, ranges = children
-    for which in range(PARTS if bits((ranges[FAR] <= inner) & (ranges[end] > floor)) else 0):
-        own = part(ranges, which)
-        lanes = (own[FAR] <= inner) & (own[end] > floor)
-        add_moments(sums, part(moments, which), part(box, which), part(origin, 0), lanes, n_axes)
+def _list_inside(entered: Any, size: int, node: int, children: int) -> int:
+    """Append a node if it has any such children. A branch here would often be mispredicted."""
+    entered[np.uint64(size)] = node << LANES | children
+    return size + (children != 0)
 
 
 @inlined
-def _note_inside(whole: Any, first: int, inside: Any, scale: int) -> Any:
-    """Note those of some children that have a summary, and return their mask."""
+def _add_inside(sums: Any, tree: Any, moments: Any, entered: Any, origin: Any, n_axes: int) -> None:
+    """Add the children that `_list_inside` listed."""
+    lanes = registers()
+    for i in range(len(entered)):
+        box, own = at(tree.boxes, entered[i] >> LANES), at(moments, entered[i] >> LANES)
+        lanes[0] = where(from_bits(entered[i]), 1, 0)
+        for which in range(PARTS):
+            chosen = part(lanes, which)[0] > 0
+            add_moments(sums, part(own, which), part(box, which), part(origin, 0), chosen, n_axes)
+
+
+@inlined
+def _note_inside(whole: Any, first: int, inside: int, scale: int) -> int:
+    """Note those of some children that have a summary, and return their bits."""
     summaries, notes, own_leaf = whole
     if not len(summaries.counts):
-        return first_lanes(0)
-    noted = inside & (at(summaries.extents, first)[0] < np.inf)
-    children = bits(noted)
+        return 0
+    children = noted = inside & bits(at(summaries.extents, first)[0] < np.inf)
     while children:
         note(notes, own_leaf, first + lowest_bit(children), scale)
         children &= children - 1
@@ -111,20 +119,20 @@ def _note_twig(whole: Any, twig: int, ranges: Any, shell: Any, scale: int) -> An
 
 @inlined
 def _take_points(
-    sums: Any, tree: Any, front: Any, n_leaves: int, box: Any, shell: Any, power: Any, n_axes: int
+    sums: Any, leaves: Any, cut: Any, rim: Any, box: Any, shell: Any, power: Any, n_axes: int
 ) -> int:
     """Add the cut leaves' points that are in every ball, and list those near the rim."""
-    (low, high), ranges, n_rim = box, registers(), 0
+    (low, high), ranges, n_rim = box, registers(), variable(0)
     smooth = power is not None and power > 0
-    for i in range(n_leaves):
-        start = front.reached[2, i] * (n_axes + 1)
-        leaf = at(tree.leaves, 0) + start
+    for i in range(len(cut)):
+        start = cut[i] * (n_axes + 1)
+        leaf = leaves + start
         _measure(ranges, leaf, leaf, low, high, n_axes)
         for which in range(0 if smooth else PARTS):
             inside = part(ranges, which)[FAR] <= shell.inner
             add_leaf(sums, part(leaf, which), part(high, 0), inside, power, n_axes)
         near_rim = (ranges[NEAR] <= shell.outer) & (ranges[FAR] > (-1 if smooth else shell.inner))
-        n_rim = append(at(front.rim, 0), n_rim, run_from(start * LANES), near_rim)
+        n_rim = append_run(at(rim, 0), n_rim, start * LANES, bits(near_rim))
     return n_rim
 
 
@@ -134,6 +142,7 @@ def _walk(
     moments: Any,
     whole: Any,
     front: Any,
+    rims: Any,
     centres: Any,
     radii: Any,
     power: Any,
@@ -152,7 +161,7 @@ def _walk(
     of_nodes, shared = part(registers(), 0), part(registers(), 0)
     clear(of_nodes, n_sums)
     nodes, twigs, leaves = front.reached[0], front.reached[1], front.reached[2]
-    node_ranges, twig_ranges = at(front.ranges, 0), at(front.ranges, 1)
+    entered, node_ranges, twig_ranges = front.reached[3], at(front.ranges, 0), at(front.ranges, 1)
     nodes[0] = twigs[0] = len(tree.boxes) - 1
     n_twigs = int(len(tree.boxes) == 1)
     n_nodes, old_nodes, old_twigs = 1 - n_twigs, 0, 0
@@ -167,57 +176,60 @@ def _walk(
         shell = _Shell(narrowest * (1 - BOX_MARGIN), widest * (1 + BOX_MARGIN), inner, outer)
         inner, outer = shell.inner, shell.outer
 
-        i = 0
+        i = n_entered = n_leaves = variable(0)
         while i < n_nodes:
+            if n_nodes + n_twigs > room:
+                return False
             node, ranges = nodes[i], node_ranges + 2 * i
-            box, first = at(tree.boxes, node), tree.children[node]
+            box, first = at(tree.boxes, node), tree.children[np.uint64(node)]
             if i >= old_nodes:
                 _measure(ranges, box, box + n_axes, low, high, n_axes)
-            reached = (ranges[NEAR] <= outer) & (ranges[NEAR] > shell.was_outer)
-            inside = reached & (ranges[FAR] <= inner)
+            reached = bits((ranges[NEAR] <= outer) & (ranges[NEAR] > shell.was_outer))
+            inside = reached & bits(ranges[FAR] <= inner)
             if power is not None and smooth:
-                opened = reached & ~_note_inside(whole, first, inside, scale)
+                inside = _note_inside(whole, first, inside, scale)
             else:
-                children = box, at(moments, node), ranges
-                _add_inside(of_nodes, children, high, inner, NEAR, shell.was_outer, n_axes)
-                opened = reached & ~inside
-            if bits(opened):
-                if max(n_nodes, n_twigs) > room:
-                    return False
-                if first < tree.twigs:
-                    n_twigs = append(at(twigs, 0), n_twigs, run_from(first), opened)
-                else:
-                    n_nodes = append(at(nodes, 0), n_nodes, run_from(first), opened)
+                n_entered = _list_inside(entered, n_entered, node, inside)
+            if first < tree.twigs:
+                n_twigs = append_run(at(twigs, 0), n_twigs, first, reached & ~inside)
+            else:
+                n_nodes = append_run(at(nodes, 0), n_nodes, first, reached & ~inside)
             i += 1
 
         for i in range(old_twigs, n_twigs):
             box = at(tree.boxes, twigs[i])
             _measure(twig_ranges + 2 * i, box, box + n_axes, low, high, n_axes)
-        old_nodes, old_twigs, n_leaves = n_nodes, n_twigs, variable(0)
+        old_nodes, old_twigs = n_nodes, n_twigs
         for i in range(n_twigs):
+            if n_leaves > room:
+                return False
             twig, ranges = twigs[i], twig_ranges + 2 * i
+            cut = bits(ranges[NEAR] <= outer)
             if power is not None and smooth:
                 if _note_twig(whole, twig, ranges, shell, scale):
                     continue
-                cut = ranges[NEAR] <= outer
             else:
-                children = at(tree.boxes, twig), at(moments, twig), ranges
-                _add_inside(of_nodes, children, high, inner, FAR, shell.was_inner, n_axes)
-                cut = (ranges[NEAR] <= outer) & (ranges[FAR] > inner)
-            if n_leaves > room:
-                return False
-            n_leaves = append(at(leaves, 0), n_leaves, run_from(twig * LANES), cut)
+                inside = bits(ranges[FAR] <= inner)
+                new = inside & bits(ranges[FAR] > shell.was_inner)
+                n_entered, cut = _list_inside(entered, n_entered, twig, new), cut & ~inside
+            n_leaves = append_run(at(leaves, 0), n_leaves, twig * LANES, cut)
 
+        _add_inside(of_nodes, tree, moments, entered[:n_entered], high, n_axes)
         for j in range(n_sums):
             shared[j] = of_nodes[j]
-        n_rim = _take_points(shared, tree, front, n_leaves, (low, high), shell, power, n_axes)
-        ball, rim = at(out, scale), front.rim[:n_rim]
-        sum_points(ball, at(tree.leaves, 0), rim, centres, reach, radii[scale], power, axes)
-        for j in range(n_sums):
-            pooled[j] = total(shared[j])
-        holding = (reach >= 0) & (pooled[0] > 0)
-        add_moments(ball + 1, pooled, high, centres, holding, n_axes)
-        ball[0] += where(holding, pooled[0], 0)
+        ball, points, rim = at(out, scale), at(tree.leaves, 0), front.rim
+        if rims is None:
+            size = _take_points(
+                shared, points, leaves[:n_leaves], rim, (low, high), shell, power, n_axes
+            )
+            sum_points(ball, points, rim[:size], centres, reach, radii[scale], power, axes)
+        else:
+            sum_rims(ball, points, leaves[:n_leaves], centres, reach, rims, rim, axes)
+        if total(shared[0]) > 0:
+            for j in range(n_sums):
+                pooled[j] = total(shared[j])
+            add_moments(ball + 1, pooled, high, centres, reach >= 0, n_axes)
+            ball[0] += where(reach >= 0, pooled[0], 0)
     return True
 
 
@@ -228,6 +240,7 @@ def ball_moments(
     summaries: Any,
     notes: Any,
     front: Any,
+    rims: Any,
     centres: Any,
     radii: Any,
     power: Any,
@@ -237,12 +250,14 @@ def ball_moments(
     """Fill `out` (leaves, scales, moments, 8) for leaves of centres. Return how many are done.
 
     `radii` is (leaves or 1, scales, 8), ascending. Under a smooth kernel, whole nodes are left
-    out of the sums, and noted.
+    out of the sums, and noted. With `rims`, cut leaves are summed from tables, not point by point.
     """
     for i in range(len(centres)):
         own, whole = at(centres, i), (summaries, notes, i)
         own_radii = at(radii, min(i, len(radii) - 1))
-        fits = _walk(tree, moments, whole, front, own, own_radii, power, axes, out[i])
+        if rims is not None:
+            follow(rims.subsets, own, own_radii[0], i == 0, len(axes))
+        fits = _walk(tree, moments, whole, front, rims, own, own_radii, power, axes, out[i])
         if not fits or overflowed(notes):
             return i
     return len(centres)

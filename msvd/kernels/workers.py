@@ -13,6 +13,7 @@ import numpy as np
 
 from msvd.kernels.balls import moment_count, triangle
 from msvd.kernels.parallel import empty_vectors
+from msvd.kernels.rims import TABLES_PAY, Rims
 from msvd.kernels.shortlist import Shortlist, counted_moments
 from msvd.kernels.spectra import Results, Solver, put_radii, solve_moments
 from msvd.kernels.summaries import Summaries
@@ -116,15 +117,18 @@ class WalkWorker(_DirectWorker):
     def __init__(self, request: Request, capacity: int, node_moments: Floats) -> None:
         super().__init__(request, capacity)
         self._node_moments, self._front = node_moments, Frontier.allocate(capacity)
+        self._rims = None
+        if TABLES_PAY and not request.balls.power:
+            self._rims = Rims.allocate(capacity, len(request.tree.leaves), self._n_axes)
 
     def _sum(self, start: int, stop: int, moments: Floats) -> int:
-        request = self._request
+        request, (power, axes) = self._request, self._variant
         centres, radii = request.centres.leaves[start:stop], request.balls.radii_of(start, stop)
-        cloud, memory = (
-            (request.tree, self._node_moments, request.summaries),
-            (self._notes, self._front),
-        )
-        done: int = ball_moments(*cloud, *memory, centres, radii, *self._variant, moments)
+        if self._rims is not None:
+            power = None  # tables weigh copies at no cost
+        cloud = request.tree, self._node_moments, request.summaries
+        memory = self._notes, self._front, self._rims
+        done: int = ball_moments(*cloud, *memory, centres, radii, power, axes, moments)
         self._add_whole_nodes(self._notes.collect(done), centres, radii, moments)
         return done
 
