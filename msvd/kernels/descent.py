@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from msvd.kernels.balls import BOX_MARGIN, clear
+from msvd.kernels.balls import BOX_MARGIN
 from msvd.kernels.jit import inlined
 from msvd.kernels.lanes import LANES, count, first_lanes, maximum, minimum, splat, sqrt, where
 from msvd.kernels.strips import registers
@@ -23,21 +23,24 @@ def allocate_stack() -> NDArray[np.int64]:
 
 @inlined
 def reach_children(box: Any, low: Any, high: Any, bounds: Any, n_keys: int) -> Any:
-    """The squared distance from each child of a node to the nearest centre that reaches it.
+    """The squared distance from each child of a node to the nearest centre.
 
-    The centres' keys lie from `low` to `high`. A child beyond all their `bounds` gets infinity.
+    The centres' keys lie from `low` to `high`, or at `low` if that is None. A child beyond all
+    their `bounds` gets infinity.
     """
-    near, limits, least = registers(), registers(), splat(np.inf)
-    clear(near, LANES)
-    for key in range(n_keys):
-        for lane in range(LANES):
-            gap = maximum(box[key] - high[key, lane], low[key, lane] - box[n_keys + key])
-            gap = maximum(gap, 0)
-            near[lane] += gap * gap
+    limits, least, reached = registers(), splat(np.inf), first_lanes(0)
     limits[0] = bounds * (1 + BOX_MARGIN)
     for lane in range(LANES):
-        least = where(near[lane] <= limits[0, lane], minimum(near[lane], least), least)
-    return least
+        near = splat(0)
+        for key in range(n_keys):
+            if high is None:
+                gap = minimum(maximum(box[key], low[key, lane]), box[n_keys + key]) - low[key, lane]
+            else:
+                gap = maximum(box[key] - high[key, lane], low[key, lane] - box[n_keys + key])
+                gap = maximum(gap, 0)
+            near += gap * gap
+        least, reached = minimum(near, least), reached | (near <= limits[0, lane])
+    return where(reached, least, np.inf)
 
 
 @inlined

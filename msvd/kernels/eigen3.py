@@ -11,6 +11,7 @@ from typing import Any
 
 from msvd.kernels.jit import inlined
 from msvd.kernels.lanes import maximum, splat, sqrt, where
+from msvd.kernels.strips import registers
 
 _ROOT_3 = 3**0.5
 
@@ -19,9 +20,11 @@ _ROOT_3 = 3**0.5
 def _apart(half_determinant: Any) -> Any:
     """The root of x³ − 3x = 2h that lies farthest from the others, for |h| ≤ 1."""
     h = abs(half_determinant)
-    x = _ROOT_3 + h * (0.33152 + h * (-0.08188 + h * 0.01835))
-    for _ in range(2):
-        x = 2 * (x * x * x + h) / (3 * x * x - 3)
+    # A least-squares polynomial, within 4e-9. One step of Newton's method squares that.
+    x = 0.01884033398 + h * (-0.00994530167 + h * (0.00358199633 - h * 0.00061865354))
+    x = -0.09621005049 + h * (0.04921770315 + h * (-0.03024964063 + h * x))
+    x = 1.73205081072 + h * (0.33333279981 + h * x)
+    x = 2 * (x * x * x + h) / (3 * x * x - 3)
     return where(half_determinant < 0, -x, x)
 
 
@@ -46,6 +49,14 @@ def _unit(x: Any, y: Any, z: Any) -> Any:
 @inlined
 def solve_3x3(matrix: Any, values: Any, vectors: Any, with_vectors: bool) -> None:
     """Solve packed matrices of trace 1 or 0. Values descend; vectors go (axis, component)."""
+    halfway = registers()
+    begin_3x3(matrix, halfway)
+    finish_3x3(halfway, values, vectors, with_vectors)
+
+
+@inlined
+def begin_3x3(matrix: Any, halfway: Any) -> None:
+    """Half of `solve_3x3`. It fills eight vectors of `halfway`, which may be `matrix` itself."""
     mean = (matrix[0] + matrix[2] + matrix[5]) * (1 / 3)
     xx, xy, yy, xz, yz = matrix[0] - mean, matrix[1], matrix[2] - mean, matrix[3], matrix[4]
     spread = sqrt((xx * xx + yy * yy + xx * yy + xy * xy + xz * xz + yz * yz) * (1 / 3))
@@ -56,8 +67,14 @@ def solve_3x3(matrix: Any, values: Any, vectors: Any, with_vectors: bool) -> Non
     xy, yy, xz, yz = xy * inverse, yy * inverse, xz * inverse, yz * inverse
     zz = -xx - yy
     determinant = xx * (yy * zz - yz * yz) + xy * (2 * xz * yz - xy * zz) - xz * xz * yy
-    apart = _apart(0.5 * determinant)
+    halfway[0], halfway[1], halfway[2], halfway[3], halfway[4] = xx, xy, yy, xz, yz
+    halfway[5], halfway[6], halfway[7] = mean, spread, _apart(0.5 * determinant)
 
+
+@inlined
+def finish_3x3(halfway: Any, values: Any, vectors: Any, with_vectors: bool) -> None:
+    xx, xy, yy, xz, yz = halfway[0], halfway[1], halfway[2], halfway[3], halfway[4]
+    zz, mean, spread, apart = -xx - yy, halfway[5], halfway[6], halfway[7]
     # The adjugate of the matrix less that eigenvalue is a multiple of the projector on its vector.
     a, b, c = xx - apart, yy - apart, zz - apart
     pxx, pxy, pyy = b * c - yz * yz, xz * yz - xy * c, a * c - xz * xz

@@ -40,10 +40,10 @@ class Width(NamedTuple):
     strip: Any
 
     @classmethod
-    def of(cls, lanes: int) -> Width:
-        vector = _Machine(f"vector{lanes}", ir.VectorType(DOUBLE, lanes))
+    def of(cls, lanes: int, number: Any = DOUBLE) -> Width:
+        vector = _Machine(f"vector{lanes}_{number}", ir.VectorType(number, lanes))
         mask = _Machine(f"mask{lanes}", ir.VectorType(ir.IntType(1), lanes))
-        return cls(lanes, vector, mask, _Machine(f"strip{lanes}", VECTOR.as_pointer()))
+        return cls(lanes, vector, mask, _Machine(f"strip{lanes}_{number}", VECTOR.as_pointer()))
 
     def spread(self, builder: Any, value: Any) -> Any:
         """A number in every lane. A vector stays as it is."""

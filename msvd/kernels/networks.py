@@ -1,20 +1,22 @@
 """Keep the smallest numbers of each lane in order, by bitonic sorting networks.
 
 They compare whole vectors and never branch on a value, so eight lists are sorted as one. Sizes
-are powers of two, from `BLOCK` up. A negative `step` reads a strip backwards.
+are powers of two, from `BLOCK` up. A negative `step` reads a strip backwards. They sort parts of
+vectors, or `grades`.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 from numba import types
 
+from msvd.kernels.grades import GRADES, choose_grade
 from msvd.kernels.jit import helper, inlined, variable
 from msvd.kernels.lanes import choose, lowest_bit, minimum
-from msvd.kernels.machine import INT64, PART, primitive
-from msvd.kernels.strips import PARTS, part
+from msvd.kernels.machine import INT64, PART, Width, define
 
 # The number of vectors that are sorted in registers.
 BLOCK = 16
@@ -41,15 +43,20 @@ def _network(size: int, pairs: Pairs) -> Any:
     """Return `network(strip, step)`, which puts these pairs of its vectors in order."""
     comparisons = list(pairs)
 
-    def network(builder: Any, strip: Any, step: Any) -> None:
-        places = [builder.mul(step, INT64(i)) for i in range(size)]
-        held = [PART.load(builder, strip, place) for place in places]
-        for a, b in comparisons:
-            held[a], held[b] = (choose(symbol, builder, held[a], held[b]) for symbol in "<>")
-        for place, values in zip(places, held, strict=True):
-            PART.store(builder, strip, place, values)
+    def network() -> None:
+        """Only kernels can call this."""
 
-    return primitive(types.none, PART.strip, types.int64)(network)
+    def emit(width: Width, order: Any, builder: Any, strip: Any, step: Any) -> None:
+        places = [builder.mul(step, INT64(i)) for i in range(size)]
+        held = [width.load(builder, strip, place) for place in places]
+        for a, b in comparisons:
+            held[a], held[b] = (order(symbol, builder, held[a], held[b]) for symbol in "<>")
+        for place, values in zip(places, held, strict=True):
+            width.store(builder, strip, place, values)
+
+    for width, order in [(PART, choose), (GRADES, choose_grade)]:
+        define(network, types.none, width.strip, types.int64)(partial(emit, width, order))
+    return network
 
 
 _sort_block = _network(BLOCK, _sorting_pairs(BLOCK))
@@ -94,13 +101,11 @@ def _sort(values: Any, size: int) -> None:
 @helper
 def keep_smallest(kept: Any, size: int, new: Any, n_new: int, is_first: bool) -> None:
     """Merge up to `size` unsorted vectors into the `size` sorted ones. Overwrites `new`."""
-    for which in range(PARTS):
-        own, others = part(kept, which), part(new, which)
-        _sort(others, n_new)
-        for i in range(n_new):
-            if is_first:
-                own[i] = others[i]
-            else:
-                own[size - 1 - i] = minimum(own[size - 1 - i], others[i])
-        if not is_first:
-            _merge(own, variable(1), size)
+    _sort(new, n_new)
+    for i in range(n_new):
+        if is_first:
+            kept[i] = new[i]
+        else:
+            kept[size - 1 - i] = minimum(kept[size - 1 - i], new[i])
+    if not is_first:
+        _merge(kept, variable(1), size)

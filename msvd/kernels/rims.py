@@ -13,7 +13,6 @@ import numpy as np
 from msvd.kernels.balls import clear, triangle
 from msvd.kernels.jit import helper, inlined, variable
 from msvd.kernels.lanes import LANES, bits, largest, splat, square, where
-from msvd.kernels.machine import HAS_AVX512
 from msvd.kernels.pairs import screen, store_singles
 from msvd.kernels.strips import append_run, at, registers, shifted
 from msvd.kernels.subsets import (
@@ -34,8 +33,6 @@ from msvd.kernels.tree import Integers
 _ROUNDING = 12 * 2.0**-24
 # Tables serve a ball whose second variance is above this share of its moment about their origin.
 _LEAST_SPREAD = 1e-5
-#: AVX-512 tests and sums a point for all eight balls as fast as it could look the sums up.
-TABLES_PAY = not HAS_AVX512
 
 
 class Rims(NamedTuple):
@@ -144,7 +141,7 @@ def sum_rims(
     n_sums, lacking, direct = triangle(n_axes + 1), _lacks_spread(sums, n_axes), registers()
     if bits(lacking):
         size = _list_points(places, cut, rims.words, bits(lacking), n_axes)
-        sum_points(direct, leaves, places[:size], centres, reach, reach, 0, axes)
+        sum_points(direct, leaves, places[:size], None, centres, reach, reach, 0, axes)
     moved = registers()
     clear(moved, n_sums)
     add_moments(moved, sums, frame, centres, sums[0] > 0, n_axes)

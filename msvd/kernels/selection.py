@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from msvd.kernels.jit import helper, inlined, variable
-from msvd.kernels.lanes import LANES, count, first_lanes, largest, splat, where
+from msvd.kernels.lanes import LANES, add_where, count, first_lanes, largest, splat, where
 from msvd.kernels.strips import append, registers, shifted
 
 # Up to this many numbers are ranked all against all, which needs no branch.
@@ -26,17 +26,17 @@ def vectors_in(size: int) -> int:
 
 
 @inlined
-def _kth_of_few(values: Any, size: int, k: int) -> Any:
+def _kth_of_few(values: Any, size: int, k: int, n_vectors: int) -> Any:
     """The largest of a few numbers that has fewer than `k` numbers below it."""
     held, below = registers(), registers()
-    for i in range(_FEW // LANES):
+    for i in range(n_vectors):
         held[i] = where(first_lanes(size - i * LANES), values[i], np.inf)
         below[i] = splat(0)
     for j in range(size):
-        for i in range(_FEW // LANES):
-            below[i] = where(held[i] > values[0, j], below[i] + 1, below[i])
+        for i in range(n_vectors):
+            below[i] = add_where(held[i] > values[0, j], below[i], 1)
     best = splat(-np.inf)
-    for i in range(_FEW // LANES):
+    for i in range(n_vectors):
         best = where((below[i] < k) & (held[i] > best), held[i], best)
     return largest(best)
 
@@ -52,7 +52,7 @@ def kth_smallest(values: Any, size: int, k: int, spare: Any) -> Any:
         sample = registers()
         for lane in range(LANES):
             sample[0, lane] = values[0, ((2 * lane + 1) * size) >> 4]
-        pivot = _kth_of_few(sample, variable(LANES), 1 + (k * LANES - 1) // size)
+        pivot = _kth_of_few(sample, variable(LANES), 1 + (k * LANES - 1) // size, variable(1))
         less = most = 0
         for i in range(vectors_in(size)):
             real = first_lanes(size - i * LANES)
@@ -67,7 +67,9 @@ def kth_smallest(values: Any, size: int, k: int, spare: Any) -> Any:
             kept = append(spare, kept, values[i], chosen)
         size, k = (less, k) if k <= less else (size - most, k - most)
         values = spare
-    return _kth_of_few(values, size, k)
+    if size <= _FEW // 2:
+        return _kth_of_few(values, size, k, variable(_FEW // 2 // LANES))
+    return _kth_of_few(values, size, k, variable(_FEW // LANES))
 
 
 @inlined

@@ -12,11 +12,22 @@ import numpy as np
 
 from msvd.kernels.balls import magnitude, squared_reach
 from msvd.kernels.descent import allocate_stack, enclosing_radius, push_children, reach_children
+from msvd.kernels.grades import grade, grades, just_above
 from msvd.kernels.jit import inlined, kernel, variable
-from msvd.kernels.lanes import LANES, bits, lowest_bit, minimum, splat, sqrt, where
+from msvd.kernels.lanes import (
+    LANES,
+    add_where,
+    bits,
+    lowest_bit,
+    maximum,
+    minimum,
+    splat,
+    sqrt,
+    where,
+)
 from msvd.kernels.networks import BLOCK, keep_smallest
 from msvd.kernels.parallel import empty_vectors
-from msvd.kernels.strips import at, shifted
+from msvd.kernels.strips import PARTS, at, part, shifted
 from msvd.kernels.sums import squared_distance, sum_points
 from msvd.kernels.tree import Floats, Integers
 
@@ -61,8 +72,23 @@ def _keep_within(shortlist: Any, size: int, bounds: Any) -> int:
 
 
 @inlined
+def _store(target: Any, squared: Any, graded: Any) -> None:
+    if graded is None:
+        target[0] = squared
+    else:
+        grades(target)[0] = grade(squared)
+
+
+@inlined
 def _rank(
-    shortlist: Any, start: int, stop: int, leaves: Any, power: Any, n_axes: int, is_first: bool
+    shortlist: Any,
+    start: int,
+    stop: int,
+    leaves: Any,
+    power: Any,
+    graded: Any,
+    n_axes: int,
+    is_first: bool,
 ) -> int:
     """Merge a batch of distances into the smallest so far, `nearest`. Return where it ends."""
     spare, batch, filled = at(shortlist.spare, 0), len(shortlist.nearest), 0
@@ -73,20 +99,57 @@ def _rank(
         if filled + copies > batch:
             break
         for i in range(filled, filled + copies):
-            spare[i] = at(shortlist.squared, 0)[start]
+            _store(spare + i, at(shortlist.squared, 0)[start], graded)
         start, filled = start + 1, filled + copies
     padded = batch
     while not is_first and padded >= 2 * max(filled, BLOCK):
         padded //= 2
     for i in range(filled, padded):
-        spare[i] = np.inf
-    keep_smallest(at(shortlist.nearest, 0), batch, spare, padded, is_first)
+        _store(spare + i, splat(np.inf), graded)
+    nearest = at(shortlist.nearest, 0)
+    if graded is None:
+        for which in range(PARTS):
+            keep_smallest(part(nearest, which), batch, part(spare, which), padded, is_first)
+    else:
+        keep_smallest(grades(nearest), batch, grades(spare), padded, is_first)
     return start
 
 
 @inlined
+def _ranked(shortlist: Any, k: int, graded: Any) -> Any:
+    """The k-th least squared distance so far or, if grades are ranked, a little more."""
+    if graded is None:
+        return at(shortlist.nearest, k - 1)[0]
+    return minimum(just_above(grades(at(shortlist.nearest, k - 1))[0]), np.inf)
+
+
+@inlined
+def _settle(
+    shortlist: Any, size: int, k: int, above: Any, leaves: Any, power: Any, n_axes: int
+) -> Any:
+    """The k-th least squared distance, found by going down from one a little `above` it."""
+    kth, unsettled = above, above >= 0
+    while bits(unsettled):
+        below, held = splat(0), splat(0)
+        for i in range(size):
+            squared = at(shortlist.squared, 0)[i]
+            copies = 1.0 if power is None else shifted(leaves, shortlist.places[i])[n_axes, 0]
+            held = add_where(squared < kth, held, copies)
+            below = maximum(where(squared < kth, squared, 0), below)
+        kth, unsettled = where(unsettled & (held >= k), below, kth), unsettled & (held > k)
+    return kth
+
+
+@inlined
 def _gather(
-    shortlist: Any, tree: Any, centres: Any, radius: Any, k: int, power: Any, n_axes: int
+    shortlist: Any,
+    tree: Any,
+    centres: Any,
+    radius: Any,
+    k: int,
+    power: Any,
+    graded: Any,
+    n_axes: int,
 ) -> int:
     """List and rank the points within `radius`, or at least the k nearest of them and ties.
 
@@ -98,7 +161,7 @@ def _gather(
     size = ranked = variable(0)
     while top:
         top, node = top - 1, stack[top - 1]
-        distances = reach_children(at(tree.boxes, node), centres, centres, bounds, n_axes)
+        distances = reach_children(at(tree.boxes, node), centres, None, bounds, n_axes)
         leaves = bits(distances < np.inf) if node < tree.twigs else 0
         if node >= tree.twigs:
             top = push_children(stack, top, tree.children[node], distances)
@@ -107,9 +170,11 @@ def _gather(
             size = _append_leaf(shortlist, size, tree, leaf, centres, bounds, n_axes)
         done = not top or size > room
         while size - ranked >= batch or (done and (size > ranked or is_first)):
-            ranked = _rank(shortlist, ranked, size, at(tree.leaves, 0), power, n_axes, is_first)
+            ranked = _rank(
+                shortlist, ranked, size, at(tree.leaves, 0), power, graded, n_axes, is_first
+            )
             is_first = False
-            kth = sqrt(at(shortlist.nearest, k - 1)[0])
+            kth = sqrt(_ranked(shortlist, k, graded))
             bounds = minimum(where(kth < np.inf, squared_reach(kth, magnitudes), bounds), bounds)
         if size > room:
             size = ranked = _keep_within(shortlist, size, bounds)
@@ -126,12 +191,14 @@ def counted_moments(
     counts: Any,
     power: Any,
     axes: Any,
+    graded: Any,
     radii: Any,
     out: Any,
 ) -> int:
     """Fill `radii` (leaves, scales, 8) for leaves of centres, and return how many are done.
 
-    `out` (leaves, scales, moments, 8) is filled too, unless it is empty.
+    `out` (leaves, scales, moments, 8) is filled too, unless it is empty. `graded` is None to
+    rank the distances themselves, which suits many scales, or True to rank their grades.
     """
     n_axes, last = len(axes), len(counts) - 1
     for leaf in range(len(centres)):
@@ -140,17 +207,20 @@ def counted_moments(
             radius = enclosing_radius(
                 own, at(centres, leaf - 1), at(radii, leaf - 1) + last, n_axes
             )
-        size = _gather(shortlist, tree, own, radius, counts[last], power, n_axes)
+        size = _gather(shortlist, tree, own, radius, counts[last], power, graded, n_axes)
         if size < 0:
             return leaf
         magnitudes = magnitude(own, n_axes)
+        leaves, squared = at(tree.leaves, 0), at(shortlist.squared, 0)
         for scale in range(last, -1, -1):
-            radius = sqrt(at(shortlist.nearest, counts[scale] - 1)[0])
-            radius = at(radii, leaf)[scale] = where(magnitudes >= 0, radius, np.nan)
-            if not len(out):
-                continue
-            reach = squared_reach(radius, magnitudes)
-            size = _keep_within(shortlist, size, reach)
-            places, ball = shortlist.places[:size], at(out[leaf], scale)
-            sum_points(ball, at(tree.leaves, 0), places, own, reach, radius, power, axes)
+            kth = _ranked(shortlist, counts[scale], graded)
+            if len(out):
+                size = _keep_within(shortlist, size, squared_reach(sqrt(kth), magnitudes))
+            if graded is not None:
+                kth = _settle(shortlist, size, counts[scale], kth, leaves, power, n_axes)
+            radius = at(radii, leaf)[scale] = where(magnitudes >= 0, sqrt(kth), np.nan)
+            if len(out):
+                reach, places = squared_reach(radius, magnitudes), shortlist.places[:size]
+                ball = at(out[leaf], scale)
+                sum_points(ball, leaves, places, squared, own, reach, radius, power, axes)
     return len(centres)

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from msvd.kernels.balls import triangle
 from msvd.kernels.eigen import EigenScratch, solve
-from msvd.kernels.eigen3 import solve_3x3
-from msvd.kernels.jit import inlined, kernel
+from msvd.kernels.eigen3 import begin_3x3, finish_3x3, solve_3x3
+from msvd.kernels.jit import inlined, kernel, variable
 from msvd.kernels.lanes import LANES, maximum, minimum, splat, where
 from msvd.kernels.parallel import empty_vectors
 from msvd.kernels.strips import at, registers
@@ -22,6 +22,8 @@ _CLEARLY_NON_ZERO = 1e-6
 _ROUNDING = 1e-14
 # The middle eigenvalue of a line, over the largest, is below this.
 _COLLINEAR = 1e-12
+# Places in `Solver.halfway`, after what `begin_3x3` stores.
+_TRACE, _VALUES, _VECTORS = 8, 9, 12
 
 
 class Results(NamedTuple):
@@ -46,6 +48,7 @@ class Solver(NamedTuple):
     vectors: Floats  # (axis, component, 8)
     spare: Floats  # as large as `vectors`
     scratch: EigenScratch
+    halfway: Floats  # for a few leaves of 3×3 matrices
 
     @classmethod
     def allocate(cls, n_axes: int, size: int, results: Results) -> Solver:
@@ -59,6 +62,7 @@ class Solver(NamedTuple):
             empty_vectors(n_axes, n_vectors),
             empty_vectors(n_axes, n_vectors),
             EigenScratch.allocate(size, n_vectors > 0),
+            empty_vectors(8, _VECTORS + 9),
         )
 
 
@@ -90,12 +94,12 @@ def _covariance(moments: Any, weight: Any, n_axes: int, about_mean: bool, matrix
 
 
 @inlined
-def _put(array: Any, rows: Any, scale: int, strip: Any) -> None:
-    """Copy a strip to `array[rows, scale]`."""
+def _put(array: Any, rows: Any, scale: int, strip: Any, size: int) -> None:
+    """Copy `size` vectors of a strip to `array[rows, scale]`."""
     for lane in range(LANES):
         if rows[lane] >= 0:
             row = np.uint64(rows[lane])
-            for i in range(array.shape[2]):
+            for i in range(size):
                 array[row, np.uint64(scale), np.uint64(i)] = strip[i, lane]
 
 
@@ -132,7 +136,7 @@ def _put_vectors(
         for axis in range(3):
             spans_plane = values[1] > _COLLINEAR * values[0]
             normal[axis] = where(spans_plane, vectors[3 * axis + 2], np.nan)
-        _put(out.normal, rows, scale, normal)
+        _put(out.normal, rows, scale, normal, 3)
 
 
 @inlined
@@ -144,7 +148,10 @@ def put_results(
     ceiling = trace = where(weight > 0, trace, np.nan)
     for i in range(n_axes):
         ceiling = values[i] = minimum(maximum(values[i], 0) * trace, ceiling)
-    _put(out.eigenvalues, rows, scale, values)
+    if out.eigenvalues.shape[2] == n_axes:  # in 3-D, this unrolls
+        _put(out.eigenvalues, rows, scale, values, n_axes)
+    else:
+        _put(out.eigenvalues, rows, scale, values, out.eigenvalues.shape[2])
     _put_one(out.n_neighbors, rows, scale, held)
     _put_one(out.weight, rows, scale, weight)
     _put_one(out.total_variance, rows, scale, trace)
@@ -177,28 +184,43 @@ def solve_moments(
 ) -> None:
     """Write the results for moments (leaves, scales, moments, 8) to these rows (leaves, 8).
 
-    Each leaf's first `skipped` scales are left alone.
+    In many axes, each leaf's first `skipped` scales are left alone.
     """
-    solve_all = _solve_3d if len(solver.values) == 3 else _solve_any
-    solve_all(moments, rows, skipped, about_mean, solver, out)
+    if len(solver.values) == 3:
+        _solve_3d(moments, rows, about_mean, solver, out)
+    else:
+        _solve_any(moments, rows, skipped, about_mean, solver, out)
 
 
 @kernel
-def _solve_3d(
-    moments: Any, rows: Any, skipped: Any, about_mean: bool, solver: Any, out: Any
-) -> None:
+def _solve_3d(moments: Any, rows: Any, about_mean: bool, solver: Any, out: Any) -> None:
+    """Each step is a chain of divisions. Taken for several balls in a row, the chains overlap."""
     matrix, values, vectors = registers(), at(solver.values, 0), at(solver.vectors, 0)
-    for i in range(len(moments)):
-        for scale in range(skipped[i], moments.shape[1]):
-            ball = at(moments[i], scale)
-            trace = _covariance(ball, ball[1], 3, about_mean, matrix)
-            solve_3x3(matrix, values, vectors, solver.vectors.size > 0)
-            put_results(out, rows[i], scale, ball[0], ball[1], trace, solver, 3)
+    n_balls, leaf, scale = len(moments) * moments.shape[1], variable(0), variable(0)
+    size, halfway = moments.shape[2], solver.halfway
+    for first in range(0, n_balls, len(halfway)):
+        balls, count = at(moments, 0) + first * size, min(n_balls - first, len(halfway))
+        for i in range(count):
+            ball, own = balls + i * size, at(halfway, i)
+            own[_TRACE] = _covariance(ball, ball[1], 3, about_mean, own)
+        for i in range(count):
+            begin_3x3(at(halfway, i), at(halfway, i))
+        for i in range(count):
+            own = at(halfway, i)
+            finish_3x3(own, own + _VALUES, own + _VECTORS, solver.vectors.size > 0)
+        for i in range(count):
+            ball, own = balls + i * size, at(halfway, i)
+            for j in range(3):
+                values[j] = own[_VALUES + j]
+            for j in range(9 if solver.vectors.size else 0):
+                vectors[j] = own[_VECTORS + j]
+            put_results(out, rows[leaf], scale, ball[0], ball[1], own[_TRACE], solver, 3)
             if len(out.plane_distance):
                 distance = _plane_distance(ball, ball[1], values, vectors)
-                _put_one(out.plane_distance, rows[i], scale, distance)
+                _put_one(out.plane_distance, rows[leaf], scale, distance)
                 distance = _leave_one_out_distance(ball, matrix, values, vectors)
-                _put_one(out.leave_one_out_distance, rows[i], scale, distance)
+                _put_one(out.leave_one_out_distance, rows[leaf], scale, distance)
+            leaf, scale = (leaf, scale + 1) if scale + 1 < moments.shape[1] else (leaf + 1, 0)
 
 
 @kernel

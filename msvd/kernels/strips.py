@@ -43,7 +43,7 @@ _, vector, mask, strip = WHOLE
 _REGISTERS = 32
 
 
-def _define_indexing(width: Width) -> None:
+def define_indexing(width: Width) -> None:
     _, vector, _, strip = width
     number, index = types.float64, types.int64
     define(operator.add, strip, strip, index)(lambda builder, s, i: builder.gep(s, [i]))
@@ -53,7 +53,7 @@ def _define_indexing(width: Width) -> None:
 
 
 for _width in {WHOLE, PART, TWO}:
-    _define_indexing(_width)
+    define_indexing(_width)
 
 
 def _interleave(builder: Any, a: Any, b: Any, first: int) -> Any:

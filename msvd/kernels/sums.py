@@ -77,9 +77,20 @@ def squared_distance(point: Any, centres: Any, n_axes: int) -> Any:
 
 @inlined
 def sum_points(
-    out: Any, leaves: Any, places: Any, centres: Any, reach: Any, radius: Any, power: Any, axes: Any
+    out: Any,
+    leaves: Any,
+    places: Any,
+    known: Any,
+    centres: Any,
+    reach: Any,
+    radius: Any,
+    power: Any,
+    axes: Any,
 ) -> None:
-    """Store the moments of those points, at `places` in `leaves`, that each centre's ball holds."""
+    """Store the moments of those points, at `places` in `leaves`, that each centre's ball holds.
+
+    `known` has their squared distances, or is None.
+    """
     n_axes, ball = len(axes), registers()
     ball[0], ball[1] = reach, inverse_square(radius)
     for which in range(PARTS):
@@ -88,7 +99,10 @@ def sum_points(
         clear(sums + -1, 1 + triangle(n_axes + 1))
         for i in range(len(places)):
             point = shifted(leaves, places[i])
-            squared = squared_distance(point, own, n_axes)
+            if known is None:
+                squared = squared_distance(point, own, n_axes)
+            else:
+                squared = part(known, which)[i]
             for axis in range(n_axes):
                 offsets[axis] = point[axis, 0] - own[axis]
             if power is None:

@@ -222,7 +222,7 @@ def _walk(
             size = _take_points(
                 shared, points, leaves[:n_leaves], rim, (low, high), shell, power, n_axes
             )
-            sum_points(ball, points, rim[:size], centres, reach, radii[scale], power, axes)
+            sum_points(ball, points, rim[:size], None, centres, reach, radii[scale], power, axes)
         else:
             sum_rims(ball, points, leaves[:n_leaves], centres, reach, rims, rim, axes)
         if total(shared[0]) > 0:

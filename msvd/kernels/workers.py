@@ -12,14 +12,18 @@ from typing import NamedTuple
 import numpy as np
 
 from msvd.kernels.balls import moment_count, triangle
+from msvd.kernels.machine import HAS_AVX512
 from msvd.kernels.parallel import empty_vectors
-from msvd.kernels.rims import TABLES_PAY, Rims
+from msvd.kernels.rims import Rims
 from msvd.kernels.shortlist import Shortlist, counted_moments
 from msvd.kernels.spectra import Results, Solver, put_radii, solve_moments
 from msvd.kernels.summaries import Summaries
 from msvd.kernels.tree import Basis, Floats, Integers, Tree
 from msvd.kernels.walk import Frontier, ball_moments
 from msvd.kernels.whole_nodes import Notes, add_whole_nodes, scratch_size
+
+# Tables of subsets and grades save time only where a vector takes more than one register.
+NARROW_REGISTERS = not HAS_AVX512
 
 
 class BallSettings(NamedTuple):
@@ -118,7 +122,7 @@ class WalkWorker(_DirectWorker):
         super().__init__(request, capacity)
         self._node_moments, self._front = node_moments, Frontier.allocate(capacity)
         self._rims = None
-        if TABLES_PAY and not request.balls.power:
+        if NARROW_REGISTERS and not request.balls.power:
             self._rims = Rims.allocate(capacity, len(request.tree.leaves), self._n_axes)
 
     def _sum(self, start: int, stop: int, moments: Floats) -> int:
@@ -155,5 +159,7 @@ class ShortlistWorker(_DirectWorker):
     def _sum(self, start: int, stop: int, moments: Floats) -> int:
         request = self._request
         balls = request.centres.leaves[start:stop], request.balls.counts, *self._variant
-        done: int = counted_moments(request.tree, self._shortlist, *balls, self._radii, moments)
+        graded = True if NARROW_REGISTERS and len(moments) else None
+        cloud = request.tree, self._shortlist
+        done: int = counted_moments(*cloud, *balls, graded, self._radii, moments)
         return done

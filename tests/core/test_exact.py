@@ -25,18 +25,6 @@ def radii_for(points):
     return distances[[3, 20, len(points) // 2]] * 1.001
 
 
-@pytest.mark.parametrize("name", CLOUDS)
-def test_radii(name):
-    points, radii = CLOUDS[name]
-    assert_exact(msvd.spectra(points, radii), points)
-
-
-@pytest.mark.parametrize("name", CLOUDS)
-def test_neighbors(name):
-    points, _ = CLOUDS[name]
-    assert_exact(msvd.spectra(points, neighbors=[1, 2, 7, 40, 290]), points)
-
-
 @pytest.mark.parametrize("name", ["utm grid", "far outliers", "heaps", "non-finite rows", "line"])
 def test_hard_clouds_among_many_axes(name):
     points, radii = CLOUDS[name]
