@@ -176,7 +176,9 @@ def _leave_one_out_distance(moments: Any, matrix: Any, values: Any, vectors: Any
     _covariance(moments, weight, 3, True, matrix)
     solve_3x3(matrix, values, vectors, True)
     distance = abs(_plane_distance(moments, weight, values, vectors))
-    return where((moments[0] > 3) & (weight > 0), distance, np.nan)
+    # Without the centre, a line can be left that sums about a far origin have blurred a little.
+    spans_plane = values[1] > 1000 * _COLLINEAR * values[0]
+    return where((moments[0] > 3) & (weight > 0) & spans_plane, distance, np.nan)
 
 
 def solve_moments(
