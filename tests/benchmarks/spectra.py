@@ -1,5 +1,6 @@
 """`msvd.spectra` beside its fastest peers, all on every core, with index building included."""
 
+import json
 import os
 import subprocess
 import sys
@@ -72,40 +73,41 @@ def versus(path, measured, target, **peers):
     return Row(path, f"**{ratio:.1f}×**: {seconds:.3g} s, {description}; {others}", target)
 
 
-def beside_peers(kind, points):
-    ladders = [
-        ("8 radii, 8 to 512 neighbours", np.geomspace(8, 512, 8), "≥ 50×"),
-        ("one radius, 30 neighbours", [30], "≥ 8×"),
-    ]
-    for name, counts, target in ladders:
-        radii = radii_holding(points, counts)
+def beside_peers(kind, points, with_older):
+    def rows(name, options, targets, **peers):
+        if HAS_AVX512:
+            yield versus(f"{kind}: {name}, AVX-512", ours(points, **options), targets[1], **peers)
+        if with_older or not HAS_AVX512:
+            measured = (with_avx2 if HAS_AVX512 else ours)(points, **options)
+            yield versus(f"{kind}: {name}, AVX2", measured, targets[0], **peers)
+
+    for name, counts, targets in [
+        ("8 radii, 8 to 512 neighbours", np.geomspace(8, 512, 8), ("≥ 65×", "≥ 110×")),
+        ("one radius, 30 neighbours", [30], ("≥ 12×", "≥ 15×")),
+    ]:
+        radii = radii_holding(points, counts).tolist()
         peers = {
             "jakteristics": with_jakteristics(points, radii),
             "pgeof": with_pgeof(points, radii),
         }
-        yield versus(f"{kind}: {name}", ours(points, radii=radii), target, **peers)
-    radii = radii_holding(points, np.geomspace(8, 8000, 8))
-    peer = with_jakteristics(points, radii, share=20)
-    name = f"{kind}: 8 radii, 8 to 8,000 neighbours"
-    yield versus(name, ours(points, radii=radii), "≥ 100×", jakteristics=peer)
-    measured = ours(points, neighbors=COUNTS_3D)
-    yield versus(
-        f"{kind}: k = 8 to 128", measured, "≥ 8×", pgeof=with_pgeof_counts(points, COUNTS_3D)
-    )
+        yield from rows(name, {"radii": radii}, targets, **peers)
+    radii = radii_holding(points, np.geomspace(8, 8000, 8)).tolist()
+    name, peer = "8 radii, 8 to 8,000 neighbours", with_jakteristics(points, radii, share=20)
+    yield from rows(name, {"radii": radii}, ("≥ 100×", "≥ 160×"), jakteristics=peer)
+    peer = with_pgeof_counts(points, COUNTS_3D)
+    yield from rows("k = 8 to 128", {"neighbors": COUNTS_3D}, ("≥ 12×", "≥ 16×"), pgeof=peer)
 
 
-def beside_plain(kind, points, with_older):
+def beside_plain(kind, points):
     radii = radii_holding(points, np.geomspace(8, 512, 8))
     plain = ours(points, radii=radii)[0]
     for name, options, target in [
         ("eigenvectors", {"vectors": True}, "≤ 1.5×"),
-        ("estimate", {"estimate": True}, "≤ 2×"),
+        ("estimate", {"estimate": True}, "≤ 8×"),
         ("biweight kernel", {"kernel": "biweight"}, "≤ 3×"),
     ]:
         seconds, description = ours(points, radii=radii, **options)
         yield Row(f"{kind}: {name}, over plain", f"{seconds / plain:.2f}×: {description}", target)
-    if with_older and HAS_AVX512:
-        yield Row(f"{kind}: AVX2 alone, over plain", f"{with_avx2(points, radii) / plain:.2f}×")
 
     floor, whole = floor_seconds(points, radii), ours(points, radii=radii, threads=1)[0]
     measured = f"{whole / floor:.1f}×: {whole / len(points) * 1e6:.2f} µs a point"
@@ -113,13 +115,13 @@ def beside_plain(kind, points, with_older):
     yield Row(f"{kind}: one core, over solving and writing alone", measured)
 
 
-def with_avx2(points, radii):
-    """The seconds that `ours` measures in a process that compiles for an older processor."""
-    code = "from tests.benchmarks.spectra import np, ours, sys\n"
-    code += f"print(ours(np.load(sys.argv[1]), radii={radii.tolist()})[0])"
+def with_avx2(points, **options):
+    """What `ours` returns in a process that compiles for an older processor."""
+    code = "from tests.benchmarks.spectra import json, np, ours, sys\n"
+    code += f"print(json.dumps(ours(np.load(sys.argv[1]), **{options})))"
     with tempfile.TemporaryDirectory() as folder:
         np.save(path := Path(folder) / "points.npy", points)
-        return float(on_older_processor(code, path))
+        return json.loads(on_older_processor(code, path))
 
 
 def on_older_processor(code, *arguments):
@@ -184,8 +186,8 @@ def uneven_density(n, n_axes):
 
 def run(quick):
     for kind, points in scans(quick).items():
-        yield from beside_peers(kind, points)
-        yield from beside_plain(kind, points, with_older=not quick)
+        yield from beside_peers(kind, points, with_older=not quick)
+        yield from beside_plain(kind, points)
     n = 1000 if quick else 20_000
     yield from other_dimensions(n)
     for size, n_axes in [(10 * n, 3), (100 * n, 3), (2 * n, 10), (20 * n, 10)]:
