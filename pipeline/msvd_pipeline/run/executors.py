@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import math
+import pickle
 import threading
 import uuid
 from collections.abc import Callable, Iterator, Sequence
@@ -99,10 +100,8 @@ class ClusterExecutor:
 
         def submit_more() -> None:
             if len(futures) < ahead and (some := list(islice(batches, ahead))):
-                # Bound to its function, an item is no list or tuple for Dask to search for keys.
-                calls = [partial(_call_each, function, items[start:stop]) for start, stop in some]
-                keys = [f"msvd-{name}-{uuid.uuid4().hex}" for _ in some]
-                submitted = self.client.map(_call, calls, key=keys)
+                calls = [_Batch(name, function, items[start:stop]) for start, stop in some]
+                submitted = self.client.map(_Batch.run, calls, key=[call.key for call in calls])
                 futures.update(zip(submitted, (start for start, _ in some), strict=True))
                 finished.update(submitted)
 
@@ -142,12 +141,21 @@ def in_batches(n_items: int, threads: int) -> Iterator[tuple[int, int]]:
             yield start, (start := min(start + size, n_items))
 
 
-def _call_each(function: Callable, items: Sequence) -> list[Any]:
-    return [function(item) for item in items]
+class _Batch:
+    """Holds its items as bytes, so that Dask neither searches, hashes nor unpacks them."""
 
+    def __init__(self, name: str, function: Callable, items: Sequence) -> None:
+        from distributed.protocol.pickle import dumps
 
-def _call(function: Callable[[], Any]) -> Any:
-    return function()
+        self.key = f"msvd-{name}-{uuid.uuid4().hex}"
+        self._pickled = dumps((function, items))
+
+    def __dask_tokenize__(self) -> str:
+        return self.key
+
+    def run(self) -> list[Any]:
+        function, items = pickle.loads(self._pickled)
+        return [function(item) for item in items]
 
 
 def gather(executor: Executor, name: str, function: Callable, items: Sequence) -> list[Any]:

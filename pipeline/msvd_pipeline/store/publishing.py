@@ -47,7 +47,7 @@ def swap_in(built: Folder, destination: Destination, names: Sequence[str], spare
             locations.flush(Path(built.url, name))
     # Under its new name, nothing but a later run's deleting can touch the folder.
     Path(built.url).rename(new)
-    if not set(names) <= set(spare.files()):
+    if not all(os.path.isfile(f"{new}/{name}") for name in names):
         raise RunError(f"files of the new result have vanished from {built}. {RESUME}")
     try:
         if not replacing:

@@ -44,15 +44,16 @@ def choose_cuts(sample: np.ndarray, serials: np.ndarray, n_parts: int) -> Cuts:
             cuts.parts[node << (leaves.bit_length() - node.bit_length())] = first
             return
         axis = _widest_axis(sample[members[:: max(1, len(members) // _SPREAD_SAMPLE)]])
-        members = members[np.lexsort((serials[members], sample[members, axis]))]
-        left = count // 2
+        left, along = count // 2, sample[members, axis]
         split = len(members) * left // count
-        pivot = members[split]
-        cuts.axes[node] = axis
-        cuts.values[node] = sample[pivot, axis]
-        cuts.ties[node] = serials[pivot]
-        divide(2 * node, members[:split], first, left)
-        divide(2 * node + 1, members[split:], first + left, count - left)
+        value = np.partition(along, split)[split]
+        is_left, is_tied = along < value, along == value
+        tied = serials[members[is_tied]]
+        tie = np.sort(tied)[split - np.count_nonzero(is_left)]
+        is_left[is_tied] = tied < tie
+        cuts.axes[node], cuts.values[node], cuts.ties[node] = axis, value, tie
+        divide(2 * node, members[is_left], first, left)
+        divide(2 * node + 1, members[~is_left], first + left, count - left)
 
     divide(1, np.arange(len(sample)), 0, n_parts)
     return cuts
