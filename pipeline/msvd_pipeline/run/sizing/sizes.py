@@ -139,7 +139,7 @@ def _sizes_within(load: Workload, budget: Budget, settings: Settings) -> Sizes:
 
 def _usual_rows(n_rows: int) -> int:
     """Small pieces suit the caches, but few, large ones save a pass of a shuffle."""
-    return min(max(1 << 18, -(-n_rows // (FAN_OUT * 3 // 4))), 1 << 21)
+    return min(max(1 << 18, -(-n_rows // (FAN_OUT * 3 // 4))), 1 << 22)
 
 
 def _least_tile(load: Workload, budget: Budget, part: int, block: int) -> int:
