@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import scipy.sparse
 import zarr
 
 from msvd.errors import InputError
 from msvd_pipeline.readers.access import open_file, parsing
 from msvd_pipeline.readers.bundles import bundle_table
 from msvd_pipeline.readers.files import suffixes
+from msvd_pipeline.readers.sparse import StoredSparse
 from msvd_pipeline.readers.table import (
     Column,
     Fields,
@@ -58,11 +58,10 @@ def open_table(location: str, options: ReadOptions) -> Table:
     with _open_root(location) as root:
         path = _find_matrix(root, (options.variable or "X").strip("/"), label)
         obs = import_extra("anndata.io", "anndata", label).read_elem(root["obs"])
-        by_columns = root[path].attrs.get("encoding-type") == "csc_matrix"
     name = path.rpartition("/")[2]
     opener = functools.partial(_open_matrix, path, options.accept_missing_chunks)
     chosen = dataclasses.replace(options, variable=name)
-    points = bundle_table(location, _FORMAT, opener, chosen, splits=not by_columns)
+    points = bundle_table(location, _FORMAT, opener, chosen, splits=True)
     if len(obs) != points.n_rows:
         raise InputError(f"{label}: {path} has {points.n_rows} rows, but obs has {len(obs)}.")
     names = distinct([name, obs.index.name or "obs_name", *map(str, obs.columns)])[1:]
@@ -118,36 +117,14 @@ def _open_matrix(path: str, accept_missing: bool, location: str) -> Iterator[dic
             return node
         return CheckedArray(node, location, None if accept_missing else frozenset())
 
+    # anndata itself hands on a dense matrix as this plain array. Its view of a sparse one reads a
+    # lost chunk as zeros, loads CSC whole, and under pandas 3 and SciPy 1.17 cannot be sliced.
     with _open_root(location) as root:
         node = root[path]
         if hasattr(node, "shape"):
             matrix = checked(node)
         else:
             parts = (checked(node[name]) for name in ("data", "indices", "indptr"))
-            matrix = _SparseRows(tuple(node.attrs["shape"]), *parts)
-            if node.attrs["encoding-type"] == "csc_matrix":  # no block of rows can be read alone
-                turned = dataclasses.replace(matrix, shape=matrix.shape[::-1])
-                matrix = turned[0 : turned.shape[0]].T.tocsr()
+            by_columns = node.attrs["encoding-type"] == "csc_matrix"
+            matrix = StoredSparse(tuple(map(int, node.attrs["shape"])), by_columns, *parts)
         yield {path.rpartition("/")[2]: matrix}
-
-
-@dataclass(frozen=True)
-class _SparseRows:
-    """A stored CSR matrix. anndata's own view would read a lost chunk as zeros."""
-
-    shape: tuple[int, ...]
-    data: Any
-    indices: Any
-    indptr: Any
-
-    @property
-    def dtype(self) -> np.dtype:
-        return self.data.dtype
-
-    def __getitem__(self, rows: slice) -> Any:
-        ends = self.indptr[rows.start : rows.stop + 1]
-        span = slice(int(ends[0]), int(ends[-1]))
-        parts = (self.data[span], self.indices[span], ends - ends[0])
-        block = scipy.sparse.csr_array(parts, (len(ends) - 1, self.shape[1]))
-        block.check_format()  # SciPy trusts the indices, and would write out of bounds
-        return block

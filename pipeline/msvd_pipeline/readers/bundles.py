@@ -45,17 +45,21 @@ class _BundleTable(arrays.ArrayTable):
 def bundle_table(
     location: str, format: str, opener: Opener, options: ReadOptions, *, splits: bool
 ) -> Table:
-    """A table of the arrays with a row for each point. Unless it `splits`, it is one part."""
+    """A table of the arrays with a row for each point. Unless it `splits`, it is one part.
+
+    So it is with a sparse matrix that is stored by columns, all of which each part would read.
+    """
     label = redact(location)
     with opener(location) as opened:
         described = {n: arrays.Array(tuple(a.shape), np.dtype(a.dtype)) for n, a in opened.items()}
+        by_columns = {name for name, a in opened.items() if getattr(a, "by_columns", False)}
     paths = arrays.point_arrays(label, described, options)
     facts = arrays.table_metadata(label, described, paths, {}, options, described.__getitem__)
     paths = {n: p for n, p in paths.items() if n in facts["fields"] or described[p].dtype.names}
     return _BundleTable(
         **facts,
         format=format,
-        starts=1 if splits else [0],
+        starts=1 if splits and by_columns.isdisjoint(paths.values()) else [0],
         location=location,
         opener=opener,
         paths=paths,

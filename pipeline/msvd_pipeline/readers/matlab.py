@@ -16,6 +16,7 @@ import scipy.sparse
 from msvd.errors import InputError, MsvdWarning
 from msvd_pipeline.readers.access import open_file
 from msvd_pipeline.readers.bundles import bundle_table
+from msvd_pipeline.readers.sparse import StoredSparse, checked
 from msvd_pipeline.readers.table import ReadOptions, Table, import_extra
 from msvd_pipeline.storage.locations import redact
 
@@ -90,7 +91,7 @@ def _open(location: str, is_transposed: bool) -> Iterator[dict[str, Any]]:
         if _is_hdf5(file):
             with import_extra("h5py", "hdf5", redact(location)).File(file, "r") as root:
                 yield oriented(_stored(root, ""))
-        else:
+        else:  # SciPy can only load a variable whole, and these versions limit one to 2 GB
             yield oriented(_loaded(scipy.io.loadmat(file, simplify_cells=True), ""))
 
 
@@ -99,7 +100,7 @@ def _loaded(variables: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, An
         if isinstance(value, dict):
             yield from _loaded(value, f"{prefix}{name}/")
         elif scipy.sparse.issparse(value):
-            yield prefix + name, _checked(value.tocsc())
+            yield prefix + name, checked(value.tocsc())
         elif isinstance(value, np.ndarray) and not name.startswith("__") and _is_plain(value):
             yield prefix + name, value
 
@@ -116,14 +117,8 @@ def _stored(group: Any, prefix: str) -> Iterator[tuple[str, Any]]:
             continue
         if "MATLAB_sparse" in node.attrs and "data" in node:
             shape = (int(node.attrs["MATLAB_sparse"]), len(node["jc"]) - 1)
-            parts = (node["data"][:], node["ir"][:].astype(int), node["jc"][:].astype(int))
-            yield prefix + name, _checked(scipy.sparse.csc_array(parts, shape))
+            yield prefix + name, StoredSparse(shape, True, node["data"], node["ir"], node["jc"])
         elif kind == b"struct" and hasattr(node, "items"):
             yield from _stored(node, f"{prefix}{name}/")
         elif kind.startswith(_NUMBERS) and hasattr(node, "dtype") and not node.dtype.names:
             yield prefix + name, _Stored(node)
-
-
-def _checked(matrix: Any) -> Any:
-    matrix.check_format()  # SciPy trusts the indices, and would write out of bounds
-    return matrix

@@ -1,4 +1,8 @@
-"""NumPy's .npz archives. Their arrays are streamed side by side, where NumPy loads each whole."""
+"""NumPy's .npz archives, also those of SciPy's sparse matrices.
+
+`numpy.load` and `scipy.sparse.load_npz` can only load an array whole: they map no member of an
+archive. So NumPy reads each array's header, and the rows are streamed from the archive.
+"""
 
 from __future__ import annotations
 
@@ -7,7 +11,7 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -16,7 +20,7 @@ from msvd_pipeline.readers.bundles import bundle_table
 from msvd_pipeline.readers.table import ReadOptions, Table
 
 _FORMAT = "NumPy archive"
-_SPARSE_MEMBERS = {"format.npy", "shape.npy", "data.npy"}
+_SPARSE_MEMBERS = {"format", "shape", "data"}
 
 
 class _ZippedArray:
@@ -34,29 +38,34 @@ class _ZippedArray:
 
     def __getitem__(self, rows: slice) -> np.ndarray:
         if self._column_major:
-            return self._whole[rows]
+            return self.whole[rows]
         shape = (rows.stop - rows.start, *self.shape[1:])
         data = self._file.read(math.prod(shape) * self.dtype.itemsize)
         return np.frombuffer(data, self.dtype).reshape(shape)
 
     @cached_property
-    def _whole(self) -> np.ndarray:
+    def whole(self) -> np.ndarray:
         return np.frombuffer(self._file.read(), self.dtype).reshape(self.shape, order="F")
 
 
 @contextmanager
 def _open(location: str) -> Iterator[dict[str, Any]]:
     with open_file(location, f"a {_FORMAT}") as file, zipfile.ZipFile(file) as archive:
-        if _SPARSE_MEMBERS.issubset(archive.namelist()):
-            from scipy.sparse import load_npz
+        entries = [entry for entry in archive.infolist() if entry.filename.endswith(".npy")]
+        arrays = {entry.filename[:-4]: _ZippedArray(archive, entry) for entry in entries}
+        yield {"points": _sparse(file, arrays)} if _SPARSE_MEMBERS.issubset(arrays) else arrays
 
-            file.seek(0)
-            matrix = load_npz(file).tocsr()
-            matrix.check_format()
-            yield {"points": matrix}
-        else:
-            entries = [entry for entry in archive.infolist() if entry.filename.endswith(".npy")]
-            yield {entry.filename[:-4]: _ZippedArray(archive, entry) for entry in entries}
+
+def _sparse(file: BinaryIO, arrays: dict[str, _ZippedArray]) -> Any:
+    from scipy.sparse import load_npz
+
+    from msvd_pipeline.readers.sparse import StoredSparse, checked
+
+    if (format := arrays["format"].whole.astype(str).item()) not in ("csr", "csc"):
+        file.seek(0)  # the other formats keep their values in any order
+        return checked(load_npz(file).tocsr())
+    shape, indptr = tuple(arrays["shape"].whole.tolist()), arrays["indptr"].whole
+    return StoredSparse(shape, format == "csc", arrays["data"], arrays["indices"], indptr)
 
 
 def open_table(location: str, options: ReadOptions) -> Table:

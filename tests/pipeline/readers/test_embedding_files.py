@@ -11,7 +11,7 @@ import scipy.sparse
 from numpy.testing import assert_array_equal
 
 from msvd.errors import InputError, MsvdWarning
-from msvd_pipeline.readers import expand, open_inputs, read
+from msvd_pipeline.readers import expand, open_inputs, read, sparse
 from msvd_pipeline.readers.table import ReadOptions
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(infer_string|Consolidated metadata)")
@@ -91,8 +91,40 @@ def test_a_truncated_file_is_named(tmp_path, name):
         read(path)
 
 
-def test_scipy_s_sparse_archive(tmp_path):
-    scipy.sparse.save_npz(tmp_path / "a.npz", CSC)
+SPARSE_WRITERS = {
+    "rows.npz": lambda path, matrix: scipy.sparse.save_npz(path, matrix.tocsr(), False),
+    "columns.npz": lambda path, matrix: scipy.sparse.save_npz(path, matrix.tocsc(), False),
+    "columns.mat": lambda path, matrix: write_mat73(path, X=matrix.tocsc()),
+    "rows.h5ad": lambda path, matrix: write_anndata(path, matrix.tocsr()),
+    "columns.h5ad": lambda path, matrix: write_anndata(path, matrix.tocsc()),
+    "columns.zarr": lambda path, matrix: write_anndata(path, matrix.tocsc()),
+}
+
+
+@pytest.mark.parametrize("name", SPARSE_WRITERS)
+def test_a_sparse_matrix_is_read_a_block_at_a_time(tmp_path, monkeypatch, name):
+    sizes = []
+    monkeypatch.setattr(sparse, "_BLOCK_VALUES", 60)
+    monkeypatch.setattr(sparse, "checked", lambda block: sizes.append(block.nnz) or block)
+    SPARSE_WRITERS[name](tmp_path / name, CSR)
+    [part] = open_inputs(tmp_path / name).parts(90)
+    sizes.clear()
+    batches = list(part.batches(7))
+    assert_array_equal(np.concatenate([batch.position for batch in batches]), X)
+    assert 0 < max(sizes) < CSR.nnz / 3
+
+
+@pytest.mark.parametrize("name", SPARSE_WRITERS)
+def test_a_sparse_index_out_of_range_is_refused(tmp_path, name):
+    matrix = (CSR if name.startswith("rows") else CSC).copy()
+    matrix.indices[5] = 10**6
+    SPARSE_WRITERS[name](tmp_path / name, matrix)
+    with pytest.raises(InputError, match=name):
+        read(tmp_path / name)
+
+
+def test_a_sparse_archive_in_no_order(tmp_path):
+    scipy.sparse.save_npz(tmp_path / "a.npz", CSC.tocoo())
     assert_array_equal(read(tmp_path / "a.npz").position, X)
 
 
@@ -108,6 +140,8 @@ def test_points_in_matlab_s_columns_are_not_taken_for_axes(tmp_path, write):
     write(tmp_path / "a.mat", X=X.T)
     with pytest.raises(InputError, match=r"12 × 90.*--variable X\.T"):
         read(tmp_path / "a.mat")
+    write(tmp_path / "a.mat", X=CSC.T.tocsc())
+    assert_array_equal(read(tmp_path / "a.mat", variable="X.T").position, X)
     write(tmp_path / "a.mat", X=X.T, label=LABEL[None])
     cloud = read(tmp_path / "a.mat", variable="X.T")
     assert_array_equal(cloud.position, X)
