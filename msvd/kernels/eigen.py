@@ -1,7 +1,7 @@
 """Eigenvalues and leading eigenvectors of eight symmetric matrices at once, one per lane.
 
-Householder reflections make the matrices tridiagonal, and QL sweeps make them diagonal. Both are
-recorded, and played backwards on only those eigenvectors that are wanted. Matrices are packed
+Householder reflections make the matrices tridiagonal, and QL sweeps make them diagonal. If
+eigenvectors are wanted, both are recorded, and played backwards on only those. Matrices are packed
 lower triangles of trace 1 or 0, so thresholds are relative.
 """
 
@@ -20,6 +20,8 @@ from msvd.kernels.tree import Floats
 _MAX_SWEEPS = 30
 _CONVERGED = 1e-15
 _NEGLIGIBLE = 1e-30
+# A pivot is at least `_NUDGE` times the last cosine. The floor acts only where that is negligible.
+_NUDGE, _LEAST_PIVOT_SQUARED = 1e-20, 1e-90
 
 
 class EigenScratch(NamedTuple):
@@ -112,11 +114,46 @@ def _tridiagonalise(
 
 
 @inlined
+def _shift(diagonal: Any, coupling: Any, top: int) -> Any:
+    """Wilkinson's: the eigenvalue of the top 2×2 block that is nearer to its first entry."""
+    half = 0.5 * (diagonal[top + 1] - diagonal[top])
+    root = _with_sign(sqrt(half * half + coupling + _NEGLIGIBLE**2), half)
+    return diagonal[top] - coupling / (half + root)
+
+
+@inlined
+def _off_zero(value: Any, least: Any) -> Any:
+    return where(abs(value) > least, value, least)
+
+
+@inlined
+def _root_free_sweep(diagonal: Any, squares: Any, top: int, size: int) -> None:
+    """The QL step of Pal, Walker and Kahan, on the `squares` of the entries beside the diagonal.
+
+    It takes one division an entry, and gives no rotations. Where LAPACK branches on a pivot of 0,
+    it changes the matrix by far less than a rounding.
+    """
+    shift, sine_squared = _shift(diagonal, squares[top], top), splat(0)
+    gamma = _off_zero(diagonal[size - 1] - shift, splat(_NUDGE))
+    pivot_squared = gamma * gamma
+    for i in range(size - 2, top - 1, -1):
+        coupling = where(squares[i] > _NEGLIGIBLE**2, squares[i], 0)
+        length_squared = pivot_squared + coupling
+        inverse = 1 / (length_squared * pivot_squared)
+        turned = pivot_squared * (diagonal[i] - shift) - coupling * gamma
+        turned = _off_zero(turned, _NUDGE * pivot_squared)
+        squares[i + 1] = sine_squared * length_squared
+        sine_squared = coupling * pivot_squared * inverse
+        before, gamma = gamma, turned * pivot_squared * inverse
+        diagonal[i + 1] = before + (diagonal[i] - gamma)
+        pivot_squared = turned * turned * inverse + _LEAST_PIVOT_SQUARED
+    squares[top], diagonal[top] = sine_squared * pivot_squared, gamma + shift
+
+
+@inlined
 def _sweep(diagonal: Any, beside: Any, top: int, size: int, record: Any) -> None:
     """One QL step. Its shift is explicit, so it passes the zeros that only some lanes have."""
-    half, coupling = 0.5 * (diagonal[top + 1] - diagonal[top]), beside[top] * beside[top]
-    root = _with_sign(sqrt(half * half + coupling + _NEGLIGIBLE**2), half)
-    shift = diagonal[top] - coupling / (half + root)
+    shift = _shift(diagonal, beside[top] * beside[top], top)
     pivot, cosine, sine = diagonal[size - 1] - shift, splat(1), splat(0)
     for i in range(size - 2, top - 1, -1):
         coupled = abs(beside[i]) > _NEGLIGIBLE
@@ -179,13 +216,18 @@ def solve(matrix: Any, size: int, values: Any, vectors: Any, n_vectors: int, scr
     places, sweeps = at(scratch.strips, 2), at(scratch.strips, 3)
     record = at(scratch.rotations, 0)
     _tridiagonalise(matrix, size, values, beside, spare, places)
+    for i in range(0 if n_vectors else size - 1):
+        beside[i] *= beside[i]
+    converged = _CONVERGED if n_vectors else _CONVERGED**2
     for top in range(size - 1):
         done = 0
-        while done < _MAX_SWEEPS and bits(abs(beside[top]) > _CONVERGED):
-            _sweep(values, beside, top, size, record)
+        while done < _MAX_SWEEPS and bits(abs(beside[top]) > converged):
             done += 1
             if n_vectors:
+                _sweep(values, beside, top, size, record)
                 record = record + 2 * (size - 1 - top)
+            else:
+                _root_free_sweep(values, beside, top, size)
         sweeps[top, 0] = done
     _sort_descending(values, places, size)
     if n_vectors:
