@@ -23,11 +23,12 @@ from msvd.index import Index
 from msvd.measure import add_linked, measure_all, measure_at, measure_traits, stored_part
 from msvd.method import STATION, Method
 from msvd.outputs import turn_towards
-from msvd.points import as_points, checked_points, in_metric
+from msvd.points import checked_points, held_in_metric, own_copy
 from msvd.result import lay_out
 from msvd.scales import choose_radii, probe_points, sparse_advice
-from msvd.screening import approximate, calibrate, open_cloud
+from msvd.screening import approximate, calibrate, focused, open_cloud
 from msvd.variables import VARIABLES
+from msvd.widened import widened_when_read
 
 _NO_DATASET = xr.Dataset()
 
@@ -135,9 +136,12 @@ def spectra(
         model = as_model(model).in_units(of_cloud.attrs.get("units"))
         method = model.features.method(method)
         metric = method.metric
-    # The result holds the centres in float64, so a cloud that is its own centres needs no copy.
-    centres = in_metric(as_points(points) if at is None else as_points(at, "at"), metric)
-    coordinates = centres if at is None else in_metric(checked_points(points), metric)
+    # The result holds a copy of the centres, so a cloud that is its own centres needs no other.
+    # Estimates and models take far more memory than the centres do in float64.
+    plain = not method.estimate and model is None
+    given, name = (points, "points") if at is None else (at, "at")
+    centres: Any = held_in_metric(own_copy(given, name, keep_narrow=plain), metric)
+    coordinates: Any = centres if at is None else held_in_metric(checked_points(points), metric)
     if centres.shape[1] != coordinates.shape[1]:
         raise InputError(
             f"at has {centres.shape[1]} axes and the cloud has {coordinates.shape[1]}. "
@@ -155,18 +159,21 @@ def spectra(
 
     sample = centres[:0] if recall is None else probe_points(centres)
     visits, measured_recall = calibrate(cloud, sample, method, len(centres))
-    arrays = _measure(approximate(cloud, visits), coordinates, centres, method)
+    searched = focused(approximate(cloud, visits), centres, method)
+    arrays = _measure(searched, coordinates, centres, method)
     if faces_stations:
         turn_towards(arrays, of_centres[STATION].values - centres)
     if method.estimate:
         arrays |= estimate_whole(cloud, probes(), method)
     if model is not None:
-        arrays |= classify(model, arrays, (coordinates, of_cloud), (centres, of_centres))
+        arrays |= classify(
+            model, arrays, (np.asarray(coordinates), of_cloud), (centres, of_centres)
+        )
     lonely = np.mean(arrays["n_neighbors"][:: 1 + len(centres) // 10_000, 0] <= 1)
     if advice := sparse_advice(cloud, probes, method, float(lonely)):
         warnings.warn(advice, MsvdWarning, stacklevel=2)
 
-    ds = _label(arrays, centres, method, of_cloud, of_centres)
+    ds = _label(arrays, widened_when_read(centres), method, of_cloud, of_centres)
     ds.attrs["n_non_finite"] = len(coordinates) - cloud.n_points
     if recall is not None:
         ds.attrs["measured_recall"] = measured_recall
@@ -200,7 +207,7 @@ def _as_dataset(points: Any) -> xr.Dataset:
 
 
 def _label(
-    arrays: Arrays, position: Floats, method: Method, cloud: xr.Dataset, centres: xr.Dataset
+    arrays: Arrays, position: Any, method: Method, cloud: xr.Dataset, centres: xr.Dataset
 ) -> xr.Dataset:
     """Build the result, with all that datasets from `msvd.read` hand on to it."""
     columns = {
@@ -208,7 +215,7 @@ def _label(
         for name, column in centres.data_vars.items()
         if name != "position" and column.dims[:1] == ("point",)
     }
-    row = centres["row"].values if "row" in centres.coords else np.arange(len(position))
+    row = centres["row"].values if "row" in centres.coords else np.arange(position.shape[0])
     axes = cloud["axis"].values.tolist() if "axis" in cloud.coords else None
     units = cloud.attrs.get("units")
     ds = lay_out(arrays, position, row, method, columns=columns, axes=axes, units=units).dataset()

@@ -8,7 +8,7 @@ from msvd.cloud import Arrays, Cloud, Nearest, compact
 from msvd.dimension import estimate_whole
 from msvd.dimension.by_scale import EXPLANATIONS, describe_scales
 from msvd.dimension.points import LARGE_CLOUD, MOST_AXES_UNPOOLED, POOL
-from msvd.dimension.whole import read_whole
+from msvd.dimension.whole import LARGEST_COUNT, read_whole
 from msvd.footprint import result_bytes
 from msvd.geometry.graphs import Graph, Membership, settle
 from msvd.geometry.graphs import reduce as reduce_graph
@@ -19,6 +19,7 @@ from msvd.index import Index, spectra_from_moments
 from msvd.kernels.copies import find_copies
 from msvd.kernels.hashing import hash_rows
 from msvd.kernels.jit import inlined, kernel
+from msvd.kernels.large_balls import MOST_LANE_ROWS
 from msvd.kernels.parallel import available_cores, one_blas_thread, spans
 from msvd.kernels.tree import MAX_KEYS as MOST_CUT_AXES
 from msvd.kernels.tree import principal_frame
@@ -26,10 +27,10 @@ from msvd.measure import add_linked, measure, measure_at, measure_traits
 from msvd.memory import memory_limit, show_bytes
 from msvd.method import STATION, Method
 from msvd.outputs import allocate_results, turn_towards
-from msvd.points import in_metric
+from msvd.points import Points, UnitRows, batches, in_metric
 from msvd.result import FORMAT_VERSION, Labelled, Layout, label_by_scale, lay_out, with_point_index
 from msvd.scales import LADDER_COUNTS, LADDER_STEPS, choose_radii, probe_points, sparse_advice
-from msvd.screening import approximate, calibrate, open_cloud
+from msvd.screening import approximate, calibrate, focused, open_cloud
 from msvd.screening.calibration import fewest_visited
 from msvd.screening.cells import cell_points, find_cells
 from msvd.screening.choice import SearchCosts
@@ -83,6 +84,10 @@ __all__ = [  # noqa: RUF022
     "fewest_visited",
     "calibrate",
     "approximate",
+    "focused",
+    "Points",
+    "UnitRows",
+    "batches",
     # Labelling
     "FORMAT_VERSION",
     "Labelled",
@@ -101,6 +106,8 @@ __all__ = [  # noqa: RUF022
     "LADDER_COUNTS",
     "LADDER_STEPS",
     "POOL",
+    "LARGEST_COUNT",
+    "MOST_LANE_ROWS",
     "fitting_bytes",
     "MOST_AXES_UNPOOLED",
     # Loops of the pipeline's own

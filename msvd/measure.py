@@ -10,8 +10,13 @@ from msvd.cloud import Arrays, Cloud, Floats
 from msvd.dimension import estimate_points, wants_vectors
 from msvd.geometry import refine_estimates
 from msvd.geometry.linking import TRAITS
+from msvd.kernels.parallel import spans
+from msvd.kernels.tree import MAX_KEYS
 from msvd.method import Method
 from msvd.outputs import turn_towards
+from msvd.screening import focused
+
+_FITTED_VALUES = 2**19
 
 
 def measure(cloud: Cloud, centres: Floats, method: Method) -> Arrays:
@@ -50,10 +55,25 @@ def measure_all(cloud: Cloud, centres: Floats, method: Method) -> Arrays:
     arrays |= estimate_points(cloud, centres, arrays, method)
     if not method.vectors:
         arrays.pop("eigenvectors", None)
-    arrays |= refine_estimates(cloud, centres, arrays, method)
+    arrays |= _refined(cloud, centres, arrays, method)
     if method.viewpoint and "best_normal" in arrays:
         turn_towards(arrays, np.subtract(method.viewpoint, centres))
     return arrays
+
+
+def _refined(cloud: Cloud, centres: Floats, estimates: Arrays, method: Method) -> Arrays:
+    """In many axes a block at a time, since a fit holds every tangent of its centres in float64."""
+    if cloud.n_axes <= MAX_KEYS or centres.size <= _FITTED_VALUES:
+        return refine_estimates(focused(cloud, centres, method), centres, estimates, method)
+    found: Arrays = {}
+    for rows in (slice(*span) for span in spans(len(centres), _FITTED_VALUES // cloud.n_axes or 1)):
+        some = {name: values[rows] for name, values in estimates.items()}
+        near = focused(cloud, centres[rows], method)
+        for name, values in refine_estimates(near, centres[rows], some, method).items():
+            if name not in found:
+                found[name] = np.empty((len(centres), *values.shape[1:]), values.dtype)
+            found[name][rows] = values
+    return found
 
 
 def add_linked(arrays: Arrays, linked: Arrays) -> None:

@@ -93,7 +93,7 @@ def _check_range(out: Results, centres: Floats | None, method: Method) -> None:
     tiny = (radii > 0) & (radii < _FLOAT32_RADII[0])
     if tiny.any() and method.neighbors and centres is not None:
         # Copies that differ by a rounding, as at the poles of a globe, are no tiny unit.
-        tiny &= radii > _ROUNDING * np.abs(centres[np.isfinite(centres)]).max()
+        tiny &= radii > _ROUNDING * np.abs(centres).max(where=np.isfinite(centres), initial=0)
     overflow = widest > _FLOAT32_RADII[1] and np.isinf(out.eigenvalues).any()
     underflow = tiny.any() and (tiny & (out.n_neighbors > 1)).any()
     if overflow or underflow:

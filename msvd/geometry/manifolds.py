@@ -28,7 +28,7 @@ _FAR_OFF = 3.0
 _LEAST_NOISE = 0.005
 _RIDGE = 1e-10
 # So many neighbours are listed at once, so many of their coordinates held, and so many regressed.
-_LISTED, _HELD, _REGRESSED = 2**19, 2**23, 2**17
+_LISTED, _HELD, _REGRESSED = 2**19, 2**22, 2**17
 
 
 class Projection(NamedTuple):

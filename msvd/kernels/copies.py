@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from msvd.kernels.hashing import hash_rows
 from msvd.kernels.lanes import LANES
+from msvd.kernels.parallel import spans
 from msvd.kernels.tree import Floats, Integers, Tree
+
+_BATCH_VALUES = 2**17
 
 
 class Copies(NamedTuple):
@@ -33,14 +36,15 @@ def has_many_copies(tree: Tree) -> bool:
     return bool((lower == upper).all(axis=1).ravel()[:full].any())
 
 
-def find_copies(points: Floats) -> Copies:
+def find_copies(points: Any) -> Copies:
     """Group equal rows. Two positions with one hash may stay split, which does no harm."""
     hashes = hash_rows(points)[0]
     rows = np.argsort(hashes, kind="stable")
     new = np.diff(hashes[rows], prepend=~hashes[rows[0]]) != 0
     alike = np.flatnonzero(~new)
-    for column in points.T:
-        new[alike] |= column[rows[alike]] != column[rows[alike - 1]]
+    for start, stop in spans(len(alike), 1 + _BATCH_VALUES // points.shape[1]):
+        some = alike[start:stop]
+        new[some] = (points[rows[some]] != points[rows[some - 1]]).any(axis=1)
     starts, positions = np.flatnonzero(new), np.empty_like(rows)
     positions[rows] = np.cumsum(new) - 1
     return Copies(rows, starts, np.diff(starts, append=len(rows)), positions)

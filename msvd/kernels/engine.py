@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import cached_property, partial
 from typing import Any
 
@@ -10,8 +11,9 @@ import numpy as np
 
 from msvd.kernels.balls import moment_count
 from msvd.kernels.lanes import LANES
+from msvd.kernels.large_balls import MOST_LANE_ROWS
 from msvd.kernels.list_worker import ListWorker
-from msvd.kernels.parallel import each_span, empty_vectors, spans
+from msvd.kernels.parallel import each_span, empty_vectors, one_blas_thread, spans
 from msvd.kernels.ranking import shell_counts
 from msvd.kernels.spectra import Results
 from msvd.kernels.summaries import NO_SUMMARIES, summarise
@@ -43,9 +45,10 @@ class Engine:
     def spectra(self, centres: Tree, balls: BallSettings, out: Results) -> None:
         """Fill `out` for every centre."""
         start_worker, request = self._plan(centres, balls)
-        self._share_out(
-            request, lambda capacity: partial(start_worker(request, capacity).spectra, out)
-        )
+        with one_blas_thread() if self._n_axes > MOST_LANE_ROWS else nullcontext():
+            self._share_out(
+                request, lambda capacity: partial(start_worker(request, capacity).spectra, out)
+            )
 
     def moments(self, centres: Tree, balls: BallSettings) -> Floats:
         """Return the moments (leaves, scales, moments, 8)."""

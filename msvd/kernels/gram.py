@@ -16,7 +16,7 @@ from msvd.kernels.jit import helper, inlined, kernel
 from msvd.kernels.lanes import LANES, maximum, splat, sqrt, where
 from msvd.kernels.parallel import empty_vectors
 from msvd.kernels.products import BATCH, gather, lay_out, longest_run
-from msvd.kernels.rows import load_square
+from msvd.kernels.rows import coordinate, load_square
 from msvd.kernels.spectra import normalise, put_results
 from msvd.kernels.strips import PARTS, at, registers, shifted
 from msvd.kernels.tree import Floats
@@ -50,12 +50,13 @@ class GramScratch(NamedTuple):
         return cls(np.zeros(_AXES), panels, square, products, empty_vectors(size))
 
 
-def small_balls(stops: Any, n_axes: int) -> tuple[Any, int]:
+def small_balls(stops: Any, n_axes: int, most_rows: int) -> tuple[Any, int]:
     """Return how many of each leaf's scales suit a Gram matrix, and the largest such matrix."""
     if n_axes < MIN_AXES:
         return np.zeros(len(stops), np.int64), 0
     sizes = (stops[:, 1:] - stops[:, :1]).max(axis=2)
-    return (sizes < n_axes).sum(axis=1), int(sizes[sizes < n_axes].max(initial=0))
+    small = sizes <= min(n_axes - 1, most_rows)
+    return small.sum(axis=1), int(sizes[small].max(initial=0))
 
 
 @inlined
@@ -91,7 +92,8 @@ def _multiply(
         steps = min(_AXES, n_axes - start)
         for step in range(steps):
             axis = start + step
-            scratch.origin[step] = points[rows[0], axis] if about_mean else centres[axis, lane]
+            first_row = coordinate(points, rows[0], axis)
+            scratch.origin[step] = first_row if about_mean else centres[axis, lane]
         for first in range(0, size, LANES):
             panel, eight = at(scratch.panels, first >> 3), rows[first:]
             for step in range(0, steps, LANES):

@@ -8,16 +8,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from msvd.kernels.jit import inlined, kernel
+from msvd.kernels.parallel import spans
 
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 _HALF = np.uint64(32)
+_BATCH_VALUES = 2**17
 
 
-def hash_rows(points: NDArray[Any]) -> tuple[NDArray[np.uint64], NDArray[np.bool_]]:
+def hash_rows(points: Any) -> tuple[NDArray[np.uint64], NDArray[np.bool_]]:
     """Return each row's hash, and whether the row is finite."""
     hashes, finite = np.empty(len(points), np.uint64), np.empty(len(points), np.bool_)
     kind = np.float32 if points.dtype == np.float32 else np.float64
-    _hash_rows(np.ascontiguousarray(points, kind), hashes, finite)
+    # Points of another type are converted a few at a time.
+    for start, stop in spans(len(points), 1 + _BATCH_VALUES // points.shape[1]):
+        some = slice(start, stop)
+        _hash_rows(np.ascontiguousarray(points[some], kind), hashes[some], finite[some])
     return hashes, finite
 
 

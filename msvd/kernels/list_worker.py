@@ -9,6 +9,7 @@ import numpy as np
 from msvd.kernels.descent import allocate_stack
 from msvd.kernels.gram import MIN_AXES, GramScratch, gram_spectra, small_balls
 from msvd.kernels.lanes import LANES
+from msvd.kernels.large_balls import MOST_LANE_ROWS, LargeBalls
 from msvd.kernels.lists import Lists
 from msvd.kernels.neighbors import Neighbors, list_neighbors
 from msvd.kernels.parallel import spans
@@ -90,10 +91,14 @@ class ListWorker(Worker):
     def _measure(self, listed: Listed, out: Results) -> None:
         """Take each leaf's first, small balls through Gram matrices, and the rest through sums."""
         request, nodes = self._request, listed.whole_nodes
-        small, size = small_balls(listed.found.stops, self._n_axes)
+        small, size = small_balls(listed.found.stops, self._n_axes, MOST_LANE_ROWS)
         if len(nodes):
             np.minimum.at(small, nodes[:, 0], nodes[:, 2])
-        if small.min() < self._n_scales:
+        if self._n_axes > MOST_LANE_ROWS and not len(nodes):
+            for leaf, lane in np.argwhere((listed.rows >= 0) & (small < self._n_scales)[:, None]):
+                balls = LargeBalls(request, listed.found, listed.centres, leaf, lane)
+                balls.measure(small[leaf], out, listed.rows[leaf, lane])
+        elif small.min() < self._n_scales:
             self._sum(listed, small, self._moments)
             self._solve(out, listed.rows, small)
         if small.any():

@@ -8,6 +8,7 @@ import numpy as np
 
 from msvd.kernels.jit import inlined, kernel, variable
 from msvd.kernels.lanes import LANES, bits, count, lowest_bit, splat
+from msvd.kernels.rows import coordinate
 from msvd.kernels.selection import vectors_in
 from msvd.kernels.strips import at, shifted
 from msvd.kernels.tree import Integers
@@ -26,8 +27,9 @@ def shell_counts(k: int) -> Integers:
 @inlined
 def _precedes(points: Any, first: int, second: int) -> bool:
     for axis in range(points.shape[1]):
-        if points[first, axis] != points[second, axis]:
-            return bool(points[first, axis] < points[second, axis])
+        one, other = coordinate(points, first, axis), coordinate(points, second, axis)
+        if one != other:
+            return bool(one < other)
     return first < second
 
 

@@ -17,9 +17,9 @@ from msvd.kernels.strips import at, registers
 from msvd.kernels.tree import Floats
 
 # A coordinate of a unit vector that is larger than this can decide the vector's sign.
-_CLEARLY_NON_ZERO = 1e-6
+CLEARLY_NON_ZERO = 1e-6
 # A variance below this share of the second moment is the rounding of a single position.
-_ROUNDING = 1e-14
+ROUNDING = 1e-14
 # The middle eigenvalue of a line, over the largest, is below this.
 _COLLINEAR = 1e-12
 # Places in `Solver.halfway`, after what `begin_3x3` stores.
@@ -72,7 +72,7 @@ def normalise(matrix: Any, size: int, second_moment: Any) -> Any:
     trace = splat(0)
     for i in range(size):
         trace += matrix[triangle(i) + i]
-    spread = trace > _ROUNDING * second_moment
+    spread = trace > ROUNDING * second_moment
     inverse = 1 / maximum(trace, 1e-307)
     for i in range(triangle(size)):
         matrix[i] = where(spread, matrix[i] * inverse, 0)
@@ -121,7 +121,7 @@ def _put_vectors(
         deciding = splat(1)
         for axis in range(n_axes):
             entry = vectors[axis * n_vectors + c]
-            deciding = where(abs(entry) > _CLEARLY_NON_ZERO, entry, deciding)
+            deciding = where(abs(entry) > CLEARLY_NON_ZERO, entry, deciding)
         sign = where(values[0] >= 0, where(deciding < 0, splat(-1), 1), np.nan)
         for axis in range(n_axes):
             vectors[axis * n_vectors + c] *= sign

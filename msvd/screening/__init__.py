@@ -5,6 +5,7 @@ float64, so results are exact. With `recall`, a search visits only the nearest `
 """
 
 from msvd.screening.calibration import approximate, calibrate
+from msvd.screening.cloud import focused
 from msvd.screening.opening import open_cloud
 
-__all__ = ["approximate", "calibrate", "open_cloud"]
+__all__ = ["approximate", "calibrate", "focused", "open_cloud"]

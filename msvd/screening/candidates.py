@@ -22,6 +22,7 @@ from msvd.kernels.rows import load_row, load_square
 from msvd.kernels.selection import kth_smallest, vectors_in
 from msvd.kernels.strips import append, at, load_where, registers
 from msvd.kernels.tree import Floats, Integers
+from msvd.points import Points, for_kernels
 from msvd.screening.scores import CENTRES, PANEL, score_panel, store_rounded
 
 # Coordinates are scaled to about 1. Squared lengths beyond these could overflow float32, so such
@@ -34,6 +35,19 @@ _PANEL_BYTES, _MOST_PANELS = 450_000, 8
 _SAMPLE = 64
 #: The size of a list that is known to lack a neighbour.
 FAILED = -1
+
+
+class IdLists(NamedTuple):
+    """The first `sizes[i]` of `ids[i]` are the list of centre i."""
+
+    ids: Integers
+    sizes: Integers
+
+    def listed(self, centres: Integers) -> Integers:
+        """The ids in some lists, one list after the other."""
+        sizes = self.sizes[centres]
+        longest = sizes.max(initial=0)
+        return self.ids[centres, :longest][np.arange(longest) < sizes[:, None]]
 
 
 class Candidates(NamedTuple):
@@ -57,27 +71,18 @@ class Candidates(NamedTuple):
     chosen: Integers  # (CENTRES,)
     spare: Floats
 
-    def add(self, points: NDArray[Any], rows: Integers, first_id: int, centres: Integers) -> None:
+    def add(self, points: Points, rows: Integers, first_id: int, centres: Integers) -> None:
         """Offer some rows of `points` to the lists of some centres. Row 0 has `first_id`."""
         centres = centres if self.k else centres[self.thresholds[centres] < np.inf]
-        _add_points(self, locked_view(points), rows, first_id, centres)
+        _add_points(self, for_kernels(points), rows, first_id, centres)
 
     def finish(self) -> None:
         """Cut the lists back, and mark as FAILED those that may lack a neighbour."""
         _finish(self)
 
-    def listed(self, centres: Integers) -> Integers:
-        """The ids in some lists, one list after the other."""
-        sizes = self.sizes[centres]
-        longest = sizes.max(initial=0)
-        return self.ids[centres, :longest][np.arange(longest) < sizes[:, None]]
-
-
-def locked_view(points: NDArray[Any]) -> NDArray[Any]:
-    """A view that cannot be written, so that kernels are compiled for one kind of array."""
-    view = points.view()
-    view.flags.writeable = False
-    return view
+    @property
+    def found(self) -> IdLists:
+        return IdLists(self.ids, self.sizes)
 
 
 def least_room(k: int) -> int:
@@ -91,14 +96,12 @@ def candidate_bytes(room: int, n_axes: int) -> int:
 
 
 def start_lists(
-    centres: NDArray[Any], rows: Integers, sample: NDArray[Any], k: int, radius: float, room: int
+    centres: Floats, sample: NDArray[Any], k: int, radius: float, room: int
 ) -> Candidates:
-    """Return empty lists for some rows of `centres`, given a `sample` of the points to come."""
-    n, n_axes = len(rows), centres.shape[1]
+    """Return an empty list for each centre, given a `sample` of the points to come."""
+    n, n_axes = centres.shape
     vectors, rounding = (room + PANEL) // LANES + 2, (n_axes + 16) * 2.0**-24
-    origin, scale = _frame(
-        centres[rows[:: 1 + n // _SAMPLE]], sample[:: 1 + len(sample) // _SAMPLE]
-    )
+    origin, scale = _frame(centres[:: 1 + n // _SAMPLE], sample[:: 1 + len(sample) // _SAMPLE])
     n_panels = min(max(_PANEL_BYTES // (4 * PANEL * n_axes), 1), _MOST_PANELS)
     panels = empty_vectors(n_panels, n_axes + 1, PANEL // LANES).view(np.float32).ravel()
     lists = Candidates(
@@ -120,7 +123,7 @@ def start_lists(
         chosen=np.empty(CENTRES, np.int64),
         spare=empty_vectors(vectors),
     )
-    _start(lists, locked_view(centres), rows, float(radius))
+    _start(lists, for_kernels(centres), float(radius))
     return lists
 
 
@@ -150,11 +153,11 @@ def _reach(lists: Any, centre: int, radius: float) -> float:
 
 
 @kernel
-def _start(lists: Any, centres: Any, rows: Any, radius: float) -> None:
-    for centre in range(len(rows)):
+def _start(lists: Any, centres: Any, radius: float) -> None:
+    for centre in range(len(centres)):
         norm, magnitude, finite = 0.0, 0.0, True
         for axis in range(centres.shape[1]):
-            value = np.float64(centres[rows[centre], axis])
+            value = centres[centre, axis]
             offset = (value - lists.origin[axis]) * lists.scale
             lists.offsets[centre, axis] = offset
             norm += offset * offset

@@ -5,17 +5,17 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from msvd.cloud import Floats
 from msvd.kernels.jit import kernel
 from msvd.kernels.parallel import each, spans
 from msvd.kernels.tree import Integers
+from msvd.points import Points, widened
 from msvd.screening.candidates import Candidates, least_room, start_lists
 
 _LEAST_CELL = 256
 _ROUNDS, _SAMPLE_PER_CELL = 4, 32
-_BATCH = 2048
+_BATCH = 1024
 
 
 def cell_points(n_points: int) -> int:
@@ -24,36 +24,37 @@ def cell_points(n_points: int) -> int:
 
 
 def find_cells(
-    points: NDArray[Any], rows: Integers, size: int, threads: int = 1
+    points: Points, rows: Integers, size: int, threads: int = 1
 ) -> tuple[Integers, Integers, Floats]:
     """Return the `rows` in order of their cells, and each cell's number of rows and mean."""
     n_cells = max(len(rows) // size, 1)
     sample = np.random.default_rng(0).permutation(rows)[: n_cells * _SAMPLE_PER_CELL]
-    means = np.asarray(points[sample[:n_cells]], np.float64)
+    means = widened(points, sample[:n_cells])
     for some in [sample] * _ROUNDS + [rows]:
         cells = nearest_cell(points, some, means, threads)
         counts, sums = np.bincount(cells, minlength=len(means)), np.zeros(means.shape)
-        _add_shares(points, some, cells, counts, sums)
+        for batch in (slice(*span) for span in spans(len(some), _BATCH)):
+            _add_shares(widened(points, some[batch]), cells[batch], counts, sums)
         means = sums[counts > 0]
     return rows[np.argsort(cells, kind="stable")], counts[counts > 0], means
 
 
-def nearest_cell(points: NDArray[Any], rows: Integers, means: Floats, threads: int) -> Integers:
+def nearest_cell(points: Points, rows: Integers, means: Floats, threads: int) -> Integers:
     """The cell of each row: that of the nearest mean, as far as float32 can tell."""
     cells = np.zeros(len(rows), np.int64)
 
     def assign(span: tuple[int, int]) -> None:
-        lists = nearest_means(points, rows[slice(*span)], means, 1)
+        lists = nearest_means(widened(points, rows[slice(*span)]), means, 1)
         _least_keys(lists.keys, lists.ids, lists.sizes, cells[slice(*span)])
 
     each(assign, spans(len(rows) if len(means) > 1 else 0, _BATCH), threads)
     return cells
 
 
-def nearest_means(points: NDArray[Any], rows: Integers, means: Floats, count: int) -> Candidates:
-    """List about `count` cells for each row."""
-    lists = start_lists(points, rows, means, count, 0, least_room(count))
-    lists.add(means, np.arange(len(means)), 0, np.arange(len(rows)))
+def nearest_means(centres: Floats, means: Floats, count: int) -> Candidates:
+    """List about `count` cells for each centre."""
+    lists = start_lists(centres, means, count, 0, least_room(count))
+    lists.add(means, np.arange(len(means)), 0, np.arange(len(centres)))
     lists.finish()
     return lists
 
@@ -68,9 +69,9 @@ def _least_keys(keys: Any, ids: Any, sizes: Any, out: Any) -> None:
 
 
 @kernel
-def _add_shares(points: Any, rows: Any, cells: Any, counts: Any, means: Any) -> None:
+def _add_shares(points: Any, cells: Any, counts: Any, means: Any) -> None:
     """Each point is divided first, so that the sums cannot overflow."""
-    for i in range(len(rows)):
-        point, mean, share = points[rows[i]], means[cells[i]], 1 / counts[cells[i]]
+    for i in range(len(points)):
+        point, mean, share = points[i], means[cells[i]], 1 / counts[cells[i]]
         for axis in range(len(point)):
             mean[axis] += share * point[axis]

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from msvd.cloud import Floats
 from msvd.kernels.balls import magnitude, moment_count
 from msvd.kernels.jit import inlined, kernel, variable
 from msvd.kernels.lanes import LANES, first_lanes, splat
@@ -19,7 +18,7 @@ from msvd.kernels.strips import at, load_where, registers
 from msvd.kernels.summaries import NO_SUMMARIES
 from msvd.kernels.tree import Integers
 from msvd.kernels.workers import BallSettings, Request
-from msvd.screening.candidates import locked_view
+from msvd.points import Points, for_kernels
 from msvd.screening.sources import Held
 
 # The candidates of a span of leaves have about so many coordinates, which stay in the cache.
@@ -35,13 +34,13 @@ class CandidateWorker(ListWorker):
     """Measures the balls about some `rows` of `centres`, whose lists have these `sizes`."""
 
     def __init__(
-        self, held: Held, sizes: Integers, centres: Floats, rows: Integers, balls: BallSettings
+        self, held: Held, sizes: Integers, centres: Points, rows: Integers, balls: BallSettings
     ) -> None:
         n_axes, longest, padding = centres.shape[1], int(sizes.max()), (0, -len(rows) % LANES)
         span = _SPAN_VALUES // (LANES * max(longest, 1) * n_axes)
         span = min(max(span, 1 if len(balls.counts) else _FEWEST_LEAVES_BY_RADIUS), _MOST_LEAVES)
         no_tree: Any = None
-        cloud = locked_view(held.points), no_tree, no_tree, held.copies
+        cloud = for_kernels(held.points), no_tree, no_tree, held.copies
         step = min(max(_SPAN_VECTORS // (balls.radii.shape[1] * moment_count(n_axes)), 1), span)
         request = Request(*cloud, no_tree, balls, span, step, NO_SUMMARIES)
         super().__init__(request, longest + 4 * LANES)

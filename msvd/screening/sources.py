@@ -11,8 +11,10 @@ from numpy.typing import NDArray
 
 from msvd.cloud import Floats
 from msvd.kernels.copies import find_copies
+from msvd.kernels.lanes import LANES
 from msvd.kernels.parallel import spans
 from msvd.kernels.tree import Integers
+from msvd.points import Points
 from msvd.screening.cells import cell_points, find_cells
 
 NO_COPIES = np.empty(0, np.int64)
@@ -24,7 +26,7 @@ _RUN = 8192
 class Cell(NamedTuple):
     """Some `rows` of `points`. A point's id is its row plus `first_id`."""
 
-    points: NDArray[Any]
+    points: Points
     rows: Integers
     first_id: int
 
@@ -32,7 +34,7 @@ class Cell(NamedTuple):
 class Held(NamedTuple):
     """Points in memory, and the row among them of each id that was asked for."""
 
-    points: NDArray[Any]
+    points: Points
     copies: Integers  # how often the cloud has each point; empty if always once
     places: Integers
     ids: Integers | None = None  # of each point, unless that is its row
@@ -71,11 +73,13 @@ class CellSource(Protocol):
 
 
 class ArraySource:
-    """A contiguous array of float32 or float64, which is not copied."""
+    """Contiguous points, which are not copied."""
 
     _BATCH_BYTES, _FEWEST_ROWS, _USUAL_BATCHES = 24_000_000, 64, 32
+    # Long lists take long even for a few centres, so those too are shared out.
+    _LEAST_BYTES = 2_000_000
 
-    def __init__(self, points: NDArray[Any], finite: NDArray[np.bool_], threads: int) -> None:
+    def __init__(self, points: Points, finite: NDArray[np.bool_], threads: int) -> None:
         self._points, self._finite, self._threads = points, finite, threads
         self.most_held = len(points)
         rows = np.flatnonzero(finite)
@@ -92,7 +96,8 @@ class ArraySource:
 
     def batch_rows(self, n_centres: int, centre_bytes: int) -> int:
         # It does not follow the number of threads, so neither does any bit of the result.
-        wanted = max(n_centres // self._USUAL_BATCHES, self._FEWEST_ROWS)
+        fewest = np.clip(self._LEAST_BYTES // centre_bytes, LANES, self._FEWEST_ROWS)
+        wanted = max(n_centres // self._USUAL_BATCHES, int(fewest))
         return min(wanted, self._BATCH_BYTES // centre_bytes + 1)
 
     def read(self, cells: Integers | None) -> Iterator[Cell]:

@@ -1,5 +1,6 @@
 """The search in many axes, against the brute force and against the tree."""
 
+import pickle
 import tracemalloc
 from dataclasses import replace
 
@@ -9,8 +10,10 @@ import xarray as xr
 
 import msvd
 from msvd.index import Index
+from msvd.measure import measure
 from msvd.method import Method
-from msvd.screening import open_cloud
+from msvd.screening import focused, open_cloud
+from msvd.screening.sources import ArraySource
 from tests.embeddings import clustered
 from tests.reference import assert_exact
 
@@ -97,6 +100,84 @@ def test_narrow_floats_are_exact_and_not_copied_to_float64(dtype):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < (7 if dtype == "float16" else 3) * points.size + 8_000_000
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_a_result_keeps_float32_until_its_position_is_read(metric):
+    points = clustered(8000, 600)
+    options = {"neighbors": [8], "n_components": 1, "metric": metric}
+    want = msvd.spectra(points.astype(float), at=points[:20].astype(float), **options)
+    msvd.spectra(points, at=points[:20], **options)
+    tracemalloc.start()
+    ds = msvd.spectra(points, threads=1, **options)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2 * points.nbytes
+    points[:] = 0
+    assert ds.position.dtype == np.float64
+    xr.testing.assert_equal(ds.position[:20], want.position)
+    xr.testing.assert_equal(ds.position[[3, 1], 5], want.position[[3, 1], 5])
+    np.testing.assert_array_equal(ds.radius[:20], want.radius)
+    np.testing.assert_allclose(ds.eigenvalues[:20], want.eigenvalues, rtol=1e-6)
+    ds.position.values[0] = 7
+    assert pickle.loads(pickle.dumps(ds)).position[0, 0] == 7
+
+
+def test_multiples_of_a_row_are_copies_under_cosine():
+    counts = np.random.default_rng(7).integers(9, size=(40, 30))
+    points = (counts * np.arange(1, 51)[:, None, None]).reshape(-1, 30).astype(np.float32)
+    ds = msvd.spectra(points, neighbors=[2, 60], metric="cosine", at=points[::37])
+    np.testing.assert_array_equal(ds.radius[:, 0], 0)
+    units = np.tile(counts / np.linalg.norm(counts, axis=1, keepdims=True), (50, 1))
+    assert_exact(ds, units, at=units[::37])
+
+
+@pytest.mark.parametrize(
+    "options", [{"neighbors": [5, 30, 100]}, {"radii": [1, 7, 8.5], "kernel": "biweight"}]
+)
+@pytest.mark.parametrize("center", ["mean", "point"])
+def test_large_balls_through_lapack_are_as_in_lanes(monkeypatch, options, center):
+    points = np.r_[CLOUDS["copies"][:440], np.full((25, 37), 0.3), np.full((1, 37), np.nan)] + 50
+    method = Method(**options, center=center, vectors=True, dtype="float64")
+    centres = np.r_[points[::-23], points[-2:-1], points[:1] + 3]
+    lanes = screened(points).spectra(centres, method)
+    monkeypatch.setattr("msvd.kernels.list_worker.MOST_LANE_ROWS", 10)
+    for vectors in (False, True):
+        found = screened(points).spectra(centres, replace(method, vectors=vectors))
+        for name in found.keys() - {"eigenvectors"}:
+            np.testing.assert_allclose(found[name], lanes[name], atol=1e-12, err_msg=name)
+    bases = found["eigenvectors"][found["n_neighbors"] > 0]
+    np.testing.assert_allclose(bases @ bases.mT - np.eye(37), 0, atol=1e-9)
+    distinct = lanes["eigenvalues"] > 1e-6
+    np.testing.assert_allclose(*(f["eigenvectors"][distinct] for f in (found, lanes)), atol=1e-6)
+
+
+@pytest.mark.parametrize("name", CLOUDS)
+def test_a_focused_cloud_answers_alike(monkeypatch, name):
+    monkeypatch.setattr("msvd.screening.cloud._ESTIMATE_COUNT", 5)
+    points = CLOUDS[name]
+    centres, cloud = np.r_[points[::41], points[-3:]], screened(points)
+    finite = centres[np.isfinite(centres).all(axis=1)]
+    ready = focused(cloud, centres[:15], Method(neighbors=(6,), estimate=True))
+    assert ready.rankings is not None or name == "one position"
+    for k in (3, 14, 20):
+        np.testing.assert_array_equal(ready.distances(finite, k), cloud.distances(finite, k))
+        radius = np.median(cloud.distances(finite, k)[:, -1]) or 1
+        for scales in ({"neighbors": (2, k)}, {"radii": (radius,)}):
+            found = ready.spectra(centres, Method(**scales, dtype="float64"))
+            assert_exact(labelled(found), points, **scales, at=centres)
+
+
+def test_an_estimate_searches_once_for_its_centres_and_once_for_their_pools(monkeypatch):
+    points, searched, read = clustered(9000, 40, dimension=6), [], ArraySource.read
+    monkeypatch.setattr(ArraySource, "read", lambda *given: searched.append(1) or read(*given))
+    method = Method(neighbors=(16, 32, 64), estimate=True)
+    cloud, centres = screened(points), points[:2].astype(float)
+    found = measure(focused(cloud, centres, method), centres, method)
+    assert len(searched) == 2
+    monkeypatch.setattr("msvd.screening.cloud._WORTH_RANKING", np.inf)
+    for name, values in measure(cloud, centres, method).items():
+        np.testing.assert_allclose(found[name], values, rtol=1e-5, atol=1e-9, err_msg=name)
 
 
 def test_cosine_takes_rows_at_length_one_and_zero_rows_as_missing():
