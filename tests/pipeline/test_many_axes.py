@@ -1,6 +1,7 @@
 """Clouds in many axes through tiles, where every halo is the whole cloud."""
 
 import json
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -10,6 +11,8 @@ from msvd_pipeline.config import make_settings
 from msvd_pipeline.events import Notice
 from msvd_pipeline.run import planning
 from msvd_pipeline.run.sizing import workload
+from msvd_pipeline.run.sizing.budget import find_budget
+from msvd_pipeline.run.sizing.sizes import choose_sizes
 from msvd_pipeline.tiles.packed import PackedTiles
 from tests.command import msvd as command
 from tests.embeddings import clustered
@@ -52,11 +55,65 @@ def test_cosine_and_estimates_are_as_in_memory(tmp_path, passes):
     assert_as_in_memory(ds, points, **options)
 
 
+def test_cosine_keeps_float32_rows_in_packed_tiles(tmp_path, monkeypatch):
+    monkeypatch.setattr("msvd_pipeline.tiles.packed._FOR_POINTS", 0.008)
+    held, hold = [], PackedTiles.hold
+    monkeypatch.setattr(PackedTiles, "hold", lambda *a: held.append(hold(*a)) or held[-1])
+    points, options = clustered(1200, 40, n_clusters=4), {"neighbors": [4, 30], "metric": "cosine"}
+    points[5], points[6] = 0, 3 * points[7]
+    assert_as_in_memory(tiled(points, tmp_path, tile_points=300, **options), points, **options)
+    assert {each.points.values.dtype.name for each in held} == {"float32"}
+
+    # One row that float32 cannot hold leaves its tile in float64.
+    points = np.r_[points, [np.full(40, 0.1) + np.arange(40) / 3]]
+    assert_as_in_memory(tiled(points, tmp_path, tile_points=300, **options), points, **options)
+    assert held[-1].points.dtype == np.float64
+
+
 def test_a_sample_takes_a_few_passes(tmp_path, passes):
     points = clustered(4000, 64)
     ds = tiled(points, tmp_path, tile_points=500, sample=200, neighbors=[16, 64])
     assert 0 < sum(len(cells) > 1 for cells in passes) <= 2
     assert_exact(ds, points, at=ds.position.values, rows=np.arange(0, 200, 10))
+
+
+def test_the_estimate_of_a_sample_takes_a_few_passes(tmp_path, monkeypatch):
+    events, searches, read = [], Counter(), PackedTiles.read
+    monkeypatch.setattr(
+        PackedTiles, "read", lambda *a: searches.update([events[-1].stage]) or read(*a)
+    )
+    points, options = clustered(9000, 40, dimension=6), {"neighbors": [16, 32], "estimate": True}
+    ds = tiled(points, tmp_path, sample=30, on_event=events.append, **options)
+    assert searches["compute"] == 2  # for the centres, and for their pools
+    assert searches.total() < 10
+    assert_as_in_memory(ds, points, at=ds.position.values, **options)
+
+
+@pytest.mark.parametrize("memory", ["700MB", "2GB"])
+def test_little_memory_leaves_the_tiles_and_batches_of_a_sample_large(memory):
+    points = np.broadcast_to(np.float32(1), (100_000, 768))
+    options = {"neighbors": [16, 128], "sample": 200, "estimate": True, "memory": memory}
+    load = workload.open_for_measuring(settings := make_settings(input=points, **options))
+    sizes = choose_sizes(load, find_budget(settings, load, None), settings)
+    assert sizes.tile_points > 4000
+    assert sizes.batch_rows > 16
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"metric": "cosine"}, {"recall": 0.9}], ids=["exact", "cosine", "recall"]
+)
+def test_a_cluster_gives_what_threads_do(tmp_path, tls_cluster, options):
+    points = clustered(16_000 if "recall" in options else 3000, 32, dimension=20)
+    np.save(source := tmp_path / "points.npy", points)
+    options = options | {"neighbors": [4, 12], "n_components": 2, "tile_points": len(points) // 3}
+    with tls_cluster.client() as client:
+        compute(source, tmp_path / "cluster.zarr", client, memory="600MB", **options)
+    ds, here = msvd.open_result(tmp_path / "cluster.zarr"), tiled(source, tmp_path, **options)
+    np.testing.assert_allclose(ds.eigenvalues, here.eigenvalues, rtol=1e-6)
+    if "recall" in options:
+        assert 0.9 <= ds.attrs["measured_recall"] == here.attrs["measured_recall"]
+    else:
+        assert_exact(ds, ds.position.values, rows=np.arange(0, 3000, 300))
 
 
 def test_recall_is_met_and_recorded(tmp_path):

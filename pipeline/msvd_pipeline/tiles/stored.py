@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from msvd.interface import Cloud, Method, ScreenedCloud, find_copies
+from msvd.interface import Cloud, Method, ScreenedCloud, find_copies, focused
 from msvd_pipeline.storage.folder import Folder
 from msvd_pipeline.tiles import workfiles
 from msvd_pipeline.tiles.catalogue import load_tiles
@@ -41,6 +41,9 @@ class StoredCloud:
         self, focus: tuple[np.ndarray, Method] | None = None, tile: int | None = None
     ) -> Cloud:
         """`focus` gives the centres, which may be all of a `tile`, and the method to come."""
+        return self._with_pools(self._open(focus, tile))
+
+    def _open(self, focus: tuple[np.ndarray, Method] | None, tile: int | None) -> Cloud:
         tiles = load_tiles(self.tiles)
         cloud: Cloud
         cloud = tiled = TiledCloud(tiles, self.capacity)
@@ -50,10 +53,13 @@ class StoredCloud:
             cloud = ScreenedCloud(source, lambda: tiled, *sizes, visits=self.visits)
         elif focus is not None:
             tiled.focus(*focus, tile)
+        return cloud
+
+    def _with_pools(self, cloud: Cloud) -> Cloud:
         if self.pools is None:
             return cloud
         folder, method = self.pools
-        return MeasuredCloud(cloud, replace(tiles, folder=folder), method)
+        return MeasuredCloud(cloud, replace(load_tiles(self.tiles), folder=folder), method)
 
     def probes(self) -> np.ndarray:
         """A sample of the cloud that does not depend on the order of its rows."""
@@ -91,8 +97,12 @@ class StoredCloud:
     def _in_batches(
         self, ask: Ask, method: Method, centres: np.ndarray, tile: int | None = None
     ) -> Records:
-        cloud = self.open((centres, method), tile)
+        cloud = self._open((centres, method), tile)
+
+        def measure(batch: np.ndarray) -> Records:
+            return ask(self._with_pools(focused(cloud, batch, method)), batch, method)
+
         if len(centres) <= self.batch_rows:
-            return ask(cloud, centres, method)
+            return measure(centres)
         batches = np.array_split(centres, -(-len(centres) // self.batch_rows))
-        return concatenate([ask(cloud, batch, method) for batch in batches])
+        return concatenate([measure(batch) for batch in batches])

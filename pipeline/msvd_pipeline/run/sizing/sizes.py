@@ -17,6 +17,7 @@ _FOR_CLOUD, _FOR_TILE = 0.45, 0.35
 _BUFFER_BYTES = 32_000_000
 _CHUNK_BYTES = 16 << 20
 _CELL_VALUES = 3 * 4096
+_PIECE_VALUES = 1 << 21
 _LAZ_CHUNK = 50_000
 _TASK_SECONDS = 8
 _MOST_TILES = 200_000
@@ -39,9 +40,11 @@ class Sizes:
 
     def task_bytes(self, load: Workload) -> int:
         """What the largest task may need."""
-        computing = self.capacity * load.index_bytes + self.tile_points * load.centre_bytes
+        centres = self.batch_rows if load.has_few_centres else self.tile_points
+        computing = self.capacity * load.index_bytes + centres * load.centre_bytes
         computing += load.scratch_bytes(self.batch_rows) + load.solver_bytes
-        computing = max(computing, self.tile_points * load.centre_bytes + load.ground_bytes)
+        tiling = self.tile_points * load.tile_bytes + load.ground_bytes
+        computing = max(computing, tiling, load.whole_bytes)
         writing = self.block_rows * load.centre_bytes
         return max(load.reading_bytes(self.part_rows), computing, writing) + _BUFFER_BYTES
 
@@ -50,7 +53,8 @@ class Sizes:
         # In many axes each tile may index the whole cloud, which takes as long as 1,000 balls.
         least = 1024 if load.n_axes > MOST_CUT_AXES and not load.pooled else 64
         share = self.tile_points * load.n_centres // load.n_rows + 1
-        return min(max(share, least), self.tile_points)
+        most = self.batch_rows if load.has_few_centres else self.tile_points
+        return min(max(share, least), most)
 
     def shares_pools(self, load: Workload) -> bool:
         """Whether every point is measured once beforehand, as batches would repeat each other."""
@@ -100,13 +104,16 @@ def _sizes_within(load: Workload, budget: Budget, settings: Settings) -> Sizes:
     room = budget.task_bytes - _BUFFER_BYTES - load.solver_bytes
     has = f"A task has {show_bytes(budget.task_bytes)}"
     capacity = min(int(_FOR_CLOUD * room) // load.index_bytes, max(load.n_rows, 16))
-    most_tile = int(_FOR_TILE * room) // load.centre_bytes
-    if capacity < min(load.n_rows, 4 * load.largest_count) or most_tile < min(load.n_rows, 16):
+    few = load.has_few_centres
+    most_tile = int(room if few else _FOR_TILE * room) // load.tile_bytes
+    fits = capacity >= min(load.n_rows, 4 * load.largest_count)
+    fits &= most_tile >= min(load.n_rows, 16)
+    if not fits or load.whole_bytes + _BUFFER_BYTES > budget.task_bytes:
         raise InputError(
             f"{has}, too little for these balls in {load.n_axes} dimensions. Raise --memory, lower "
             "--workers, or ask for less with --n-components or fewer neighbours."
         )
-    if capacity < load.n_rows:
+    if capacity < load.n_rows and not few:
         most_tile = min(most_tile, capacity // 3)
     tile = min(settings.tile_points or _usual_tile(load, budget, most_tile), load.n_rows)
     if tile > most_tile:
@@ -114,7 +121,7 @@ def _sizes_within(load: Workload, budget: Budget, settings: Settings) -> Sizes:
             f"{has}, too little for tile_points={tile}. Use at most {most_tile}, leave it out, or "
             "raise --memory."
         )
-    part = min(_usual_rows(load.n_rows), room // (8 * load.row_bytes))
+    part = min(_usual_rows(load.n_rows, load.n_axes), room // (8 * load.row_bytes))
     part -= part % _LAZ_CHUNK * (part > _LAZ_CHUNK)
     chunk, block = _output_rows(load, budget, room // load.centre_bytes, settings.order)
     if settings.tile_points and budget.local:
@@ -131,15 +138,20 @@ def _sizes_within(load: Workload, budget: Budget, settings: Settings) -> Sizes:
             f"{has}, but one chunk of the input takes {show_bytes(reading)} to read. Store it in "
             "smaller chunks, raise --memory or lower --workers."
         )
-    spare = room - capacity * load.index_bytes - tile * load.centre_bytes
-    batch = max(1, bisect_right(range(1, 2 * tile + 1), spare, key=load.scratch_bytes))
+
+    def measuring(batch: int) -> int:
+        return load.scratch_bytes(batch) + (batch if few else tile) * load.centre_bytes
+
+    spare, most = room - capacity * load.index_bytes, load.n_centres if few else 2 * tile
+    batch = max(1, bisect_right(range(1, most + 1), spare, key=measuring))
     cell = max(8, min(tile // 8, 4096, max(_CELL_VALUES // load.n_axes, 128)))
     return Sizes(part, tile, cell, capacity, batch, chunk, block)
 
 
-def _usual_rows(n_rows: int) -> int:
+def _usual_rows(n_rows: int, n_axes: int = 1) -> int:
     """Small pieces suit the caches, but few, large ones save a pass of a shuffle."""
-    return min(max(1 << 18, -(-n_rows // (FAN_OUT * 3 // 4))), 1 << 22)
+    least = min(1 << 18, _PIECE_VALUES // n_axes + 1)
+    return min(max(least, -(-n_rows // (FAN_OUT * 3 // 4))), 1 << 22)
 
 
 def _least_tile(load: Workload, budget: Budget, part: int, block: int) -> int:
@@ -167,5 +179,6 @@ def _output_rows(load: Workload, budget: Budget, most: int, order: str) -> tuple
     wanted = max(load.n_centres // 2048, 1 << 14 if order == "spatial" else 1 << 17)
     limit = max(1, min(wanted, 1 << 18, _CHUNK_BYTES // load.widest_bytes, most))
     chunk = min(1 << (limit.bit_length() - 1), load.n_centres)
-    block = min(_usual_rows(load.n_centres), load.n_centres // (2 * budget.threads), most)
+    usual = _usual_rows(load.n_centres, load.n_axes)
+    block = min(usual, load.n_centres // (2 * budget.threads), most)
     return chunk, max(1, min(-(-block // chunk), most // chunk)) * chunk

@@ -17,8 +17,10 @@ from msvd.heights.relief import PATCH_BYTES
 from msvd.interface import (
     LADDER_COUNTS,
     LADDER_STEPS,
+    LARGEST_COUNT,
     MOST_AXES_UNPOOLED,
     MOST_CUT_AXES,
+    MOST_LANE_ROWS,
     POOL,
     STATION,
     Method,
@@ -126,6 +128,17 @@ class Workload:
         return 3 * (self.row_bytes + self.value_bytes) + extra
 
     @property
+    def has_few_centres(self) -> bool:
+        """In many axes, whether the tiles of the cloud are only searched, and never measured."""
+        few = self.n_centres * POOL <= self.n_rows
+        return few and self.n_axes > MOST_CUT_AXES and not self.linked
+
+    @property
+    def tile_bytes(self) -> int:
+        """Of one point of a tile, while that is built or measured."""
+        return 5 * self.row_bytes if self.has_few_centres else self.centre_bytes
+
+    @property
     def linked(self) -> bool:
         """Whether the points are linked into parts, for segments or the sides of surfaces."""
         return bool(linkings(self.method))
@@ -171,6 +184,22 @@ class Workload:
         order = min(self.n_axes, count)
         vectors = method.vectors or method.estimate
         return 32 * (self._n_scales + 1) * order**2 + 256 * order * self.n_axes * vectors
+
+    @property
+    def widest_ball_bytes(self) -> int:
+        """Of the candidates for the widest ball that the estimate of the whole cloud asks about."""
+        screened = self.method.estimate and self.n_axes > MOST_CUT_AXES
+        return 9 * self.n_axes * self._widest_count * screened
+
+    @property
+    def whole_bytes(self) -> int:
+        """Of that estimate, beside the points that it holds if there is room."""
+        order = min(self.n_axes, self._widest_count) * (self.widest_ball_bytes > 0)
+        return self.widest_ball_bytes + max(256 * min(order, MOST_LANE_ROWS) ** 2, 48 * order**2)
+
+    @property
+    def _widest_count(self) -> int:
+        return min(LARGEST_COUNT, self.n_rows // 4)
 
     @property
     def ground_bytes(self) -> int:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from msvd.errors import InputError
-from msvd.interface import in_metric, probe_points
+from msvd.interface import MOST_CUT_AXES, in_metric, probe_points
 from msvd_pipeline.readers import Batch, Inputs, Part
 from msvd_pipeline.readers.fingerprint import summary
 from msvd_pipeline.run import recipe
@@ -20,6 +20,7 @@ from msvd_pipeline.storage.locations import is_url
 from msvd_pipeline.storage.retries import retrying
 from msvd_pipeline.tiles import workfiles
 from msvd_pipeline.tiles.geometry import inside, magnitudes
+from msvd_pipeline.tiles.packed import MAGNITUDE
 from msvd_pipeline.tiles.records import Records, concatenate, take
 from msvd_pipeline.tiles.workfiles import Grouped, KeyedFile
 
@@ -104,6 +105,8 @@ class PartReader:
     writer: SlabWriter
     records_of: RecordsOf
     remote: bool
+    #: With them, packed tiles can hold rows at length 1 as the float32 that they came from.
+    keeps_magnitudes: bool
 
     @classmethod
     def of(
@@ -115,7 +118,9 @@ class PartReader:
         are_output: bool = True,
     ) -> "PartReader":
         writer, remote = SlabWriter.of(run, tile_points, are_output), any(map(is_url, files))
-        return cls(run.sizes.part_rows, run.load.method.metric, writer, fields, remote)
+        load, metric = run.load, run.load.method.metric
+        packed = metric == "cosine" and load.n_axes > MOST_CUT_AXES and not load.region
+        return cls(run.sizes.part_rows, metric, writer, fields, remote, packed)
 
     def __call__(self, out: Folder, _: int, parts: list[Part]) -> list[Slab]:
         return retrying(lambda: self.write(out, parts, self.batches), "the input")
@@ -133,8 +138,12 @@ class PartReader:
     def batches(self, part: Part) -> Iterator[Records]:
         start = part.start
         for batch in part.batches(self.rows):
-            batch = batch._replace(position=in_metric(batch.position, self.metric))
-            yield self.records_of(batch, np.arange(start, start := start + len(batch.position)))
+            serials = np.arange(start, start := start + len(batch.position))
+            position = in_metric(batch.position, self.metric)
+            records = self.records_of(batch._replace(position=position), serials)
+            if self.keeps_magnitudes:
+                records[MAGNITUDE] = magnitudes(np.require(batch.position, float, ("C", "W")))
+            yield records
 
 
 def in_tasks(parts: Iterable[Part], rows: int) -> list[list[Part]]:

@@ -9,7 +9,7 @@ from msvd_pipeline.events import Notice
 from msvd_pipeline.run.context import Run, Work
 from msvd_pipeline.storage.folder import Folder
 from msvd_pipeline.tiles import workfiles
-from msvd_pipeline.tiles.packed import pack_tile
+from msvd_pipeline.tiles.packed import memory_for, pack_tile
 from msvd_pipeline.tiles.stored import PROBES, StoredCloud
 
 # Through tiles a tree costs about so many times more, since each task reads and indexes its halo.
@@ -36,6 +36,15 @@ def pack_tiles(run: Run, work: Work) -> None:
         run.tasks.map("pack", partial(pack_tile, folder), range(len(counts)))
         memory = max(run.sizes.capacity * load.index_bytes, _LEAST_MEMORY)
         work.stored = replace(work.stored, packed=(run.folder("pack"), memory))
+
+
+def for_whole_estimate(run: Run, work: Work) -> StoredCloud:
+    """The cloud with exact searches, and with room for a ball that may be wider than any other."""
+    cloud = replace(work.stored, visits=0, pools=None)
+    if cloud.packed is None:
+        return cloud
+    folder, memory = cloud.packed
+    return replace(cloud, packed=(folder, max(memory, memory_for(run.load.widest_ball_bytes))))
 
 
 def calibrate(run: Run, work: Work) -> None:

@@ -14,6 +14,7 @@ from msvd_pipeline.tiles import shuffle, workfiles
 from msvd_pipeline.tiles.catalogue import Tiles, write_tile
 from msvd_pipeline.tiles.cuts import Cuts, choose_cuts
 from msvd_pipeline.tiles.geometry import project
+from msvd_pipeline.tiles.packed import MAGNITUDE
 from msvd_pipeline.tiles.records import Records, concatenate, take
 from msvd_pipeline.tiles.stored import PROBES, StoredCloud
 from msvd_pipeline.tiles.workfiles import KeyedFile, Section, Sections
@@ -68,7 +69,8 @@ def _tiles(run: Run, work: Work, rows: Rows, with_columns: bool) -> TileSet:
     sections = (section for slab in slabs for section in slab.sections())
     batches = list(workfiles.pack(sections, run.sizes.part_rows))
     stride, *finer = shuffle.strides(len(batches), n_tiles)
-    fields = ("position", "serial", "valid", *(COLUMN + name for name in run.load.attributes or ()))
+    attributes = (COLUMN + name for name in run.load.attributes or ())
+    fields = ("position", "serial", "valid", MAGNITUDE, *attributes)
     sorting = partial(_sort, rows.folder, run.folder(cut), stride, () if with_columns else fields)
     files = [KeyedFile(*file) for file in run.tasks.map(sort, sorting, batches) if file]
     if rows.folder in work.spent:

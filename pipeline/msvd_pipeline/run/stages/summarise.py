@@ -1,7 +1,6 @@
 """Findings about the whole cloud: its estimates, and how many neighbours its balls hold."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -9,6 +8,7 @@ import numpy as np
 
 from msvd.interface import Method, estimate_whole, sparse_advice
 from msvd_pipeline.run.context import Run, Work
+from msvd_pipeline.run.stages.screening import for_whole_estimate
 from msvd_pipeline.storage.folder import Folder
 from msvd_pipeline.tiles import workfiles
 from msvd_pipeline.tiles.records import Records
@@ -21,7 +21,7 @@ _ENOUGH_NEIGHBORS = 3
 
 def estimate_cloud(run: Run, work: Work) -> None:
     if work.method.estimate:
-        exact = replace(work.stored, visits=0, pools=None)
+        exact = for_whole_estimate(run, work)
         [found] = run.tasks.map("estimate", partial(_estimate, work.method), [exact])
         work.whole = {name: np.array(values, dtype) for name, (values, dtype) in found.items()}
     unknown: Any = None  # JSON has no NaN
