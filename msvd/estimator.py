@@ -21,7 +21,7 @@ from msvd.errors import InputError, MsvdWarning
 from msvd.geometry import fit_points
 from msvd.kernels.copies import find_copies
 from msvd.method import Method
-from msvd.points import in_metric
+from msvd.points import Points, batches, held_in_metric, in_metric, taken
 from msvd.result import label_by_scale
 from msvd.scales import N_PROBES
 from msvd.screening import open_cloud
@@ -104,10 +104,10 @@ class MultiscaleSVD(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         'full'
         """
         metric = Method(metric=self.metric).metric
-        given = in_metric(validate_data(self, X, dtype=[np.float64, np.float32]), metric)
+        given = held_in_metric(validate_data(self, X, dtype=[np.float64, np.float32]), metric)
         copies = find_copies(given)
         usable = ~np.isnan(given[copies.distinct, 0])
-        points = given[copies.distinct[usable]]
+        points = taken(given, copies.distinct[usable])
         rows = np.where(usable, np.cumsum(usable) - 1, -1)[copies.positions]
         if len(points) < FEWEST_POINTS:
             raise InputError(
@@ -242,7 +242,7 @@ class MultiscaleSVD(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
 class _Fitted:
     """The `distinct` points of a fit, and what is computed from them on demand."""
 
-    distinct: NDArray[Any]
+    distinct: Points
     rows: NDArray[np.intp]  # the point of each row of X, or -1
     ladder: Method
     dimension: int
@@ -296,13 +296,13 @@ def _per_row(values: Floats, rows: NDArray[np.intp]) -> Floats:
     return taken
 
 
-def _even_sample(points: NDArray[Any]) -> Floats:
+def _even_sample(points: Points) -> Floats:
     """Sample evenly by distance from the middle, which no shift, unit or row order changes."""
-    n_parts = min(1 + points.size // 2**20, *points.shape)  # so float32 is never converted whole
+    step = 1 + 2**20 // len(points)  # so float32 is never converted whole
     with np.errstate(over="ignore"):  # an outlier that overflows still ranks last
-        axes = np.array_split(points, n_parts, axis=1)
+        axes = (points[:, first : first + step] for first in range(0, points.shape[1], step))
         middle = np.concatenate([np.median(some.astype(float), axis=0) for some in axes])
-        parts = np.array_split(points, n_parts)
+        parts = (points[rows] for rows in batches(points))
         distances = np.concatenate([np.linalg.norm(some - middle, axis=1) for some in parts])
     ranks = np.argsort(distances, kind="stable")
     chosen = ranks[np.linspace(0, len(ranks) - 1, min(N_PROBES, len(ranks))).round().astype(int)]

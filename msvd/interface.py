@@ -27,7 +27,7 @@ from msvd.measure import add_linked, measure, measure_at, measure_traits
 from msvd.memory import memory_limit, show_bytes
 from msvd.method import STATION, Method
 from msvd.outputs import allocate_results, turn_towards
-from msvd.points import Points, UnitRows, batches, in_metric
+from msvd.points import Points, UnitRows, batches, held_in_metric, in_metric, narrowed
 from msvd.result import FORMAT_VERSION, Labelled, Layout, label_by_scale, lay_out, with_point_index
 from msvd.scales import LADDER_COUNTS, LADDER_STEPS, choose_radii, probe_points, sparse_advice
 from msvd.screening import approximate, calibrate, focused, open_cloud
@@ -88,6 +88,8 @@ __all__ = [  # noqa: RUF022
     "Points",
     "UnitRows",
     "batches",
+    "narrowed",
+    "held_in_metric",
     # Labelling
     "FORMAT_VERSION",
     "Labelled",

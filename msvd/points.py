@@ -104,6 +104,21 @@ def own_copy(points: Any, name: str, keep_narrow: bool) -> NDArray[Any]:
     return np.ascontiguousarray(array) if is_new else array.copy()
 
 
+@np.errstate(over="ignore")
+def narrowed(points: NDArray[Any]) -> NDArray[Any]:
+    """Points in many axes as float32, if that changes none of them."""
+    if points.shape[1] <= MAX_KEYS:
+        return points
+    return rounded if np.array_equal(rounded := points.astype(np.float32), points) else points
+
+
+def taken(points: Points, rows: Any) -> Points:
+    """Some rows, held as all of them are."""
+    if isinstance(points, UnitRows):
+        return UnitRows(points.values[rows], points.factors[rows])
+    return np.asarray(points[rows])
+
+
 def held_in_metric(points: NDArray[Any], metric: str) -> Points:
     """`in_metric`, without a float64 copy of narrow points."""
     if metric == "cosine" and is_narrow(points):

@@ -11,6 +11,7 @@ from msvd.cloud import Cloud, Floats
 from msvd.index import Index
 from msvd.kernels.hashing import hash_rows
 from msvd.method import Method
+from msvd.points import Points
 
 N_PROBES = 1024
 LADDER_PROBES = 256
@@ -19,7 +20,7 @@ LADDER_COUNTS = (8, 512)
 _MOST_LONELY = 0.4
 
 
-def probe_points(points: Floats) -> Floats:
+def probe_points(points: Points) -> Floats:
     """Return a sample of distinct finite points that does not depend on row order.
 
     They are the points of least hash, so the probes of several parts' probes are those of the

@@ -93,6 +93,17 @@ def tiles(quick):
         yield Row(f"msvd run --memory 700MB, {name}", measured, "≤ 2×")
 
 
+def sample(quick):
+    n_points, n_centres = (3000, 10) if quick else (100_000, 200)
+    points = clustered(n_points, 768)
+    name = f"{n_centres} of {n_points:,} × 768 with estimate"
+    seconds = ours(points, at=points[:: n_points // n_centres], estimate=True)[0]
+    yield Row(f"{name}, in memory", f"{seconds:.1f} s")
+    for memory in ("8GB", "700MB"):
+        cost = run_on(points, f"--sample={n_centres}", "--estimate", f"--memory={memory}")[0]
+        yield Row(f"{name}, msvd run --memory {memory}", str(cost))
+
+
 def million(quick):
     n, flags = 3000 if quick else 100_000, ["--memory=4GB", f"--recall={RECALL}"]
     (small, first), (large, second) = (run_on(clustered(m, 384), *flags) for m in (n, 10 * n))
@@ -101,7 +112,7 @@ def million(quick):
     yield Row(f"{10 * n:,} × 384 over {n:,}, {' '.join(flags)}", measured, "≤ 14×")
 
 
-ROWS = {row.__name__: row for row in (exact, approximate, agreement, avx2, tiles, million)}
+ROWS = {row.__name__: row for row in (exact, approximate, agreement, avx2, tiles, sample, million)}
 
 
 def run(quick):

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from msvd.errors import InputError
-from msvd.interface import Arrays, open_cloud, probe_points, read_whole
+from msvd.interface import Arrays, held_in_metric, open_cloud, probe_points, read_whole
 from msvd_pipeline.config import Settings
 from msvd_pipeline.dimension.labelled import LabelledInput
 from msvd_pipeline.dimension.streamed import StreamedCloud
@@ -55,7 +55,7 @@ def _estimate_each(
             group.append(waiting.pop())
         held = held or _load(source, set(group))
         for label in group:
-            points = np.concatenate(held.pop(label))
+            points = held_in_metric(np.concatenate(held.pop(label)), source.metric)
             whole = read_whole(open_cloud(points, threads), probe_points(points), "float64")[0]
             yield label, len(points), whole
     for label in waiting:

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from msvd.errors import InputError
-from msvd.interface import in_metric
+from msvd.interface import in_metric, narrowed
 from msvd_pipeline.readers import Inputs
 
 
@@ -43,21 +43,25 @@ class LabelledInput:
         return [axis for axis in self.inputs.axes if axis != self.by]
 
     def __iter__(self) -> Iterator[tuple[Any, np.ndarray]]:
-        """Read the input once. A label comes with some of its points, and may come again."""
+        """Read the input once. A label comes with some of its points, as given, and may come again."""
         for part in self.inputs.parts(self.inputs.n_rows):
             for position, columns, keep in part.batches(self.batch_rows):
                 if self.by in self.inputs.axes:
                     axis = self.inputs.axes.index(self.by)
                     columns, position = {self.by: position[:, axis]}, np.delete(position, axis, 1)
-                position = in_metric(position, self.metric)
                 usable = np.isfinite(position).all(axis=1) & (True if keep is None else keep)
+                if self.metric == "cosine":
+                    usable &= position.any(axis=1)
+                position = narrowed(position[usable])
                 if self.by is not None:
-                    yield from _grouped(position[usable], columns[self.by][usable])
+                    yield from _grouped(position, columns[self.by][usable])
                 elif usable.any():
-                    yield None, position[usable]
+                    yield None, position
 
     def points_of(self, label: Any) -> Iterator[np.ndarray]:
-        return (points for found, points in self if found == label)
+        """In the metric, and as float64."""
+        own = (points for found, points in self if found == label)
+        return (np.asarray(in_metric(points, self.metric), np.float64) for points in own)
 
 
 def _grouped(points: np.ndarray, labels: np.ndarray) -> Iterator[tuple[Any, np.ndarray]]:

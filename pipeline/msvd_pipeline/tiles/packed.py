@@ -19,6 +19,7 @@ from msvd.interface import (
     cell_points,
     find_cells,
     find_copies,
+    narrowed,
     spans,
 )
 from msvd_pipeline.storage.folder import Folder
@@ -43,7 +44,7 @@ def memory_for(point_bytes: int) -> int:
 def pack_tile(tiles: Folder, out: Folder, tile: int, _: int) -> None:
     catalogue = load_tiles(tiles)
     given = workfiles.read_all(tiles, catalogue.cells(tile).sections, ["position", MAGNITUDE])
-    points = _narrowed(given.pop("position"), given.get(MAGNITUDE))
+    points = _for_packing(given.pop("position"), given.get(MAGNITUDE))
     copies, size = find_copies(points), cell_points(int(catalogue.counts.sum()))
     rows, counts, means = find_cells(points, np.sort(copies.distinct), size)
     records = take(_as_records(points), rows) | {"copies": copies.counts[copies.positions[rows]]}
@@ -53,10 +54,10 @@ def pack_tile(tiles: Folder, out: Folder, tile: int, _: int) -> None:
 
 
 @np.errstate(all="ignore")
-def _narrowed(points: np.ndarray, magnitudes: np.ndarray | None) -> Points:
+def _for_packing(points: np.ndarray, magnitudes: np.ndarray | None) -> Points:
     """The same points to the bit, in half the memory if that can be."""
     if magnitudes is None:
-        return rounded if np.array_equal(rounded := points.astype(np.float32), points) else points
+        return narrowed(points)
     factors = magnitudes / geometry.magnitudes(points)
     units = UnitRows.of(np.multiply(points, factors[:, None], out=np.empty(points.shape, "f4")))
     is_same = all(np.array_equal(units[rows], points[rows]) for rows in batches(points))
