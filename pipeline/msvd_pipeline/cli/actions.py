@@ -30,7 +30,7 @@ def run(session: Session, flags: Flags, arguments: Sequence[str]) -> None:
     outcome = jobs.run_job(settings, on_event=session.log.on_event)
     session.log.result(
         summaries.of_files(outcome) if settings.each else summaries.of_run(outcome.results[""]),
-        results=[dataclasses.asdict(result) for result in outcome.results.values()],
+        results=[vars(result) for result in outcome.results.values()],
         failed=list(outcome.failures),
     )
     outcome.raise_for_failures()

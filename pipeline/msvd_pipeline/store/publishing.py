@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from msvd_pipeline.storage import locations
+from msvd_pipeline.storage.concurrency import side_by_side
 from msvd_pipeline.storage.folder import Folder
 from msvd_pipeline.storage.retries import RESUME, RunError
 from msvd_pipeline.store.destination import PREVIOUS, UNFINISHED, Destination
@@ -43,8 +44,8 @@ def swap_in(built: Folder, destination: Destination, names: Sequence[str], spare
     new, output = Path(spare.url), Path(destination.target)
     if replacing := output.exists():
         _keep_other_files(destination, built, names)
-        for name in names:
-            locations.flush(Path(built.url, name))
+        # A disk commits at once all the files that are waited for.
+        list(side_by_side(locations.flush, [Path(built.url, name) for name in names], remote=True))
     # Under its new name, nothing but a later run's deleting can touch the folder.
     Path(built.url).rename(new)
     if not all(os.path.isfile(f"{new}/{name}") for name in names):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
@@ -36,8 +36,8 @@ from msvd_pipeline.storage.retries import retrying
 from msvd_pipeline.store.destination import Destination
 from msvd_pipeline.store.metadata import read_root
 from msvd_pipeline.store.template import result_template
-from msvd_pipeline.tiles.geometry import bounds
-from msvd_pipeline.tiles.records import Records
+from msvd_pipeline.tiles.geometry import bounds, inside
+from msvd_pipeline.tiles.records import Records, take
 from msvd_pipeline.tiles.watching import needs_watching
 
 # Where its reach is unknown, a file is taken to reach this share of its width.
@@ -60,7 +60,8 @@ def read_files(run: Run, work: Work) -> None:
     atlas = _atlas(mosaic, work)
     near = {m for p in work.pieces for m in atlas.near(p.box, _guess_reach(run, p))}
     around = _unread([member for member in mosaic.members if member in near], work)
-    halo = _read(run, work, "read-around", around, with_columns=bool(run.load.attributes))
+    windows = _windows(run, work.pieces, around)
+    halo = _read(run, work, "read-around", around, bool(run.load.attributes), windows)
     folder, tile_points = run.folder("read"), run.sizes.tile_points
     work.cloud = Rows("", folder, slabs + halo, tile_points)
     work.centres = Rows("-centres", folder, slabs, tile_points) if halo else work.cloud
@@ -104,7 +105,8 @@ def publish_files(run: Run, work: Work) -> None:
         output = output._replace(template=output.template.assign_attrs(origin=inputs.origin))
         store = publish.NewStore.of(run, output, work.written[number], record)
         stores.append((absolute(str(member.settings.output)), store))
-    batches = [stores[i : i + _STORES_PER_TASK] for i in range(0, len(stores), _STORES_PER_TASK)]
+    size = min(-(-len(stores) // _STORES_PER_TASK), _STORES_PER_TASK)
+    batches = [stores[i : i + size] for i in range(0, len(stores), size)]
     run.check_lock()
     task = partial(_publish, run.attempt._replace(recipe={}), mosaic.lock)
     results = run.tasks.apply("publish", task, batches)
@@ -149,28 +151,48 @@ def _guess_reach(run: Run, piece: Piece) -> float:
     return float(max(known, guess, _mosaic(run).margin, 1.01 * max(method.radii or [0])))
 
 
+def _windows(run: Run, computed: list[Piece], around: list[Member]) -> dict[Member, np.ndarray]:
+    """Where the reach is known beforehand, a box about the points of each file that it takes in."""
+    if needs_watching(run.load.method):
+        return {}
+    boxes, reach = {p.member: p.box for p in computed}, max(_guess_reach(run, p) for p in computed)
+    atlas, windows = MemberBoxes(boxes), {}
+    for member in around:
+        near = np.array([boxes[other] for other in atlas.near(member.seams["box"], reach)])
+        windows[member] = np.array([near[:, 0].min(axis=0) - reach, near[:, 1].max(axis=0) + reach])
+    return windows
+
+
 def _widen_unless_read(run: Run, work: Work, needed: Sequence[Member], reach: float) -> None:
     if _unread(needed, work):
         raise TooNarrow(reach, max(_guess_reach(run, piece) for piece in _computed(work)))
 
 
 def _read(
-    run: Run, work: Work, stage: str, members: list[Member], with_columns: bool
+    run: Run,
+    work: Work,
+    stage: str,
+    members: list[Member],
+    with_columns: bool,
+    windows: Mapping[Member, np.ndarray] | None = None,
 ) -> list[Slab]:
-    """Read files into the next serials, and add them to `work.pieces`."""
+    """Read files into the next serials, and add them to `work.pieces`.
+
+    Points outside their file's window are counted, but not kept.
+    """
     if not members:
         return []
     _mosaic(run).open(members)
     places = list(_allocate(run, work.pieces, members))
-    rows, tasks = run.sizes.part_rows, []
+    rows, tasks, of_part = run.sizes.part_rows, [], {}
     # Files share a slab only if they have the same columns.
-    for _, alike in groupby(enumerate(members), lambda pair: _inputs(pair[1]).columns):
-        parts = [
-            replace(part, start=places[number][0] + part.start)
-            for number, member in alike
-            for part in _inputs(member).parts(rows)
-        ]
-        tasks += read.in_tasks(parts, rows)
+    for _, alike in groupby(zip(members, places, strict=True), lambda m: _inputs(m[0]).columns):
+        parts = []
+        for member, (first, _) in alike:
+            for part in _inputs(member).parts(rows):
+                parts.append(replace(part, start=first + part.start))
+                of_part[first + part.start] = (windows or {}).get(member)
+        tasks += [[(p, of_part[p.start]) for p in task] for task in read.in_tasks(parts, rows)]
     files, entries = [m.file for m in members], [m.recipe["inputs"][0] for m in members]
     fields = read.all_fields if with_columns else read.position_only
     reader = read.PartReader.of(run, files, run.sizes.tile_points, fields)
@@ -204,23 +226,35 @@ def _allocate(run: Run, earlier: list[Piece], members: list[Member]) -> Iterator
         free, columns = free + padded, inputs.columns
 
 
-def _read_parts(reader: read.PartReader, out: Folder, _: int, parts: list[Part]) -> Any:
+def _read_parts(
+    reader: read.PartReader, out: Folder, _: int, task: list[tuple[Part, np.ndarray | None]]
+) -> Any:
     """Returns the slabs, and the start of each batch with its box and counts, or its error."""
+    windows = {part.start: window for part, window in task}
     facts: list[tuple[int, Any]] = []
 
     def batches(part: Part) -> Iterator[Records]:
         try:
             for records in reader.batches(part):
-                points = records["position"][records["valid"], :BOX_AXES]
+                leading, valid = (
+                    np.ascontiguousarray(records["position"][:, :BOX_AXES]),
+                    records["valid"],
+                )
+                points = leading if valid.all() else leading[valid]
                 counts = len(points), int(np.sum(~records["finite"]))
-                facts.append((part.start, (bounds(np.ascontiguousarray(points)).tolist(), *counts)))
-                yield records
+                facts.append((part.start, (bounds(points).tolist(), *counts)))
+                window = windows[part.start]
+                yield (
+                    records
+                    if window is None
+                    else take(records, np.flatnonzero(inside(leading, window)))
+                )
         except InputError as error:
             facts.append((part.start, str(error)))
 
     def attempt() -> list[Slab]:
         facts.clear()
-        return reader.write(out, parts, batches)
+        return reader.write(out, [part for part, _ in task], batches)
 
     return retrying(attempt, "the input"), facts
 
