@@ -7,12 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from msvd.kernels.jit import helper, inlined, kernel
+from msvd.kernels.jit import helper, inlined, kernel, variable
 from msvd.kernels.lanes import (
     LANES,
     bits,
     count,
-    from_bits,
     largest,
     lowest_bit,
     maximum,
@@ -22,7 +21,7 @@ from msvd.kernels.lanes import (
 )
 from msvd.kernels.parallel import each, empty_vectors, spans
 from msvd.kernels.selection import kth_smallest
-from msvd.kernels.strips import append, at, shifted
+from msvd.kernels.strips import at, deal, shifted
 
 _LAST = np.finfo(np.float64).max
 # Cells of up to this many leaves are sorted by one thread in one go.
@@ -168,13 +167,12 @@ def _split(planes: Any, spare: Any, distances: Any, marks: Any, start: int, stop
     _mark_smallest(keys, leaves, wanted, pivot, marks)
     for plane in range(len(planes)):
         cell = at(planes, plane) + start
-        low = high = 0
-        for leaf in range(stop - start):
-            values, chosen = cell[leaf], from_bits(marks[leaf])
-            low = append(cell, low, values, chosen)
-            high = append(spare, high, values, ~chosen)
+        low, end = variable(0), (stop - middle + 1) * LANES
+        for leaf in range(leaves):
+            back = shifted(spare, end - leaf * LANES + low)
+            low += deal(shifted(cell, low), back, cell[leaf], marks[leaf])
         for leaf in range(stop - middle):
-            shifted(cell, low)[leaf] = spare[leaf]
+            shifted(cell, low)[leaf] = spare[leaf + 1]
 
 
 @kernel

@@ -14,7 +14,7 @@ from msvd.kernels.balls import clear, triangle
 from msvd.kernels.jit import helper, inlined, variable
 from msvd.kernels.lanes import LANES, bits, largest, splat, square, where
 from msvd.kernels.pairs import screen, store_singles
-from msvd.kernels.strips import append_run, at, registers, shifted
+from msvd.kernels.strips import append_run, at, registers
 from msvd.kernels.subsets import (
     BATCH,
     FAR,
@@ -22,7 +22,6 @@ from msvd.kernels.subsets import (
     add_chosen,
     choose,
     find_tables,
-    singles_of,
     squares_size,
     turn,
 )
@@ -40,7 +39,7 @@ class Rims(NamedTuple):
 
     subsets: Subsets
     words: Integers  # for each leaf, the pairs whose point is in the ball
-    starts: Integers  # where the tables of a batch of leaves lie
+    slots: Integers  # of a batch of leaves
     choices: Integers  # for `add_chosen`
 
     @classmethod
@@ -119,21 +118,23 @@ def sum_rims(
     ball: Any, leaves: Any, cut: Any, centres: Any, reach: Any, rims: Any, places: Any, axes: Any
 ) -> None:
     """Store the moments of each ball's points in the leaves `cut`. `places` is overwritten."""
-    n_axes, subsets, starts = len(axes), rims.subsets, rims.starts
+    n_axes, subsets, slots = len(axes), rims.subsets, rims.slots
     frame, tables, balls = at(subsets.frame, 0), at(subsets.tables, 0), registers()
     margin, sums = _describe_balls(balls, frame, centres, reach, n_axes), registers()
     clear(sums, squares_size(n_axes))
     for start in range(0, len(cut), BATCH):
         batch, words = cut[start : start + BATCH], rims.words[start:]
-        find_tables(starts, subsets, leaves, batch, n_axes)
+        find_tables(slots, subsets, leaves, batch, n_axes)
         for i in range(len(batch)):
-            singles = singles_of(shifted(tables, starts[i]), n_axes)
+            singles = at(subsets.singles, slots[i])
             if not screen(at(words, i), singles, balls, 2 * margin, axes):
                 words[i] = _exact_word(leaves + batch[i] * (n_axes + 1), centres, reach, axes)
         n_chosen = variable(0)
         for i in range(len(batch)):
             word = words[i]
-            choose(rims.choices[np.uint64(n_chosen)], starts[i], word)
+            choose(
+                rims.choices[np.uint64(n_chosen)], slots[i] * subsets.tables.shape[1] * LANES, word
+            )
             n_chosen += word != 0
         add_chosen(sums, tables, rims.choices[:n_chosen], n_axes)
     turn(sums, n_axes)

@@ -10,6 +10,7 @@ of a strip, one after the other.
 from __future__ import annotations
 
 import operator
+from collections.abc import Iterator
 from typing import Any
 
 from llvmlite import ir
@@ -132,8 +133,11 @@ def append(builder: Any, target: Any, size: Any, values: Any, lanes: Any) -> Any
 
     The eight places after the old end may all be overwritten.
     """
-    if HAS_AVX2 and not HAS_AVX512:
-        return _append_by_table(builder, target, size, values, lanes)
+    if HAS_AVX2 and not HAS_AVX512:  # LLVM would go lane by lane
+        for piece, n_chosen in _sorted_pieces(builder, values, bits(builder, lanes)):
+            _store_piece(builder, target, size, piece)
+            size = builder.add(size, n_chosen)
+        return size
     name = "experimental.vector.compress.v8f64"
     packed = call(builder, name, VECTOR, values, lanes, VECTOR(ir.Undefined))
     builder.store(packed, shifted(builder, target, size), align=8)
@@ -143,13 +147,7 @@ def append(builder: Any, target: Any, size: Any, values: Any, lanes: Any) -> Any
 @primitive(types.int64, strip, types.int64, types.int64, types.int64)
 def append_run(builder: Any, target: Any, size: Any, first: Any, chosen: Any) -> Any:
     """`append` to a list of int64: `first + i` for each of the eight bits i that is set."""
-    lanes = ([i for i in range(LANES) if m >> i & 1] for m in range(256))
-    rows = b"".join(bytes(row).ljust(LANES, b"\0") for row in lanes)
-    table = builder.module.globals.get("msvd_runs") or cgutils.global_constant(
-        builder, "msvd_runs", cgutils.make_bytearray(rows)
-    )
-    row = builder.gep(builder.bitcast(table, ir.VectorType(BYTE, LANES).as_pointer()), [chosen])
-    steps = builder.zext(builder.load(row, align=1), ir.VectorType(INT64, LANES))
+    steps = _chosen_first(builder, chosen)
     run = builder.bitcast(builder.add(steps, WHOLE.spread(builder, first)), VECTOR)
     builder.store(run, shifted(builder, target, size), align=8)
     return builder.add(size, builder.ctpop(chosen))
@@ -169,23 +167,65 @@ def byte_at(builder: Any, source: Any, index: Any) -> Any:
     return builder.zext(builder.load(place), INT64)
 
 
-def _append_by_table(builder: Any, target: Any, size: Any, values: Any, lanes: Any) -> Any:
-    """AVX2 cannot compress, and LLVM would go lane by lane. Permute each half instead."""
-    words = ir.VectorType(INT32, 8)
-    orders = [sorted(range(8), key=lambda word: -(m >> word // 2 & 1)) for m in range(16)]
-    constant = ir.ArrayType(words, 16)([words(order) for order in orders])
-    table = builder.module.globals.get("msvd_orders") or cgutils.global_constant(
-        builder, "msvd_orders", constant
+@primitive(types.int64, strip, strip, vector, types.int64)
+def deal(builder: Any, front: Any, back: Any, values: Any, chosen: Any) -> Any:
+    """Store the lanes whose bits are `chosen` from `front` on, and the others just before `back`.
+
+    Return how many are chosen. Eight places may be overwritten at each.
+    """
+    n_front, end = INT64(0), INT64(0)
+    for piece, n_chosen in _sorted_pieces(builder, values, chosen):
+        start = builder.sub(end, INT64(piece.type.count))
+        _store_piece(builder, front, n_front, piece)
+        _store_piece(builder, back, start, piece)
+        n_front, end = builder.add(n_front, n_chosen), builder.add(start, n_chosen)
+    return n_front
+
+
+def _chosen_first(builder: Any, chosen: Any) -> Any:
+    """The numbers of the eight lanes, starting with those whose bits are set."""
+    orders = (sorted(range(LANES), key=lambda i: ~m >> i & 1) for m in range(256))
+    row = _table_row(builder, "msvd_lanes", orders, chosen)
+    return builder.zext(row, ir.VectorType(INT64, LANES))
+
+
+def _table_row(builder: Any, name: str, rows: Any, index: Any) -> Any:
+    """One row of a constant table with eight bytes in each."""
+    table = builder.module.globals.get(name) or cgutils.global_constant(
+        builder, name, cgutils.make_bytearray(b"".join(map(bytes, rows)))
     )
-    for first in (0, 4):
-        chosen = builder.and_(builder.lshr(bits(builder, lanes), INT64(first)), INT64(15))
-        four = ir.VectorType(INT32, 4)(list(range(first, first + 4)))
-        half = builder.bitcast(builder.shuffle_vector(values, values, four), words)
-        order = builder.load(builder.gep(table, [INT64(0), chosen]), align=4)
-        place = builder.bitcast(shifted(builder, target, size), words.as_pointer())
-        builder.store(call(builder, "x86.avx2.permd", words, half, order), place, align=8)
-        size = builder.add(size, builder.ctpop(chosen))
-    return size
+    start = builder.bitcast(table, ir.VectorType(BYTE, LANES).as_pointer())
+    return builder.load(builder.gep(start, [index]), align=1)
+
+
+def _sorted_pieces(builder: Any, values: Any, chosen: Any) -> Iterator[tuple[Any, Any]]:
+    """Cut a vector into the widest pieces that one instruction can reorder.
+
+    Yield each with its chosen lanes first, and how many those are.
+    """
+    if HAS_AVX512:
+        order = _chosen_first(builder, chosen)
+        yield (
+            call(builder, "x86.avx512.permvar.df.512", VECTOR, values, order),
+            builder.ctpop(chosen),
+        )
+        return
+    width, words = 4 if HAS_AVX2 else 1, ir.VectorType(INT32, 8)
+    for first in range(0, LANES, width):
+        own = builder.and_(builder.lshr(chosen, INT64(first)), INT64(2**width - 1))
+        lanes = ir.VectorType(INT32, width)(list(range(first, first + width)))
+        piece = builder.shuffle_vector(values, values, lanes)
+        if HAS_AVX2:
+            orders = (sorted(range(8), key=lambda i: ~m >> i // 2 & 1) for m in range(16))
+            order = builder.zext(_table_row(builder, "msvd_half_lanes", orders, own), words)
+            moved = call(builder, "x86.avx2.permd", words, builder.bitcast(piece, words), order)
+            piece = builder.bitcast(moved, piece.type)
+        yield piece, builder.ctpop(own)
+
+
+def _store_piece(builder: Any, target: Any, place: Any, piece: Any) -> None:
+    start = builder.bitcast(shifted(builder, target, place), piece.type.as_pointer())
+    builder.store(piece, start, align=8)
 
 
 def _number(builder: Any, vectors: Any, index: Any) -> Any:

@@ -50,23 +50,23 @@ class Subsets(NamedTuple):
     """The latest tables, in a ring of slots.
 
     A table has the first vector of each entry, then the second, and so on. Where one or two moments
-    are left over, as in 3-D, they follow as *tails*. Last come the *singles* that `screen` reads:
-    the points' scaled offsets from the origin, and their squared lengths.
+    are left over, as in 3-D, they follow as *tails*.
     """
 
     frame: Floats  # (D + 1, 8): the origin, then the factor that scales offsets
     counters: Integers  # the number of the NEXT table, and that of the FIRST about this origin
     numbers: Integers  # for each leaf of the tree, the number of its latest table
     tables: Floats
+    singles: Floats  # for `screen`: the scaled offsets from the origin, then their squared lengths
 
     @classmethod
     def allocate(cls, n_leaves: int, n_axes: int) -> Subsets:
         n_slots = min(1 << (n_leaves + BATCH).bit_length(), _MOST_SLOTS)
         entries = _ENTRIES * ((triangle.py_func(n_axes + 1) + 5) // LANES) + _ENTRIES // 4
         # An odd size spreads the same entry of all tables over the processor's cache.
-        tables = empty_vectors(n_slots, entries + n_axes // 2 + 1 | 1)
-        numbers = np.zeros(n_leaves, np.int64)
-        return cls(empty_vectors(n_axes + 1), np.zeros(2, np.int64), numbers, tables)
+        tables = empty_vectors(n_slots, entries + 1)
+        numbers, singles = np.zeros(n_leaves, np.int64), empty_vectors(n_slots, n_axes // 2 + 1)
+        return cls(empty_vectors(n_axes + 1), np.zeros(2, np.int64), numbers, tables, singles)
 
 
 @inlined
@@ -88,22 +88,24 @@ def turn(squares: Any, n_axes: int) -> None:
 
 
 @inlined
-def singles_of(table: Any, n_axes: int) -> Any:
-    return table + (_ENTRIES * _vectors(n_axes) + _ENTRIES // 4)
-
-
-@inlined
 def follow(subsets: Any, centres: Any, radius: Any, is_first: bool, n_axes: int) -> None:
-    """Move the origin to these centres, whose least radius is given, unless it is near them."""
-    frame, corner = at(subsets.frame, 0), registers()
+    """Keep the origin near the first of these leaves of centres, whose least radius is given."""
+    frame, own, corner = at(subsets.frame, 0), at(centres, 0), registers()
     size, distance = largest(maximum(radius, 0)), 0.0
     for axis in range(n_axes):
-        corner[axis] = high = largest(maximum(centres[axis], -np.inf))
-        size = max(size, high - smallest(minimum(centres[axis], np.inf)))
+        corner[axis] = high = largest(maximum(own[axis], -np.inf))
+        size = max(size, high - smallest(minimum(own[axis], np.inf)))
         distance = max(abs(high - frame[axis, 0]), distance)
     if is_first or not distance <= _FARTHEST * size:
+        # Lean towards the middle of the leaves to come, so as to move less often.
         for axis in range(n_axes):
-            frame[axis] = corner[axis]
+            low = high_end = corner[axis]
+            for leaf in range(0, len(centres), LANES):
+                low = minimum(at(centres, leaf)[axis], low)
+                high_end = maximum(at(centres, leaf)[axis], high_end)
+            shift = (smallest(low) - corner[axis, 0] + (largest(high_end) - corner[axis, 0])) / 2
+            leeway = _FARTHEST * size * 0.75
+            frame[axis] = corner[axis] + minimum(maximum(splat(shift), -leeway), leeway)
         frame[n_axes] = 1 / max(size, 1e-150)
         # Start again at the first slot, which is likely to be in the processor's cache.
         n_slots, counters = len(subsets.tables), subsets.counters
@@ -111,12 +113,11 @@ def follow(subsets: Any, centres: Any, radius: Any, is_first: bool, n_axes: int)
 
 
 @inlined
-def _tabulate(table: Any, leaf: Any, frame: Any, n_axes: int) -> None:
+def _tabulate(table: Any, singles: Any, leaf: Any, frame: Any, n_axes: int) -> None:
     moments, offsets, squared = registers(), registers(), splat(0)
     for axis in range(n_axes):
         squared += square((leaf[axis] - frame[axis]) * frame[n_axes])
         offsets[axis] = where(leaf[n_axes] > 0, leaf[axis] - frame[axis], 0)
-    singles = singles_of(table, n_axes)
     for axis in range(n_axes):
         store_singles(singles, axis, where(squared < FAR, offsets[axis] * frame[n_axes], 0))
     store_singles(singles, n_axes, minimum(squared, FAR))
@@ -139,8 +140,8 @@ def _tabulate(table: Any, leaf: Any, frame: Any, n_axes: int) -> None:
 
 
 @inlined
-def find_tables(starts: Any, subsets: Any, leaves: Any, wanted: Any, n_axes: int) -> None:
-    """Store where the tables of some leaves start, in numbers. Those that are missing are made."""
+def find_tables(slots: Any, subsets: Any, leaves: Any, wanted: Any, n_axes: int) -> None:
+    """Store the slots of some leaves' tables. Those that are missing are made."""
     tables, following = subsets.tables, subsets.counters[NEXT]
     # Older tables may be overwritten before these are read.
     oldest = max(subsets.counters[FIRST], following + len(wanted) - len(tables))
@@ -149,9 +150,10 @@ def find_tables(starts: Any, subsets: Any, leaves: Any, wanted: Any, n_axes: int
         if number < oldest:
             number = subsets.numbers[np.uint64(wanted[i])] = following
             following += 1
-            table, points = at(tables, number & len(tables) - 1), leaves + wanted[i] * (n_axes + 1)
-            _tabulate(table, points, at(subsets.frame, 0), n_axes)
-        starts[i] = (number & len(tables) - 1) * tables.shape[1] * LANES
+            slot, points = number & len(tables) - 1, leaves + wanted[i] * (n_axes + 1)
+            frame = at(subsets.frame, 0)
+            _tabulate(at(tables, slot), at(subsets.singles, slot), points, frame, n_axes)
+        slots[i] = number & len(tables) - 1
     subsets.counters[NEXT] = following
 
 

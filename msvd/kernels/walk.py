@@ -256,7 +256,7 @@ def ball_moments(
         own, whole = at(centres, i), (summaries, notes, i)
         own_radii = at(radii, min(i, len(radii) - 1))
         if rims is not None:
-            follow(rims.subsets, own, own_radii[0], i == 0, len(axes))
+            follow(rims.subsets, centres[i:], own_radii[0], i == 0, len(axes))
         fits = _walk(tree, moments, whole, front, rims, own, own_radii, power, axes, out[i])
         if not fits or overflowed(notes):
             return i
