@@ -22,7 +22,6 @@ from msvd.kernels.machine import (
     LANES,
     MASK,
     PART,
-    TWO,
     VECTOR,
     WHOLE,
     Width,
@@ -119,7 +118,7 @@ def _define_arithmetic(width: Width) -> None:
     define(operator.and_, mask, mask, mask)(lambda builder, a, b: builder.and_(a, b))
 
 
-for _width in {WHOLE, PART, TWO}:
+for _width in {WHOLE, PART}:
     _define_arithmetic(_width)
 define(operator.neg, vector, vector)(lambda builder, a: builder.fneg(a))
 define(abs, vector, vector)(lambda builder, a: call(builder, "fabs.v8f64", VECTOR, a))

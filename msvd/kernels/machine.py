@@ -66,7 +66,6 @@ class Width(NamedTuple):
 WHOLE = Width.of(LANES)
 # The widest vector of which twelve fit in this processor's registers.
 PART = WHOLE if HAS_AVX512 else Width.of(LANES // 2)
-TWO = Width.of(2)
 
 _FAMILIES = {types.float64: types.Number, types.int64: types.Integer, PAIR: types.BaseTuple}
 

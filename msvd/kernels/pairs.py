@@ -1,6 +1,6 @@
 """Which of eight points lie in which of eight balls, as far as float32 can tell.
 
-The answer is a *word*: a byte for each ball, with a bit for each point.
+The answer is a *word*: a byte for each point, with a bit for each ball.
 """
 
 from __future__ import annotations
@@ -12,24 +12,23 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from msvd.kernels.machine import BYTE, INT32, LANES, WHOLE, call, primitive
+from msvd.kernels.machine import BYTE, HAS_AVX2, INT32, INT64, LANES, WHOLE, call, primitive
 
 _, vector, _, strip = WHOLE
 _FLOAT = ir.FloatType()
-_SINGLES = ir.VectorType(_FLOAT, LANES)
-_INTEGERS = ir.VectorType(INT32, LANES)
+_SINGLES, _INTEGERS = ir.VectorType(_FLOAT, LANES), ir.VectorType(INT32, LANES)
 
 
-def _place(builder: Any, start: Any, index: Any, kind: Any = _SINGLES) -> Any:
-    return builder.gep(builder.bitcast(start, kind.as_pointer()), [index])
+def _place(builder: Any, singles: Any, index: Any) -> Any:
+    return builder.gep(builder.bitcast(singles, _SINGLES.as_pointer()), [index])
 
 
-def _spread(builder: Any, values: Any, lane: int) -> Any:
-    return builder.shuffle_vector(values, values, _INTEGERS([lane] * LANES))
+def _shuffle(builder: Any, a: Any, b: Any, order: list[int]) -> Any:
+    return builder.shuffle_vector(a, b, ir.VectorType(INT32, len(order))(order))
 
 
 def _compare(builder: Any, symbol: str, a: Any, b: Any) -> Any:
-    return builder.bitcast(builder.icmp_unsigned(symbol, a, b), BYTE)
+    return builder.bitcast(builder.icmp_unsigned(symbol, a, b), ir.IntType(a.type.count))
 
 
 @primitive(types.none, strip, types.int64, vector)
@@ -38,34 +37,66 @@ def store_singles(builder: Any, singles: Any, index: Any, values: Any) -> None:
     builder.store(builder.fptrunc(values, _SINGLES), _place(builder, singles, index), align=8)
 
 
+@primitive(types.int64, types.int64)
+def nonzero_bytes(builder: Any, word: Any) -> Any:
+    """A bit for each byte of a word that is not 0."""
+    octets = builder.bitcast(word, ir.VectorType(BYTE, LANES))
+    return builder.zext(_compare(builder, "!=", octets, octets.type(None)), INT64)
+
+
+def _narrow(builder: Any, a: Any, b: Any) -> tuple[Any, list[int]]:
+    """Join two vectors of integers at half the width, keeping signs. Tell where each lane went."""
+    count, width = a.type.count, a.type.element.width
+    kind = ir.VectorType(ir.IntType(width // 2), 2 * count)
+    if HAS_AVX2:  # one instruction, which takes the halves of `a` and `b` in turn
+        packed = call(builder, f"x86.avx2.packss{'dw' if width == 32 else 'wb'}", kind, a, b)
+        return packed, sorted(range(2 * count), key=lambda lane: lane % count >= count // 2)
+    both = _shuffle(builder, a, b, list(range(2 * count)))
+    upper = builder.lshr(both, both.type([width // 2] * 2 * count))
+    return builder.trunc(upper, kind), list(range(2 * count))
+
+
+def _word_of_signs(builder: Any, by_ball: list[Any]) -> Any:
+    groups = [
+        (signs, [LANES * i + ball for i in range(LANES)]) for ball, signs in enumerate(by_ball)
+    ]
+    while len(groups) > 2:
+        (a, a_bits), (b, b_bits), *groups = groups
+        joined, lanes = _narrow(builder, a, b)
+        groups.append((joined, [(a_bits + b_bits)[lane] for lane in lanes]))
+    (a, a_bits), (b, b_bits) = groups
+    octets = _shuffle(builder, a, b, [(a_bits + b_bits).index(bit) for bit in range(64)])
+    return builder.bitcast(builder.icmp_signed("<", octets, octets.type(None)), INT64)
+
+
 def _emit_screen(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    word, points, balls, limit, _ = arguments
+    points, balls, limit, _ = arguments
     rows = [INT32(i) for i in range(len(signature.args[-1]) + 1)]
     of_points = [builder.load(_place(builder, points, row), align=8) for row in rows]
     of_balls = [builder.load(_place(builder, balls, row), align=8) for row in rows]
-    # Read as unsigned integers, floats keep their order, and negative ones come last.
-    results, sign = [], _INTEGERS([1 << 31] * LANES)
+    by_ball = []
     for ball in range(LANES):
-        *factors, constant = (_spread(builder, row, ball) for row in of_balls)
+        *factors, constant = (_shuffle(builder, row, row, [ball] * LANES) for row in of_balls)
         value = builder.fadd(of_points[-1], constant)
         for a, b in zip(of_points, factors, strict=False):
             value = call(builder, "fmuladd.v8f32", _SINGLES, a, b, value)
-        results.append(builder.bitcast(value, _INTEGERS))
-        negative = _compare(builder, ">=", results[-1], sign)
-        builder.store(negative, _place(builder, word, INT32(ball), BYTE))
-    least = reduce(lambda a, b: call(builder, "umin.v8i32", _INTEGERS, a, b), results)
-    bound = builder.bitcast(builder.fptrunc(limit, _FLOAT), INT32)
-    bounds = _spread(builder, builder.insert_element(least, bound, INT32(0)), 0)
-    return builder.icmp_unsigned("==", _compare(builder, "<=", least, bounds), BYTE(0))
+        by_ball.append(builder.bitcast(value, _INTEGERS))
+    # Read as unsigned integers, floats keep their order, and negative ones come last.
+    least = reduce(lambda a, b: call(builder, "umin.v8i32", _INTEGERS, a, b), by_ball)
+    bound = WHOLE.spread(builder, builder.bitcast(builder.fptrunc(limit, _FLOAT), INT32))
+    is_sure = builder.icmp_unsigned("==", _compare(builder, "<=", least, bound), BYTE(0))
+    word = _word_of_signs(builder, by_ball)
+    return context.make_tuple(builder, signature.return_type, [word, is_sure])
 
 
-def _screen(typing: Any, word: Any, points: Any, balls: Any, limit: Any, axes: Any) -> Any:
-    """screen(word, points, balls, limit, axes): store the signs of p·c + a + b for all pairs.
+def _screen(typing: Any, points: Any, balls: Any, limit: Any, axes: Any) -> Any:
+    """screen(points, balls, limit, axes): the word of the pairs for which p·c + a + b < 0.
 
-    `points` has the singles of p's axes and then of a, and `balls` those of c and b. Return
-    whether no sum lies from 0 to `limit`.
+    `points` has the singles of p's axes and then of a, and `balls` those of c and b. Also return
+    whether no such sum lies from 0 to `limit`.
     """
-    return types.boolean(strip, strip, strip, types.float64, axes), _emit_screen
+    result = types.Tuple([types.int64, types.boolean])
+    return result(strip, strip, types.float64, axes), _emit_screen
 
 
 screen: Any = intrinsic(_screen)

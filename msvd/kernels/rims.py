@@ -1,7 +1,7 @@
 """The moments of the points that eight balls hold in the leaves that their rims cut.
 
-Float32 decides which points those are, unless one lies too near a rim for that. Their sums come
-from the leaves' tables, unless a ball has so little spread that the tables' origin costs digits.
+Float32 decides which points those are, unless one lies too near a rim for that. They are summed
+about a shared origin, unless a ball has so little spread that this would cost it digits.
 """
 
 from __future__ import annotations
@@ -11,46 +11,40 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from msvd.kernels.balls import clear, triangle
+from msvd.kernels.bins import Bins, add_listed, empty_bins, list_leaf
 from msvd.kernels.jit import helper, inlined, variable
-from msvd.kernels.lanes import LANES, bits, largest, splat, square, where
-from msvd.kernels.pairs import screen, store_singles
-from msvd.kernels.strips import append_run, at, registers
-from msvd.kernels.subsets import (
-    BATCH,
-    FAR,
-    Subsets,
-    add_chosen,
-    choose,
-    find_tables,
-    squares_size,
-    turn,
-)
-from msvd.kernels.sums import add_moments, sum_points
+from msvd.kernels.lanes import LANES, bits, largest, splat, where
+from msvd.kernels.pairs import nonzero_bytes, screen, store_singles
+from msvd.kernels.prepared import BATCH, FAR, Prepared, find_slots
+from msvd.kernels.strips import append_run, at, registers, shifted
+from msvd.kernels.sums import add_moments, squared_distance, sum_points
 from msvd.kernels.tree import Integers
 
 # In up to six axes, |p|² − 2p·c + |c|² − r² is rounded by less than this share of (2|c| + r)² + r².
 _ROUNDING = 12 * 2.0**-24
-# Tables serve a ball whose second variance is above this share of its moment about their origin.
+# The shared origin serves a ball whose second variance is above this share of its moment about it.
 _LEAST_SPREAD = 1e-5
+_EACH_BYTE = 0x0101010101010101
 
 
 class Rims(NamedTuple):
     """Working memory."""
 
-    subsets: Subsets
-    words: Integers  # for each leaf, the pairs whose point is in the ball
-    slots: Integers  # of a batch of leaves
-    choices: Integers  # for `add_chosen`
+    prepared: Prepared
+    bins: Bins
+    words: Integers  # for each leaf that is cut, which points are in which balls
+    slots: Integers  # those of a batch of leaves
 
     @classmethod
     def allocate(cls, capacity: int, n_leaves: int, n_axes: int) -> Rims:
-        shapes = capacity, BATCH, (BATCH, 3)
-        return cls(Subsets.allocate(n_leaves, n_axes), *(np.empty(s, np.int64) for s in shapes))
+        prepared = Prepared.allocate(n_leaves, n_axes)
+        bins = Bins.allocate(len(prepared.moments), n_axes)
+        return cls(prepared, bins, np.empty(capacity, np.int64), np.empty(BATCH, np.int64))
 
 
 @inlined
 def _describe_balls(singles: Any, frame: Any, centres: Any, reach: Any, n_axes: int) -> float:
-    """Store the factors that turn a leaf's `singles` into d² − r² + margin. Return the margin.
+    """Store the factors that turn a leaf's singles into d² − r² + margin. Return the margin.
 
     Below 0 a point is then surely inside, and above twice the margin it is surely outside.
     """
@@ -70,14 +64,10 @@ def _describe_balls(singles: Any, frame: Any, centres: Any, reach: Any, n_axes: 
 
 @helper
 def _exact_word(leaf: Any, centres: Any, reach: Any, axes: Any) -> int:
-    """The pairs whose point is in the ball, by distances with the same bits as in NumPy."""
-    word, limits = 0, registers()
-    limits[0] = reach
-    for centre in range(LANES):
-        squared = square(leaf[0] - centres[0, centre])
-        for axis in range(1, len(axes)):
-            squared += square(leaf[axis] - centres[axis, centre])
-        word |= bits(squared <= limits[0, centre]) << LANES * centre
+    word = variable(0)
+    for point in range(LANES):
+        squared = squared_distance(shifted(leaf, point), centres, len(axes))
+        word |= bits(squared <= reach) << LANES * point
     return word
 
 
@@ -99,53 +89,36 @@ def _lacks_spread(sums: Any, n_axes: int) -> Any:
 
 
 @inlined
-def _list_points(places: Any, cut: Any, words: Any, lanes: int, n_axes: int) -> int:
-    """List the points that are in any of these lanes' balls, and return how many they are."""
-    chosen = size = variable(0)
-    for centre in range(LANES):
-        chosen |= (lanes >> centre & 1) * 255 << LANES * centre
-    for i in range(len(cut)):
-        word = words[i] & chosen
-        word = (word | word >> 32) & 0xFFFFFFFF
-        word |= word >> 16
-        first = cut[i] * (n_axes + 1) * LANES
-        size = append_run(at(places, 0), size, first, (word | word >> 8) & 255)
-    return size
-
-
-@inlined
 def sum_rims(
     ball: Any, leaves: Any, cut: Any, centres: Any, reach: Any, rims: Any, places: Any, axes: Any
 ) -> None:
     """Store the moments of each ball's points in the leaves `cut`. `places` is overwritten."""
-    n_axes, subsets, slots = len(axes), rims.subsets, rims.slots
-    frame, tables, balls = at(subsets.frame, 0), at(subsets.tables, 0), registers()
-    margin, sums = _describe_balls(balls, frame, centres, reach, n_axes), registers()
-    clear(sums, squares_size(n_axes))
+    n_axes, prepared, slots = len(axes), rims.prepared, rims.slots
+    frame, balls, sums = at(prepared.frame, 0), registers(), registers()
+    margin = _describe_balls(balls, frame, centres, reach, n_axes)
     for start in range(0, len(cut), BATCH):
         batch, words = cut[start : start + BATCH], rims.words[start:]
-        find_tables(slots, subsets, leaves, batch, n_axes)
+        find_slots(slots, prepared, leaves, batch, n_axes)
+        n_shared = n_mixed = variable(0)
         for i in range(len(batch)):
-            singles = at(subsets.singles, slots[i])
-            if not screen(at(words, i), singles, balls, 2 * margin, axes):
+            singles = at(prepared.singles, 0) + slots[i] * (n_axes // 2 + 1)
+            words[i], is_sure = screen(singles, balls, 2 * margin, axes)
+            if not is_sure:
                 words[i] = _exact_word(leaves + batch[i] * (n_axes + 1), centres, reach, axes)
-        n_chosen = variable(0)
         for i in range(len(batch)):
-            word = words[i]
-            choose(
-                rims.choices[np.uint64(n_chosen)], slots[i] * subsets.tables.shape[1] * LANES, word
-            )
-            n_chosen += word != 0
-        add_chosen(sums, tables, rims.choices[:n_chosen], n_axes)
-    turn(sums, n_axes)
+            n_shared, n_mixed = list_leaf(rims.bins, n_shared, n_mixed, slots[i], words[i])
+        add_listed(rims.bins, n_shared, n_mixed, at(prepared.moments, 0), n_axes)
+    empty_bins(sums, rims.bins, n_axes)
 
-    n_sums, lacking, direct = triangle(n_axes + 1), _lacks_spread(sums, n_axes), registers()
+    lacking, direct, moved = _lacks_spread(sums, n_axes), registers(), registers()
     if bits(lacking):
-        size = _list_points(places, cut, rims.words, bits(lacking), n_axes)
+        size = variable(0)
+        for i in range(len(cut)):
+            held = nonzero_bytes(rims.words[i] & bits(lacking) * _EACH_BYTE)
+            size = append_run(places, size, cut[i] * (n_axes + 1) * LANES, held)
         sum_points(direct, leaves, places[:size], None, centres, reach, reach, 0, axes)
-    moved = registers()
-    clear(moved, n_sums)
+    clear(moved, triangle(n_axes + 1))
     add_moments(moved, sums, frame, centres, sums[0] > 0, n_axes)
-    for i in range(n_sums):
-        ball[i + 1] = where(lacking, direct[i + 1], moved[i])
     ball[0] = sums[0]
+    for i in range(triangle(n_axes + 1)):
+        ball[i + 1] = where(lacking, direct[i + 1], moved[i])

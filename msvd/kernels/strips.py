@@ -29,7 +29,6 @@ from msvd.kernels.machine import (
     LANES,
     PAIR,
     PART,
-    TWO,
     VECTOR,
     WHOLE,
     Width,
@@ -53,12 +52,13 @@ def define_indexing(width: Width) -> None:
         define(operator.setitem, types.none, strip, index, value)(width.store)
 
 
-for _width in {WHOLE, PART, TWO}:
+for _width in {WHOLE, PART}:
     define_indexing(_width)
 
 
-def _interleave(builder: Any, a: Any, b: Any, first: int) -> Any:
-    order = [first + i // 2 + i % 2 * LANES for i in range(LANES)]
+def _interleave(builder: Any, a: Any, b: Any, run: int, first: int) -> Any:
+    """Every other run of lanes, from the `first`, of `a` and `b` in turn."""
+    order = [(i & ~run) + first * run + LANES * bool(i & run) for i in range(LANES)]
     return builder.shuffle_vector(a, b, ir.VectorType(INT32, LANES)(order))
 
 
@@ -66,9 +66,9 @@ def _interleave(builder: Any, a: Any, b: Any, first: int) -> Any:
 def transpose(builder: Any, square: Any) -> None:
     """Swap vectors and lanes in a strip of eight vectors."""
     rows = [WHOLE.load(builder, square, INT64(i)) for i in range(LANES)]
-    for _ in range(3):
-        pairs = zip(rows[:4], rows[4:], strict=True)
-        rows = [_interleave(builder, a, b, first) for a, b in pairs for first in (0, 4)]
+    for run in (1, 2, 4):
+        pairs = [(rows[i & ~run], rows[i | run], run, bool(i & run)) for i in range(LANES)]
+        rows = [_interleave(builder, *pair) for pair in pairs]
     for i, row in enumerate(rows):
         WHOLE.store(builder, square, INT64(i), row)
 
@@ -114,13 +114,6 @@ def shifted(builder: Any, vectors: Any, numbers: Any) -> Any:
     return builder.bitcast(start, vectors.type)
 
 
-@primitive(TWO.strip, strip, types.int64)
-def twos(builder: Any, vectors: Any, n_bytes: Any) -> Any:
-    """The strip of two lanes of each vector, from this many bytes on."""
-    start = builder.gep(builder.bitcast(vectors, BYTE.as_pointer()), [n_bytes])
-    return builder.bitcast(start, vectors.type)
-
-
 @primitive(PART.strip, strip, types.int64)
 def part(builder: Any, vectors: Any, which: Any) -> Any:
     """The strip of one of the `PARTS` of each vector."""
@@ -144,13 +137,27 @@ def append(builder: Any, target: Any, size: Any, values: Any, lanes: Any) -> Any
     return builder.add(size, count(builder, lanes))
 
 
-@primitive(types.int64, strip, types.int64, types.int64, types.int64)
-def append_run(builder: Any, target: Any, size: Any, first: Any, chosen: Any) -> Any:
-    """`append` to a list of int64: `first + i` for each of the eight bits i that is set."""
-    steps = _chosen_first(builder, chosen)
-    run = builder.bitcast(builder.add(steps, WHOLE.spread(builder, first)), VECTOR)
-    builder.store(run, shifted(builder, target, size), align=8)
-    return builder.add(size, builder.ctpop(chosen))
+def _append_run(typing: Any, target: Any, size: Any, first: Any, chosen: Any) -> Any:
+    """append_run(target, size, first, chosen): `append` to an array of integers.
+
+    It gains `first + i` for each of the eight bits i that is set in `chosen`.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        array, size, first, chosen = arguments
+        numbers = context.make_array(target)(context, builder, array).data
+        kind = ir.VectorType(context.get_data_type(target.dtype), LANES)
+        first = WHOLE.spread(builder, builder.trunc(first, kind.element))
+        run = builder.add(builder.zext(_chosen_first(builder, chosen), kind), first)
+        builder.store(
+            run, builder.bitcast(builder.gep(numbers, [size]), kind.as_pointer()), align=1
+        )
+        return builder.add(size, builder.ctpop(chosen))
+
+    return types.int64(target, types.int64, types.int64, types.int64), emit
+
+
+append_run: Any = intrinsic(_append_run)
 
 
 @primitive(strip, strip)
@@ -185,8 +192,7 @@ def deal(builder: Any, front: Any, back: Any, values: Any, chosen: Any) -> Any:
 def _chosen_first(builder: Any, chosen: Any) -> Any:
     """The numbers of the eight lanes, starting with those whose bits are set."""
     orders = (sorted(range(LANES), key=lambda i: ~m >> i & 1) for m in range(256))
-    row = _table_row(builder, "msvd_lanes", orders, chosen)
-    return builder.zext(row, ir.VectorType(INT64, LANES))
+    return _table_row(builder, "msvd_lanes", orders, chosen)
 
 
 def _table_row(builder: Any, name: str, rows: Any, index: Any) -> Any:
@@ -204,7 +210,7 @@ def _sorted_pieces(builder: Any, values: Any, chosen: Any) -> Iterator[tuple[Any
     Yield each with its chosen lanes first, and how many those are.
     """
     if HAS_AVX512:
-        order = _chosen_first(builder, chosen)
+        order = builder.zext(_chosen_first(builder, chosen), ir.VectorType(INT64, LANES))
         yield (
             call(builder, "x86.avx512.permvar.df.512", VECTOR, values, order),
             builder.ctpop(chosen),

@@ -29,9 +29,9 @@ from msvd.kernels.lanes import (
     where,
 )
 from msvd.kernels.parallel import empty_vectors
+from msvd.kernels.prepared import follow
 from msvd.kernels.rims import sum_rims
 from msvd.kernels.strips import PARTS, append_run, at, part, registers
-from msvd.kernels.subsets import follow
 from msvd.kernels.sums import add_leaf, add_moments, sum_points
 from msvd.kernels.tree import Floats, Integers
 from msvd.kernels.whole_nodes import has_summary, note, overflowed
@@ -132,7 +132,7 @@ def _take_points(
             inside = part(ranges, which)[FAR] <= shell.inner
             add_leaf(sums, part(leaf, which), part(high, 0), inside, power, n_axes)
         near_rim = (ranges[NEAR] <= shell.outer) & (ranges[FAR] > (-1 if smooth else shell.inner))
-        n_rim = append_run(at(rim, 0), n_rim, start * LANES, bits(near_rim))
+        n_rim = append_run(rim, n_rim, start * LANES, bits(near_rim))
     return n_rim
 
 
@@ -191,9 +191,9 @@ def _walk(
             else:
                 n_entered = _list_inside(entered, n_entered, node, inside)
             if first < tree.twigs:
-                n_twigs = append_run(at(twigs, 0), n_twigs, first, reached & ~inside)
+                n_twigs = append_run(twigs, n_twigs, first, reached & ~inside)
             else:
-                n_nodes = append_run(at(nodes, 0), n_nodes, first, reached & ~inside)
+                n_nodes = append_run(nodes, n_nodes, first, reached & ~inside)
             i += 1
 
         for i in range(old_twigs, n_twigs):
@@ -212,7 +212,7 @@ def _walk(
                 inside = bits(ranges[FAR] <= inner)
                 new = inside & bits(ranges[FAR] > shell.was_inner)
                 n_entered, cut = _list_inside(entered, n_entered, twig, new), cut & ~inside
-            n_leaves = append_run(at(leaves, 0), n_leaves, twig * LANES, cut)
+            n_leaves = append_run(leaves, n_leaves, twig * LANES, cut)
 
         _add_inside(of_nodes, tree, moments, entered[:n_entered], high, n_axes)
         for j in range(n_sums):
@@ -250,13 +250,13 @@ def ball_moments(
     """Fill `out` (leaves, scales, moments, 8) for leaves of centres. Return how many are done.
 
     `radii` is (leaves or 1, scales, 8), ascending. Under a smooth kernel, whole nodes are left
-    out of the sums, and noted. With `rims`, cut leaves are summed from tables, not point by point.
+    out of the sums, and noted. With `rims`, cut leaves are summed through bins.
     """
     for i in range(len(centres)):
         own, whole = at(centres, i), (summaries, notes, i)
         own_radii = at(radii, min(i, len(radii) - 1))
         if rims is not None:
-            follow(rims.subsets, centres[i:], own_radii[0], i == 0, len(axes))
+            follow(rims.prepared, centres[i:], own_radii[0], i == 0, len(axes))
         fits = _walk(tree, moments, whole, front, rims, own, own_radii, power, axes, out[i])
         if not fits or overflowed(notes):
             return i

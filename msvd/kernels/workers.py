@@ -22,7 +22,7 @@ from msvd.kernels.tree import Basis, Floats, Integers, Tree
 from msvd.kernels.walk import Frontier, ball_moments
 from msvd.kernels.whole_nodes import Notes, add_whole_nodes, scratch_size
 
-# Tables of subsets and grades save time only where a vector takes more than one register.
+# Bins and grades save time only where a vector takes more than one register.
 NARROW_REGISTERS = not HAS_AVX512
 
 
@@ -129,7 +129,7 @@ class WalkWorker(_DirectWorker):
         request, (power, axes) = self._request, self._variant
         centres, radii = request.centres.leaves[start:stop], request.balls.radii_of(start, stop)
         if self._rims is not None:
-            power = None  # tables weigh copies at no cost
+            power = None  # bins weigh copies at no cost
         cloud = request.tree, self._node_moments, request.summaries
         memory = self._notes, self._front, self._rims
         done: int = ball_moments(*cloud, *memory, centres, radii, power, axes, moments)

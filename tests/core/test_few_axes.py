@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import msvd
-from msvd.kernels import subsets, workers
+from msvd.kernels import prepared, workers
 from tests.core.clouds import UTM, grid, hard_clouds
 from tests.reference import assert_exact
 
@@ -76,7 +76,7 @@ def test_a_line_beside_the_centre_spans_no_plane():
 
 
 def test_more_leaves_on_a_rim_than_there_are_slots(monkeypatch):
-    monkeypatch.setattr(subsets, "_MOST_SLOTS", 2 * subsets.BATCH)
+    monkeypatch.setattr(prepared, "_MOST_SLOTS", 2 * prepared.BATCH)
     points = np.random.default_rng(3).random((40_003, 3))
     assert_exact(msvd.spectra(points, [0.1, 0.45], at=points[:40]), points, at=points[:40])
     assert_exact(msvd.spectra(points, [0.1, 0.45]), points, rows=np.arange(20))
