@@ -24,6 +24,7 @@ from msvd.measure import add_linked, measure_all, measure_at, measure_traits, st
 from msvd.method import STATION, Method
 from msvd.outputs import turn_towards
 from msvd.points import checked_points, held_in_metric, own_copy
+from msvd.rehearsal import rehearsed
 from msvd.result import lay_out
 from msvd.scales import choose_radii, probe_points, sparse_advice
 from msvd.screening import approximate, calibrate, focused, open_cloud
@@ -151,20 +152,21 @@ def spectra(
     if model is not None:
         check_input(model, coordinates.shape[1], of_cloud, of_centres)
     check_fits(len(centres), coordinates.shape[1], method)
-    cloud = open_cloud(coordinates, threads)
-    method.check_cloud(cloud.n_points, cloud.n_axes)
-    probes = cache(partial(probe_points, coordinates))
-    if not method.scales:
-        method = replace(method, radii=choose_radii(cloud, probes()))
+    with rehearsed(coordinates.shape[1], method, threads):
+        cloud = open_cloud(coordinates, threads)
+        method.check_cloud(cloud.n_points, cloud.n_axes)
+        probes = cache(partial(probe_points, coordinates))
+        if not method.scales:
+            method = replace(method, radii=choose_radii(cloud, probes()))
 
-    sample = centres[:0] if recall is None else probe_points(centres)
-    visits, measured_recall = calibrate(cloud, sample, method, len(centres))
-    searched = focused(approximate(cloud, visits), centres, method)
-    arrays = _measure(searched, coordinates, centres, method)
-    if faces_stations:
-        turn_towards(arrays, of_centres[STATION].values - centres)
-    if method.estimate:
-        arrays |= estimate_whole(cloud, probes(), method)
+        sample = centres[:0] if recall is None else probe_points(centres)
+        visits, measured_recall = calibrate(cloud, sample, method, len(centres))
+        searched = focused(approximate(cloud, visits), centres, method)
+        arrays = _measure(searched, coordinates, centres, method)
+        if faces_stations:
+            turn_towards(arrays, of_centres[STATION].values - centres)
+        if method.estimate:
+            arrays |= estimate_whole(cloud, probes(), method)
     if model is not None:
         arrays |= classify(
             model, arrays, (np.asarray(coordinates), of_cloud), (centres, of_centres)

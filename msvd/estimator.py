@@ -22,6 +22,7 @@ from msvd.geometry import fit_points
 from msvd.kernels.copies import find_copies
 from msvd.method import Method
 from msvd.points import Points, batches, held_in_metric, in_metric, taken
+from msvd.rehearsal import rehearsed
 from msvd.result import label_by_scale
 from msvd.scales import N_PROBES
 from msvd.screening import open_cloud
@@ -114,9 +115,10 @@ class MultiscaleSVD(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
                 f"X has {len(points)} sample(s) once repeated rows are dropped, and a dimension "
                 f"needs at least {FEWEST_POINTS}. Give more points."
             )
-        whole, ladder = read_whole(
-            open_cloud(points, self.threads), _even_sample(points), "float64"
-        )
+        method = Method(neighbors=(FEWEST_POINTS,), estimate=True, dtype="float64")
+        with rehearsed(points.shape[1], method, self.threads):
+            cloud = open_cloud(points, self.threads)
+            whole, ladder = read_whole(cloud, _even_sample(points), method.dtype)
         size = int(np.nan_to_num(whole["cloud_dimension"]))
         self.dimension_ = size or np.nan
         self.fractional_dimension_ = float(whole["cloud_fractional_dimension"])

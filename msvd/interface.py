@@ -16,18 +16,21 @@ from msvd.geometry.linking import LINKINGS, link_tile, linkings
 from msvd.geometry.points import fitting_bytes
 from msvd.geometry.table import segment_table
 from msvd.index import Index, spectra_from_moments
+from msvd.kernels.cache import folders as cache_folders
 from msvd.kernels.copies import find_copies
 from msvd.kernels.hashing import hash_rows
 from msvd.kernels.jit import inlined, kernel
 from msvd.kernels.large_balls import MOST_LANE_ROWS
 from msvd.kernels.parallel import available_cores, one_blas_thread, spans
+from msvd.kernels.processors import FAMILIES, FAMILY, Family
 from msvd.kernels.tree import MAX_KEYS as MOST_CUT_AXES
 from msvd.kernels.tree import principal_frame
 from msvd.measure import add_linked, measure, measure_at, measure_traits
-from msvd.memory import memory_limit, show_bytes
+from msvd.memory import free_memory, memory_limit, show_bytes
 from msvd.method import STATION, Method
 from msvd.outputs import allocate_results, turn_towards
 from msvd.points import Points, UnitRows, batches, held_in_metric, in_metric, narrowed
+from msvd.rehearsal import rehearsed
 from msvd.result import FORMAT_VERSION, Labelled, Layout, label_by_scale, lay_out, with_point_index
 from msvd.scales import LADDER_COUNTS, LADDER_STEPS, choose_radii, probe_points, sparse_advice
 from msvd.screening import approximate, calibrate, focused, open_cloud
@@ -104,6 +107,7 @@ __all__ = [  # noqa: RUF022
     "allocate_results",
     "result_bytes",
     "memory_limit",
+    "free_memory",
     "show_bytes",
     "LADDER_COUNTS",
     "LADDER_STEPS",
@@ -112,6 +116,12 @@ __all__ = [  # noqa: RUF022
     "MOST_LANE_ROWS",
     "fitting_bytes",
     "MOST_AXES_UNPOOLED",
+    # Compiling
+    "rehearsed",
+    "cache_folders",
+    "Family",
+    "FAMILY",
+    "FAMILIES",
     # Loops of the pipeline's own
     "kernel",
     "inlined",

@@ -19,6 +19,7 @@ from msvd.dimension.points import count_copies
 from msvd.dimension.reading import DISTANCES, EVIDENCE, FULL, GAP, NONE, Reading
 from msvd.index import Index
 from msvd.method import Method
+from msvd.outputs import smallest_radius
 
 # The spectra of this many probes are averaged: fewer in many axes, where each one is steadier.
 MOST_PROBES, FEWEST_PROBES, PROBED_VALUES = 256, 32, 2**14
@@ -56,10 +57,12 @@ def read_whole(
 
     The climb beyond the usual ladder ends at balls of `widest_count` points.
     """
-    copies = count_copies(cloud, _sample(probes), dtype)
+    distances = cloud.distances(probes, min(MOST_NEIGHBOURS + 1, cloud.n_points))
+    copies = _copies_of(_sample(probes), distances, cloud, dtype)
     repeats = int(np.median(copies))
     distinct = cloud.n_points // repeats
-    distances = cloud.distances(probes, min(repeats * (MOST_NEIGHBOURS + 1), cloud.n_points))
+    if repeats > 1:
+        distances = cloud.distances(probes, min(repeats * (MOST_NEIGHBOURS + 1), cloud.n_points))
     terms = distance_terms(distances[:, ::repeats], distinct)
 
     usual, *longer = _ladders(distinct, repeats, dtype, widest_count)
@@ -89,6 +92,14 @@ def read_whole(
     numbers |= zip(_BY_SCALE, by_scale, strict=True)
     variables: Arrays = {name: np.array(value, float) for name, value in numbers.items()}
     return variables | {"cloud_evidence": np.array(EVIDENCE[int(reading.evidence)])}, chosen.ladder
+
+
+def _copies_of(probes: Floats, distances: Floats, cloud: Cloud, dtype: str) -> Floats:
+    """`count_copies`, which need not search where the second nearest point is clearly farther."""
+    nearest = distances[: len(probes)]
+    rounding = smallest_radius(dtype) + 1e-12 * np.abs(probes).max(axis=1, keepdims=True)
+    alone = nearest[:, 1:2] > 2 * (nearest[:, :1] + rounding)
+    return np.ones(len(probes)) if alone.all() else count_copies(cloud, probes, dtype)
 
 
 def _by_scale(climb: _Climb, n_points: int, thinning: float) -> Floats:

@@ -17,6 +17,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -35,7 +36,7 @@ from msvd.kernels.processors import FAMILY
 
 _SETTINGS: Any = numba.config
 _PACKAGE = Path(__file__).parents[1]
-_IMPORT = re.compile(rb"^from msvd\.([\w.]+) import", re.MULTILINE)
+_IMPORT = re.compile(rb"^from (msvd\w*)\.([\w.]+) import", re.MULTILINE)
 # After so many seconds, the process that is compiling a kernel is taken to have stalled.
 _PATIENCE = 30
 
@@ -59,8 +60,8 @@ def _read(source: Path) -> tuple[bytes, list[Path]]:
     """A file's hash, and the files of msvd that it imports from."""
     text = source.read_bytes() if source.is_file() else uuid.uuid4().bytes
     imported: list[Path] = []
-    for name in _IMPORT.findall(text):
-        path = _PACKAGE.joinpath(*name.decode().split("."))
+    for package, name in _IMPORT.findall(text):
+        path = Path(import_module(package.decode()).__path__[0], *name.decode().split("."))
         imported += path.glob("*.py") if path.is_dir() else [path.with_suffix(".py")]
     return hashlib.sha256(text).digest(), imported
 

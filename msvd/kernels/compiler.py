@@ -8,15 +8,17 @@ from __future__ import annotations
 import copy
 import gc
 from collections import Counter
-from functools import cache
+from functools import cache, partial
+from operator import getitem, setitem
 from typing import Any
 
-from numba import types
+from numba import config, types
 from numba.core import cgutils, compiler, ir, lowering, typed_passes, typing, untyped_passes
 from numba.core.compiler_machinery import register_pass
 from numba.core.cpu import CPUContext
 from numba.core.registry import CPUDispatcher, cpu_target
 from numba.extending import models, register_model
+from numba.np.arrayobj import fix_integer_index, load_item, store_item
 
 from msvd.kernels.codegen import Codegen
 
@@ -64,7 +66,36 @@ class _Context(CPUContext):
         # Each use of an array asks for this in vain, and would reload all registries to be sure.
         if fn == "__array__":
             raise NotImplementedError
+        if getattr(fn, "typing_key", None) in (getitem, setitem) and _names_one_number(sig):
+            return partial(self._access, sig)
         return super().get_function(fn, sig, _firstcall)
+
+    def _access(self, sig: Any, builder: Any, arguments: Any, loc: Any = None) -> Any:
+        """`array[i, j]`, or an assignment to it, in a third of numba's instructions."""
+        (kind, index_kind, *stored), (array, index, *value) = sig.args, arguments
+        several = isinstance(index_kind, types.BaseTuple)
+        indices = cgutils.unpack_tuple(builder, index) if several else [index]
+        model = self.data_model_manager[kind]
+        data, shape, strides = (model.get(builder, array, f) for f in ("data", "shape", "strides"))
+        shape, strides = (cgutils.unpack_tuple(builder, each) for each in (shape, strides))
+        for i, integer in enumerate(index_kind if several else [index_kind]):
+            indices[i] = fix_integer_index(self, builder, integer, indices[i], shape[i])
+        place = cgutils.get_item_pointer2(self, builder, data, shape, strides, kind.layout, indices)
+        if not stored:
+            return load_item(self, builder, kind, place)
+        store_item(self, builder, kind, self.cast(builder, value[0], stored[0], kind.dtype), place)
+        return self.get_dummy_value()
+
+
+def _names_one_number(sig: Any) -> bool:
+    array, index = sig.args[:2]
+    indices = getattr(index, "types", [index])
+    return (
+        isinstance(array, types.Array)
+        and len(indices) == array.ndim
+        and all(isinstance(each, types.Integer) for each in indices)
+        and not config.BOUNDSCHECK  # type: ignore[attr-defined]
+    )
 
 
 class _Lower(lowering.Lower):

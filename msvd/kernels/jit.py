@@ -11,6 +11,7 @@ import numba
 from numba.core import event
 from numba.core.compiler_lock import global_compiler_lock
 
+from msvd.kernels.aside import start_waiting
 from msvd.kernels.cache import KernelCache
 from msvd.kernels.compiler import Dispatcher
 
@@ -65,6 +66,7 @@ class _CompilationListener(event.Listener):
     def on_start(self, started: Any) -> None:
         if isinstance(started.data["dispatcher"], _Kernel):
             _announce()
+            start_waiting()
 
     def on_end(self, ended: Any) -> None:
         pass

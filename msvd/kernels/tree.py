@@ -62,6 +62,8 @@ def principal_frame(points: Floats) -> Basis:
 
 def build_tree(points: Floats, frame: Basis, copies: Integers | None, threads: int) -> Tree:
     """Sort contiguous float64 points into a tree. `copies` counts each point, by default once."""
+    if len(points) == 1 and np.isnan(points).all():
+        return _bare_tree(points.shape[1])
     projected = points.shape[1] > MAX_KEYS
     keys = points
     if projected:
@@ -92,6 +94,14 @@ def build_tree(points: Floats, frame: Basis, copies: Integers | None, threads: i
     if copies is not None:
         tree.leaves[:, -1] *= copies[tree.rows]
     return tree
+
+
+def _bare_tree(n_axes: int) -> Tree:
+    """The tree of one missing point. It takes no kernel, so a rehearsal gets on to later ones."""
+    leaves, boxes = empty_vectors(1, n_axes + 1), empty_vectors(1, 2 * min(n_axes, MAX_KEYS))
+    leaves[:, :-1], leaves[:, -1] = np.nan, 0
+    boxes[:] = np.repeat([np.inf, -np.inf], boxes.shape[1] // 2)[:, None]
+    return Tree(leaves, np.array([[0] + [-1] * (LANES - 1)]), boxes, np.zeros(1, np.int64), 1)
 
 
 def upper_levels(tree: Tree) -> list[tuple[int, int, int]]:

@@ -17,6 +17,7 @@ COMMANDS = {
     "explore": "Write an interactive page of a result's points.",
     "train": "Train a classifier on a labelled cloud, for `run --model`.",
     "init": "Write a job file with scales that suit the data.",
+    "compile": "Compile the kernels now, so that no later run has to.",
     "demo": "Run everything on a generated scene.",
 }
 

@@ -152,6 +152,13 @@ def init(session: Session, flags: Flags, arguments: Sequence[str]) -> None:
     session.log.result(f"Wrote {job}. Edit it, then: msvd run {job}")
 
 
+def compile(session: Session, flags: Flags, axes: Sequence[int], families: Sequence[str]) -> None:
+    from msvd_pipeline.precompile import fill_cache
+
+    folder = fill_cache(axes, families, lambda message: session.log.write("info", message))
+    session.log.result(f"The kernels are in {folder}")
+
+
 def demo(session: Session, flags: Flags, folder: str) -> None:
     from msvd_pipeline.demo import run_demo
 

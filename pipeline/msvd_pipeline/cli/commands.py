@@ -164,6 +164,24 @@ def init(arguments: tuple[str, ...], **_: Any) -> None:
 
 
 @click.command()
+@click.option(
+    "--axes",
+    type=click.IntRange(min=1),
+    multiple=True,
+    help="Only for clouds with so many axes. Repeat it for several. Default: any number.",
+)
+@click.option(
+    "--family",
+    type=click.Choice(["avx512", "avx2", "sse4", "sse2"]),
+    multiple=True,
+    help="For these x86 processors. Repeat it for several. Default: this processor's own.",
+)
+def compile(axes: tuple[int, ...], family: tuple[str, ...]) -> None:
+    """Compile the kernels into their cache, which otherwise happens on first use."""
+    _perform("compile", axes, family)
+
+
+@click.command()
 @click.argument("folder", default="msvd-demo")
 def demo(folder: str) -> None:
     """Generate a scene, compute it and write its report, all in FOLDER (default: msvd-demo)."""

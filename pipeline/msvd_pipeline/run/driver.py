@@ -8,15 +8,17 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from msvd.errors import MsvdWarning
+from msvd.interface import rehearsed
 from msvd_pipeline.config import Settings
 from msvd_pipeline.events import Notice, OnEvent, ignore
 from msvd_pipeline.run import resuming
 from msvd_pipeline.run.context import Run, Work
-from msvd_pipeline.run.executors import Executor, open_executor
+from msvd_pipeline.run.executors import Executor, ThreadExecutor, open_executor
 from msvd_pipeline.run.recipe import CLOUD, RESULT, Kind
 from msvd_pipeline.run.region import TooNarrow
 from msvd_pipeline.run.resuming import Situation
@@ -153,7 +155,7 @@ def carry_out(
     while True:
         run = resuming.begin(found, executor, on_event, check_lock)
         try:
-            with resuming.keeping_useful_work(run):
+            with resuming.keeping_useful_work(run), _rehearsed(run, found.kind, executor):
                 work = _run_stages(_stages_for(run, found.kind), run)
             break
         except TooNarrow as short:
@@ -162,6 +164,13 @@ def carry_out(
     for message in work.record.get("warnings", []):
         warnings.warn(message, MsvdWarning, stacklevel=4)
     return work
+
+
+def _rehearsed(run: Run, kind: Kind, executor: Executor) -> AbstractContextManager[None]:
+    """Other processes help to compile, unless the user has set a limit that they would break."""
+    here = kind is not CLOUD and isinstance(executor, ThreadExecutor)
+    cores = run.settings.workers if here and not run.settings.memory else 1
+    return rehearsed(len(run.load.cloud.axes), run.load.method, cores)
 
 
 def _stages_for(run: Run, kind: Kind) -> list[Stage]:
