@@ -29,6 +29,7 @@ $(BIN)/python:
 	touch $@
 
 .venv/dev .venv/dev,peers: pyproject.toml constraints.txt | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[$(@F)]'
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[$(@F)]' \
+		--build-constraint tests/build-constraints.txt
 	$(BIN)/python -m compileall -q msvd pipeline
 	touch $@

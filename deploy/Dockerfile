@@ -1,12 +1,12 @@
 # From the top of the repository: docker build -f deploy/Dockerfile -t msvd:0.1.0 .
-FROM python:3.11.13-slim-bookworm AS build
+FROM python:3.14-slim-trixie AS build
 COPY pyproject.toml constraints.txt README.md /src/
 COPY msvd /src/msvd
 COPY pipeline /src/pipeline
 RUN python -m venv /opt/msvd \
     && /opt/msvd/bin/pip install --no-cache-dir --constraint /src/constraints.txt "/src[all]"
 
-FROM python:3.11.13-slim-bookworm
+FROM python:3.14-slim-trixie
 COPY --from=build /opt/msvd /opt/msvd
 RUN useradd --uid 10001 --create-home msvd && install -d -o msvd /data
 # Kernels are compiled for the processor they run on, so their cache is filled at run time.

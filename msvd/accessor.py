@@ -193,7 +193,7 @@ class MsvdAccessor:
         """
         return label_by_scale(self._ds)
 
-    def explore(self, path: str | os.PathLike[str] | None = None, points: int = 200_000) -> "Page":
+    def explore(self, path: str | os.PathLike[str] | None = None, points: int = 200_000) -> Page:
         """Make an interactive page of the points, which needs no server and no network.
 
         Parameters
@@ -240,7 +240,7 @@ class MsvdAccessor:
         """
         return segment_table(self._ds)
 
-    def plot(self, point: int | None = None, ax: "Axes | None" = None) -> "Axes":
+    def plot(self, point: int | None = None, ax: Axes | None = None) -> Axes:
         """Plot the singular values against scale, with tangents, curvature and noise told apart.
 
         Parameters
@@ -264,7 +264,7 @@ class MsvdAccessor:
 
         return plot_spectra(self._ds, point=point, ax=ax)
 
-    def plot_dimension(self, ax: "Axes | None" = None) -> "Axes":
+    def plot_dimension(self, ax: Axes | None = None) -> Axes:
         """Plot `dimension_by_scale` against radius.
 
         Parameters

@@ -112,7 +112,7 @@ def _select(ds: xr.Dataset, point: int | None) -> xr.Dataset:
     if point is not None:
         try:
             ds = ds.sel(point=[point])
-        except (KeyError, IndexError):
+        except KeyError, IndexError:
             raise InputError(f"The result has no point {point!r}. See its `point` index.") from None
     if not ds.sizes["point"]:
         raise InputError("The selection has no points to plot. Widen it.")

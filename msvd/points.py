@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -68,7 +68,7 @@ class UnitRows:
 
 
 #: The rows of a cloud, as screening reads them.
-Points: TypeAlias = NDArray[Any] | UnitRows
+type Points = NDArray[Any] | UnitRows
 
 
 def batches(points: Points) -> list[slice]:

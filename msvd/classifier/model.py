@@ -124,7 +124,7 @@ class Model:
             content = json.loads(data)
             version = content[_MARK]
             model = _parse(content) if version == MODEL_FORMAT else None
-        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        except ValueError, LookupError, TypeError, AttributeError, RecursionError:
             raise InputError(
                 f"{label} is not a model of msvd, or is damaged. Make one with `msvd train`."
             ) from None

@@ -28,7 +28,7 @@ class Profile(NamedTuple):
     squares: Any  # (scale,): r²
 
     @classmethod
-    def allocate(cls, n_scales: int, n_axes: int) -> "Profile":
+    def allocate(cls, n_scales: int, n_axes: int) -> Profile:
         return cls(np.empty((n_scales, n_axes)), np.empty(n_scales), np.empty(n_scales))
 
 

@@ -52,7 +52,7 @@ class Gaps(NamedTuple):
     tangent: Any  # whether it is open, and may follow a tangent space
 
     @classmethod
-    def allocate(cls, n_scales: int, n_axes: int) -> "Gaps":
+    def allocate(cls, n_scales: int, n_axes: int) -> Gaps:
         return cls(np.zeros((n_scales, n_axes)), np.zeros((n_scales, n_axes), bool))
 
 

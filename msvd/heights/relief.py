@@ -74,7 +74,7 @@ class Patch:
         """The part of a grid within `margin` of those cells, and where they lie in that part."""
         start = np.maximum(self._wanted.min(axis=1) - margin, 0)
         stop = self._wanted.max(axis=1) + margin + 1
-        return tuple(map(slice, start, stop)), tuple(self._wanted - start[:, None])
+        return tuple(map(slice, start, stop, strict=True)), tuple(self._wanted - start[:, None])
 
     def _greatest(self, z: Floats, radius: int) -> Floats:
         part, cells = self.about_wanted(radius)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,7 +18,6 @@ from threadpoolctl import ThreadpoolController
 
 from msvd.kernels.lanes import LANES
 
-Item = TypeVar("Item")
 _FIRST_CAPACITY = 4096
 
 
@@ -38,7 +37,7 @@ def _thread_pools(_n_modules: int) -> ThreadpoolController:
     return ThreadpoolController()
 
 
-def each(function: Callable[[Item], Any], items: Sequence[Item], threads: int) -> None:
+def each[Item](function: Callable[[Item], Any], items: Sequence[Item], threads: int) -> None:
     """Call `function` on every item."""
     if threads == 1 or len(items) <= 1:
         for item in items:
@@ -61,7 +60,7 @@ def each(function: Callable[[Item], Any], items: Sequence[Item], threads: int) -
         future.result()
 
 
-def _take(waiting: list[Item]) -> tuple[Item, ...]:
+def _take[Item](waiting: list[Item]) -> tuple[Item, ...]:
     try:
         return (waiting.pop(),)
     except IndexError:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -10,8 +10,6 @@ import xarray as xr
 from msvd.chunk_bounds import chunk_boxes
 from msvd.errors import InputError
 from msvd.features.datasets import AXES
-
-T = TypeVar("T")
 
 _ROWS_IN_MEMORY = 1 << 18
 # Answers are gathered for about this many rows at a time, which bounds their memory.
@@ -32,7 +30,7 @@ class Chunks:
             self._edges = np.cumsum((0, *self.position.chunks[0]))
         self.lower, self.upper = chunk_boxes(position, len(self._edges) - 1)
 
-    def map(
+    def map[T](
         self, task: Callable[..., T], wanted: Sequence[int] | np.ndarray, *others: xr.Variable
     ) -> Iterator[tuple[int, T]]:
         """For each wanted chunk, its first row and `task(positions, *others' rows)`."""
@@ -44,7 +42,7 @@ class Chunks:
         elif len(wanted):
             yield from self._map_lazily(task, np.asarray(wanted), variables)
 
-    def _map_lazily(
+    def _map_lazily[T](
         self, task: Callable[..., T], wanted: np.ndarray, variables: list[xr.Variable]
     ) -> Iterator[tuple[int, T]]:
         import dask.array as da

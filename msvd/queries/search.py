@@ -59,7 +59,7 @@ def nearest(ds: xr.Dataset, location: ArrayLike) -> xr.Dataset:
 def _place(values: ArrayLike, name: str, n_axes: int) -> np.ndarray:
     try:
         place = np.atleast_1d(np.asarray(values, dtype=float))
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         place = np.array([np.nan])
     if place.ndim != 1 or not 1 <= len(place) <= n_axes or np.isnan(place).any():
         raise InputError(f"{name} must be 1 to {n_axes} numbers, one per axis, not {values!r}.")

@@ -7,7 +7,7 @@ import difflib
 import operator
 import os
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -24,8 +24,6 @@ if TYPE_CHECKING:
 
     from msvd.interface import Method
     from msvd_pipeline.readers import ReadOptions
-
-T = TypeVar("T")
 
 
 def _listed(value: Any) -> Any:
@@ -86,7 +84,7 @@ def _bytes(value: Any) -> Any:
 
     try:
         size = parse_bytes(value)
-    except (ValueError, AttributeError, OverflowError):
+    except ValueError, AttributeError, OverflowError:
         size = 0
     if size < 1_000_000:
         raise ValueError("should be a size with its unit, such as 4GB")
@@ -102,12 +100,16 @@ def _flattened(value: Any) -> Any:
 
 def _lower_then_upper(values: tuple[float, ...]) -> tuple[float, ...]:
     half = len(values) // 2
-    if not values or len(values) % 2 or any(map(operator.ge, values[:half], values[half:])):
+    if (
+        not values
+        or len(values) % 2
+        or any(map(operator.ge, values[:half], values[half:], strict=True))
+    ):
         raise ValueError("should be a lower corner and then an upper one, as xmin,ymin,xmax,ymax")
     return values
 
 
-Listed = Annotated[tuple[T, ...], BeforeValidator(_listed), Field(min_length=1)]
+type Listed[T] = Annotated[tuple[T, ...], BeforeValidator(_listed), Field(min_length=1)]
 Number = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_not_boolean)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False), BeforeValidator(_not_boolean)]
 Count = Annotated[int, Field(gt=0), BeforeValidator(_not_boolean)]

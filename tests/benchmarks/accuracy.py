@@ -145,7 +145,7 @@ def _peers(points):
     for name in PEERS:
         try:
             found[name] = _ess(points) if name == "ESS" else _plain_peer(name, points)
-        except (ValueError, IndexError, ZeroDivisionError):
+        except ValueError, IndexError, ZeroDivisionError:
             found[name] = np.nan
     return found
 

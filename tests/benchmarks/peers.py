@@ -71,7 +71,7 @@ def with_faiss(points, counts, recall=None, share=1):
         building, true = timed(lambda: index.add(points))[0], flat.search(probes, k)[1]
         for width in np.geomspace(k, 32 * k, 11):
             index.hnsw.efSearch = int(width)
-            found = np.mean(list(map(np.isin, true, index.search(probes, k)[1])))
+            found = np.mean(list(map(np.isin, true, index.search(probes, k)[1], strict=True)))
             if found >= recall:
                 break
     searching, (_, neighbors) = timed(lambda: index.search(centres, k))

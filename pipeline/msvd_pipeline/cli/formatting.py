@@ -13,4 +13,4 @@ def number(value: float | None, digits: int = 3) -> str:
 def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> list[str]:
     lines = [headings, *rows]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    return ["  " + "  ".join(map(str.rjust, line, widths)) for line in lines]
+    return ["  " + "  ".join(map(str.rjust, line, widths, strict=True)) for line in lines]

@@ -43,7 +43,7 @@ class LabelledInput:
         return [axis for axis in self.inputs.axes if axis != self.by]
 
     def __iter__(self) -> Iterator[tuple[Any, np.ndarray]]:
-        """Read the input once. A label comes with some of its points, as given, and may come again."""
+        """Read the input once. A label comes with some points, as given, and may come again."""
         for part in self.inputs.parts(self.inputs.n_rows):
             for position, columns, keep in part.batches(self.batch_rows):
                 if self.by in self.inputs.axes:

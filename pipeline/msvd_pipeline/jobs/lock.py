@@ -128,7 +128,7 @@ class OutputLock:
             with open(self._path(number), "xb") as file:
                 self._number = number
                 file.write(self._claim())
-        except (FileExistsError, FileNotFoundError):  # Or the last holder removed the folder.
+        except FileExistsError, FileNotFoundError:  # Or the last holder removed the folder.
             return False
         return True
 

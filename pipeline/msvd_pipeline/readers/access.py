@@ -52,7 +52,7 @@ def parsing(location: str, kind: str, storage: object = None) -> Iterator[None]:
     """
     try:
         yield
-    except (MemoryError, ImportError, Warning):
+    except MemoryError, ImportError, Warning:
         raise
     except BaseException as error:
         # A panic in Rust is no Exception, and each library has a class of its own for it.
@@ -93,7 +93,7 @@ def entry_type(location: str) -> str | None:
     try:
         with unmasked():
             return fs.info(path)["type"]
-    except (FileNotFoundError, NotADirectoryError):
+    except FileNotFoundError, NotADirectoryError:
         return None
 
 

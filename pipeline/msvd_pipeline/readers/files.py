@@ -224,6 +224,6 @@ def _is_own(location: str, siblings: set[str]) -> bool:
         return True
     try:
         record = json.loads(json.loads(fs.cat_file(f"{path}/zarr.json"))["attributes"]["msvd_run"])
-    except (FileNotFoundError, KeyError, TypeError, ValueError):
+    except FileNotFoundError, KeyError, TypeError, ValueError:
         return False
     return any(source["location"] in siblings for source in record["inputs"])

@@ -34,7 +34,7 @@ def declared_crs(header: laspy.LasHeader) -> str | None:
     text = wkt or _horizontal_crs(keys)
     try:
         return text and _with_key_units(text, keys, trust_horizontal=wkt is not None)
-    except (InputError, CRSError):
+    except InputError, CRSError:
         return text  # reported later, unless --crs overrides it
 
 

@@ -136,7 +136,7 @@ def _open_arrays(
     """The root, and each array by its own metadata: a consolidated copy may be out of date."""
     try:
         root = zarr.open(store, mode="r")
-    except (FileNotFoundError, zarr.errors.NodeNotFoundError):
+    except FileNotFoundError, zarr.errors.NodeNotFoundError:
         advice = ", and that you may read it" if is_web(store.location) else ""
         raise InputError(
             f"{redact(store.location)} is not a Zarr store, or not a finished one. "

@@ -5,13 +5,11 @@ from __future__ import annotations
 import io
 import pickle
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 import zarr
 
 from msvd_pipeline.readers.zarr_chunks import CheckedArray, constant_columns
-
-T = TypeVar("T")
 
 #: The modules of the tasks and lazy views through which Dask and xarray reach an array.
 _WRAPPERS = (
@@ -28,7 +26,7 @@ class ChunkGuard:
     names: set[str] = field(default_factory=set)
     _checked: dict[int, CheckedArray] = field(default_factory=dict)
 
-    def checked(self, name: str, lazy: T) -> T:
+    def checked[T](self, name: str, lazy: T) -> T:
         """A copy of a variable or its tasks. It shares the data, and the original is untouched."""
         if name not in self.names:
             return lazy

@@ -2,19 +2,17 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from msvd.errors import InputError
 from msvd.interface import spans
 from msvd_pipeline.run.executors import ClusterExecutor, Executor, gather
 from msvd_pipeline.storage.concurrency import for_each_file
 
-R = TypeVar("R")
-
 FILES_PER_TASK = 64
 
 
-def ask_each(
+def ask_each[R](
     executor: Executor | None,
     name: str,
     function: Callable[[Any], R],
@@ -35,7 +33,7 @@ def ask_each(
     return found
 
 
-def without_errors(answers: Sequence[R | InputError]) -> list[R]:
+def without_errors[R](answers: Sequence[R | InputError]) -> list[R]:
     """Raises the first error among them."""
     for answer in answers:
         if isinstance(answer, InputError):
@@ -43,7 +41,9 @@ def without_errors(answers: Sequence[R | InputError]) -> list[R]:
     return [answer for answer in answers if not isinstance(answer, InputError)]
 
 
-def _ask_batch(function: Callable[[Any], R], remote: bool, items: Sequence) -> list[R | InputError]:
+def _ask_batch[R](
+    function: Callable[[Any], R], remote: bool, items: Sequence
+) -> list[R | InputError]:
     def ask(item: Any) -> R | InputError:
         try:
             return function(item)

@@ -100,7 +100,7 @@ def _growth(blocks: list[np.ndarray], n_points: int) -> tuple[np.ndarray, np.nda
     radii = radii[(radii > 0) & np.isfinite(radii)]
     counts = np.searchsorted(in_all, radii, "right")
     if n_points > n_sampled:
-        in_own = np.sort(np.concatenate(list(map(_distances, blocks, centres))))
+        in_own = np.sort(np.concatenate(list(map(_distances, blocks, centres, strict=True))))
         own = np.searchsorted(in_own, radii, "right")
         if len(blocks) > 1:
             size = n_sampled / len(blocks)

@@ -182,7 +182,7 @@ def keeping_useful_work(run: Run) -> Iterator[None]:
 def _discarding_if_refused(run: Run) -> Iterator[None]:
     try:
         yield
-    except (TooNarrow, Unusable):
+    except TooNarrow, Unusable:
         run.attempt.remove()
         raise
     except InputError:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from fsspec import AbstractFileSystem
 
@@ -18,8 +18,6 @@ from msvd.errors import InputError, MsvdWarning
 from msvd_pipeline.storage import locations, objects
 from msvd_pipeline.storage.concurrency import side_by_side
 from msvd_pipeline.storage.retries import retrying
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -33,7 +31,7 @@ class Folder:
     url: str
     scratch: Path | None = None
 
-    def __truediv__(self, name: str) -> "Folder":
+    def __truediv__(self, name: str) -> Folder:
         return Folder(locations.join(self.url, name), self.scratch)
 
     def __str__(self) -> str:
@@ -94,7 +92,7 @@ class Folder:
         """The file's value, or None where it is absent or holds no JSON."""
         try:
             return json.loads(self.read(name))
-        except (FileNotFoundError, NotADirectoryError, json.JSONDecodeError, UnicodeDecodeError):
+        except FileNotFoundError, NotADirectoryError, json.JSONDecodeError, UnicodeDecodeError:
             return None
 
     def write(self, name: str, pieces: Sequence[Any]) -> None:
@@ -120,7 +118,7 @@ class Folder:
     def write_json(self, name: str, value: Any) -> None:
         self.write(name, [json.dumps(value).encode()])
 
-    def copy_from(self, source: "Folder", name: str) -> None:
+    def copy_from(self, source: Folder, name: str) -> None:
         """Copy a file from another folder of the same disk or store."""
         if self.local_path is not None:
             self.write(name, [source.read(name)])
@@ -155,7 +153,7 @@ class Folder:
             message = f"Temporary data in {self} cannot be deleted ({error.strerror or error})."
             warnings.warn(locations.redact(message), MsvdWarning, stacklevel=2)
 
-    def side_by_side(self, function: Callable[[Any], T], items: Iterable[Any]) -> Iterator[T]:
+    def side_by_side[T](self, function: Callable[[Any], T], items: Iterable[Any]) -> Iterator[T]:
         """The results of a function that makes requests to this folder, one for each item."""
         return side_by_side(function, items, remote=self.local_path is None)
 

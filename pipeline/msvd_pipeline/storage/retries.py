@@ -4,13 +4,10 @@ import errno
 import threading
 import time
 from collections.abc import Callable
-from typing import TypeVar
 
 import tenacity
 
 from msvd_pipeline.storage.locations import redact
-
-T = TypeVar("T")
 
 #: Seconds before each further try.
 PAUSES = (0.25, 0.5, 1, 2, 4, 8, 16)
@@ -53,7 +50,7 @@ def retries_so_far() -> int:
     return _tally.retries
 
 
-def retrying(action: Callable[[], T], location: str) -> T:
+def retrying[T](action: Callable[[], T], location: str) -> T:
     """The result of an action on `location`, tried for half a minute if the storage fails."""
     try:
         try:

@@ -20,7 +20,7 @@ class Expected:
     checksums: np.ndarray | None
 
     @classmethod
-    def load(cls, folder: Folder, root: Root) -> "Expected":
+    def load(cls, folder: Folder, root: Root) -> Expected:
         listing = _read(folder, root.checksums_key) if root.checksums_key else None
         if listing is None or not is_sound(listing):
             return cls(root, None)

@@ -7,7 +7,7 @@ import os
 import warnings
 from collections.abc import Callable, Iterable
 from fnmatch import fnmatchcase
-from typing import Any, TypeVar
+from typing import Any
 
 from msvd.errors import InputError, MsvdWarning
 from msvd_pipeline.storage import concurrency, locations
@@ -15,10 +15,8 @@ from msvd_pipeline.storage.folder import Folder, split_location
 from msvd_pipeline.store.destination import UNFINISHED
 from msvd_pipeline.store.metadata import ROOT, Root, read_root
 
-T = TypeVar("T")
 
-
-def side_by_side(action: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
+def side_by_side[T](action: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
     return list(concurrency.side_by_side(action, items, remote=True))
 
 

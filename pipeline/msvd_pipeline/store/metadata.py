@@ -110,5 +110,5 @@ def read_root(folder: Folder) -> Root | None:
     try:
         root = Root(folder.read(ROOT), folder)
         return root if OWN_GROUP in root.members and RECORD in root.attributes else None
-    except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
+    except FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError:
         return None

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Generic, TypeVar
 
 import numpy as np
 
@@ -12,8 +11,6 @@ from msvd_pipeline.tiles.geometry import Reach, beyond, inside, project
 from msvd_pipeline.tiles.streaming import Answers, CellStream
 from msvd_pipeline.tiles.workfiles import Section, count_rows
 
-T = TypeVar("T")
-
 _TRIAL_CENTRES = 16
 # Halos for neighbour counts are this much wider than the typical ball.
 _SPARE_HALO = 1.5
@@ -22,7 +19,7 @@ _POINTS_PER_CENTRE = 128
 
 
 @dataclass(frozen=True)
-class _Question(Generic[T]):
+class _Question[T]:
     """Something to ask about balls that hold `count` points, or else have a fixed `radius`."""
 
     ask: Callable[[Index, np.ndarray], T]
@@ -118,7 +115,7 @@ class TiledCloud:
         )
         return assemble(self._answers(centres, question), len(centres))["distances"]
 
-    def _answers(self, centres: np.ndarray, question: _Question[T]) -> Answers[T]:
+    def _answers[T](self, centres: np.ndarray, question: _Question[T]) -> Answers[T]:
         """Answers for some rows each. A later answer corrects an earlier one."""
         rows = np.arange(len(centres))
         radii: float | np.ndarray | None = None
@@ -139,7 +136,9 @@ class TiledCloud:
         for part, answer in self._from_cells(asked, self._balls(asked, radii), question):
             yield rows[part], answer
 
-    def _from_cells(self, centres: np.ndarray, balls: Reach, question: _Question[T]) -> Answers[T]:
+    def _from_cells[T](
+        self, centres: np.ndarray, balls: Reach, question: _Question[T]
+    ) -> Answers[T]:
         """Exact answers, given balls that are at least as wide as those asked about."""
         for rows, cells in self._batches(balls):
             if self._make_room(count_rows(cells)):

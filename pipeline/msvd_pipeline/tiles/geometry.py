@@ -82,10 +82,10 @@ class Reach:
     reach: np.ndarray
 
     @classmethod
-    def about(cls, centres: np.ndarray, radius: float | np.ndarray, axes: np.ndarray) -> "Reach":
+    def about(cls, centres: np.ndarray, radius: float | np.ndarray, axes: np.ndarray) -> Reach:
         return cls(project(centres, axes), reach(centres, radius))
 
-    def __getitem__(self, rows: np.ndarray) -> "Reach":
+    def __getitem__(self, rows: np.ndarray) -> Reach:
         return Reach(self.centres[rows], self.reach[rows])
 
     def boxes_touched(self, boxes: np.ndarray) -> np.ndarray:

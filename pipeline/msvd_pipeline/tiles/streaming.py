@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import TypeVar
 
 import numpy as np
 
@@ -20,8 +19,7 @@ from msvd_pipeline.tiles.dense import DenseCluster, find_dense_cluster
 from msvd_pipeline.tiles.geometry import middle, reach
 from msvd_pipeline.tiles.workfiles import Section, count_rows, pack
 
-T = TypeVar("T")
-Answers = Iterator[tuple[np.ndarray, T]]
+type Answers[T] = Iterator[tuple[np.ndarray, T]]
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import chain, pairwise
 from operator import attrgetter
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import google_crc32c
 import numpy as np
@@ -21,7 +21,6 @@ from msvd_pipeline.storage.folder import Folder
 from msvd_pipeline.storage.retries import RunError
 from msvd_pipeline.tiles.records import Records, concatenate, group
 
-T = TypeVar("T")
 Schema = Sequence[tuple[str, str, Sequence[int]]]
 
 _WORD = 8
@@ -87,14 +86,14 @@ class Sections:
         for file, place in zip(self.files, self.places.tolist(), strict=True):
             yield Section(*file, *place)
 
-    def __getitem__(self, some: slice) -> "Sections":
+    def __getitem__(self, some: slice) -> Sections:
         return Sections(self.files[some], self.places[some])
 
     @property
     def rows(self) -> int:
         return int(self.places[:, 1].sum())
 
-    def packed(self, limit: int) -> Iterator["Sections"]:
+    def packed(self, limit: int) -> Iterator[Sections]:
         """The same as `pack`, without a step for each section."""
         ends, start = np.append(0, self.places[:, 1].cumsum()), 0
         while start < len(self):
@@ -219,7 +218,7 @@ def by_key(folder: Folder, files: Iterable[KeyedFile]) -> Grouped:
     return Grouped(folder, {int(places[a, 0]): every[a:b] for a, b in pairwise(edges)})
 
 
-def pack(
+def pack[T](
     items: Iterable[T], limit: int, size: Callable[[T], int] = attrgetter("rows")
 ) -> Iterator[list[T]]:
     """Consecutive items in groups no larger than `limit`, unless one alone is."""

@@ -73,7 +73,7 @@ class SlabWriter:
     sampled: float
 
     @classmethod
-    def of(cls, run: Run, tile_points: int, are_output: bool = True) -> "SlabWriter":
+    def of(cls, run: Run, tile_points: int, are_output: bool = True) -> SlabWriter:
         """Only the output's rows are keyed by its blocks, which may be of a few rows each."""
         # One task cuts the tiles, so a huge cloud makes do with a smaller sample for each.
         per_tile = np.clip(_MOST_SAMPLED * tile_points / run.load.n_rows, *_SAMPLE_PER_TILE)
@@ -116,7 +116,7 @@ class PartReader:
         tile_points: int,
         fields: RecordsOf,
         are_output: bool = True,
-    ) -> "PartReader":
+    ) -> PartReader:
         writer, remote = SlabWriter.of(run, tile_points, are_output), any(map(is_url, files))
         load, metric = run.load, run.load.method.metric
         packed = metric == "cosine" and load.n_axes > MOST_CUT_AXES and not load.region
