@@ -5,13 +5,14 @@ COPY msvd /src/msvd
 COPY pipeline /src/pipeline
 RUN python -m venv /opt/msvd \
     && /opt/msvd/bin/pip install --no-cache-dir --constraint /src/constraints.txt "/src[all]"
+# A family that the building machine cannot run is skipped, and compiled on first use instead.
+RUN /opt/msvd/bin/msvd compile --family avx512 --family avx2
 
 FROM python:3.14-slim-trixie
 COPY --from=build /opt/msvd /opt/msvd
 RUN useradd --uid 10001 --create-home msvd && install -d -o msvd /data
-# Kernels are compiled for the processor they run on, so their cache is filled at run time.
-# Keeping it under /tmp lets the image run as any user and with a read-only root.
-ENV PATH=/opt/msvd/bin:$PATH NUMBA_CACHE_DIR=/tmp/numba MPLCONFIGDIR=/tmp/matplotlib
+# With its caches under /tmp, the image runs as any user and with a read-only root.
+ENV PATH=/opt/msvd/bin:$PATH XDG_CACHE_HOME=/tmp/cache MPLCONFIGDIR=/tmp/matplotlib
 USER 10001
 WORKDIR /data
 CMD ["msvd", "--help"]

@@ -23,7 +23,7 @@ _FIRST_CAPACITY = 4096
 
 def available_cores() -> int:
     """The number of cores that this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return os.process_cpu_count() or 1
 
 
 def one_blas_thread() -> AbstractContextManager[Any]:

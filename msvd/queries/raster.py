@@ -161,7 +161,7 @@ def _coordinates(
     ds: xr.Dataset, units: dict[str, str], cell: float, x: range, y: range
 ) -> dict[str, xr.Variable]:
     """Cell centres, and the coordinate system in the form that GDAL and rioxarray read."""
-    coords = {
+    coords: dict[str, xr.Variable] = {
         name: xr.Variable(
             name,
             (np.array(numbers) + 0.5) * cell,

@@ -39,22 +39,13 @@ def run(quick):
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         small = write_landscape(folder / "small.npy", 1000)
-        yield from start_up_rows(folder, quick)
+        yield Row("msvd --help", str(min(cost_of(MSVD, "--help") for _ in range(3))), "≤ 0.3 s")
         warm_up(folder, small)
         cost = best_run(folder / "small.npy", folder / "small.zarr", 3)
         check(folder / "small.zarr", small)
         yield Row("Whole command: 1,000 points", str(cost), "≤ 2 s")
         yield scan_row(folder, quick)
         yield shuffled_row(folder, quick)
-
-
-def start_up_rows(folder, quick):
-    yield Row("msvd --help", str(min(cost_of(MSVD, "--help") for _ in range(3))), "≤ 0.3 s")
-    for flags in () if quick else ([], ["--estimate"]):
-        with tempfile.TemporaryDirectory() as cache:
-            run = [MSVD, "run", folder / "small.npy", "-o", Path(cache, "out.zarr"), *flags]
-            cost = cost_of("env", f"NUMBA_CACHE_DIR={cache}", *run)
-        yield Row(" ".join(["First run, with compilation", *flags]), str(cost), "≤ 20 s")
 
 
 def best_run(source, output, repeats, *flags):

@@ -109,3 +109,28 @@ def test_a_processor_gets_only_instructions_that_it_has(features, name):
 def test_other_users_of_numba_are_not_affected():
     msvd.spectra(np.eye(3), [1.0])
     assert numba.njit(lambda n: (np.ones(n) * 2 + max(n, 1)).sum())(3) == 15
+
+
+ASIDE = """
+import functools, pathlib, time, psutil
+from msvd.kernels.aside import compiling_aside
+from msvd.kernels.jit import kernel
+
+@kernel
+def double(x):
+    return 2 * x
+
+mark = pathlib.Path(__file__).with_name("mark")
+mark.unlink(missing_ok=True)
+with compiling_aside([mark.touch, functools.partial(time.sleep, 600)], lambda: 1):
+    double(1)
+    started = len(psutil.Process().children())
+    while started and not mark.exists():
+        time.sleep(0.02)
+print(started, "started,", len(psutil.Process().children()), "left")
+"""
+
+
+def test_other_processes_help_only_while_something_is_to_be_compiled(tmp_path, start):
+    (tmp_path / "program.py").write_text(ASIDE)
+    assert [answer(start()), answer(start())] == ["1 started, 0 left", "0 started, 0 left"]

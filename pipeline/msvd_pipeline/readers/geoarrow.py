@@ -104,8 +104,7 @@ def _from_wkb(values: pa.Array) -> np.ndarray | None:
         alike = (values if len(rows) == len(values) else values.take(rows)).cast(pa.binary(length))
         data = np.frombuffer(
             alike.buffers()[1], np.uint8, len(rows) * length, alike.offset * length
-        )
-        data = data.reshape(-1, length)
+        ).reshape(-1, length)
         while len(rows):
             same = (data[:, :5] == data[0, :5]).all(axis=1)
             order = "<" if data[0, 0] else ">"
