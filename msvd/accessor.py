@@ -1,5 +1,7 @@
 """`ds.msvd`: features, queries and plots as methods of a result."""
 
+from __future__ import annotations
+
 import os
 from pathlib import Path
 from typing import TYPE_CHECKING

@@ -1,7 +1,6 @@
 """Under each tool's convention, features equal that tool's on a real scan."""
 
 import os
-import shutil
 import subprocess
 
 import laspy
@@ -72,8 +71,8 @@ def test_pdal(scan, tmp_path, ball):
     assert_agree(ds, "pdal", {name: theirs[field] for name, field in fields.items()}, 1e-5)
 
 
-@pytest.mark.skipif(not shutil.which("CloudCompare"), reason="CloudCompare is not on PATH")
 def test_cloudcompare(scan, tmp_path):
+    need("CloudCompare")
     fields = {name: name.upper() for name in [*SHARED, "pca1", "pca2", "eigenvalue2"]}
     fields |= {"eigenentropy": "EIGENTROPY", "eigenvalue_sum": "SUM_OF_EIGENVALUES"}
     # CloudCompare holds coordinates in float32.

@@ -65,9 +65,10 @@ def test_degenerate_clouds_have_a_plan(points):
     assert len(plan(points).scales) == len(plan(points).expected_neighbors) == 8
 
 
-def test_ten_billion_points_take_near_linear_traffic(tmp_path):
+def test_billions_of_points_take_near_linear_traffic(tmp_path):
     options = {"radii": np.arange(1, 9), "memory": "16GB", "workers": 8}
-    small, large = (plan(empty_store(tmp_path, 10**power), **options) for power in (9, 10))
+    # Both are large enough for shuffles of two passes.
+    small, large = (plan(empty_store(tmp_path, 2 * 10**power), **options) for power in (9, 10))
     assert "metadata alone" in large.notes[0]
     assert large.peak_memory <= 16e9
     assert large.tasks <= 11 * small.tasks

@@ -30,6 +30,8 @@ from msvd_pipeline.storage.retries import retrying
 
 #: The most, which is also the size up to which a remote file is fetched whole; and the least.
 _READ_AHEAD, _LEAST_READ_AHEAD = 4 << 20, 16 << 10
+# Python's own buffer would read further ahead than that.
+_BUFFER = 8 << 10
 # What the system answers when a damaged header sends a parser to an impossible offset.
 _BAD_FILE_CODES = (None, errno.EINVAL, errno.EOVERFLOW)
 _WORTH_A_LISTING = 32
@@ -174,7 +176,7 @@ def _open(location: str) -> BinaryIO:
     if (file.size or 0) <= _READ_AHEAD:
         with file:
             return io.BytesIO(file.read())
-    return cast(BinaryIO, io.BufferedReader(_RemoteFile(file, location)))
+    return cast(BinaryIO, io.BufferedReader(_RemoteFile(file, location), _BUFFER))
 
 
 class _RemoteFile(io.RawIOBase):

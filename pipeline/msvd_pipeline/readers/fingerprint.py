@@ -12,6 +12,7 @@ import hashlib
 import os
 import stat
 from collections.abc import Iterable
+from datetime import datetime
 from typing import Any, NamedTuple
 
 import google_crc32c
@@ -155,8 +156,14 @@ def _stamp(source: Any, entries: dict[str, dict[str, Any]]) -> str | None:
     if is_web(source) or (os.name == "nt" and not is_url(source)):
         return None
     if is_url(source):
-        return summary(_first(info, _TIMES) for info in entries.values())
+        return summary(map(_time_of, entries.values()))
     return summary((status.st_ino, status.st_ctime_ns) for status in map(os.stat, entries))
+
+
+def _time_of(info: dict[str, Any]) -> Any:
+    """In whole seconds: some stores give fractions in a listing, but not for a single object."""
+    time = next((info[key] for key in _TIMES if info.get(key)), None)
+    return int(time.timestamp()) if isinstance(time, datetime) else time
 
 
 def _pieces(path: str, size: int) -> bytes:

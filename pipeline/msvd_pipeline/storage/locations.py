@@ -131,12 +131,15 @@ def filesystem(location: Location) -> tuple[AbstractFileSystem, str]:
         return _local_filesystem(), text
     scheme = text.partition("://")[0]
     try:
-        return fsspec.core.url_to_fs(text, **objects.options_for(scheme))
+        fs, path = fsspec.core.url_to_fs(text, **objects.options_for(scheme))
     except ImportError as error:
         remedy = f"pip install 'msvd[{_EXTRAS[scheme]}]'" if scheme in _EXTRAS else error
         raise InputError(f"{redact(text)} needs a package that is missing: {remedy}") from None
     except ValueError as error:
         raise InputError(redact(f"{text} is not a usable URL: {error}")) from None
+    if scheme in _AZURE:
+        objects.close_in_time(fs)
+    return fs, path
 
 
 @cache

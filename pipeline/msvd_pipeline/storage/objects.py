@@ -6,6 +6,9 @@ whole folder above, which among the results of a large job takes seconds.
 
 from __future__ import annotations
 
+import atexit
+import weakref
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from msvd_pipeline.storage.concurrency import REQUESTS_AT_ONCE
@@ -23,12 +26,22 @@ def options_for(scheme: str) -> dict[str, Any]:
 
     # Other processes write to the same places, so a remembered listing would be wrong.
     options: dict[str, Any] = {"use_listings_cache": False}
+    if scheme in ("http", "https"):
+        options["retries"] = 0  # or each of msvd's own tries would take seconds
     if scheme in _S3:
         given = {key: value for s in _S3 for key, value in fsspec.config.conf.get(s, {}).items()}
         options["max_concurrency"] = given.get("max_concurrency", 1)
         pool = {"max_pool_connections": 2 * REQUESTS_AT_ONCE}
         options["config_kwargs"] = pool | given.get("config_kwargs", {})
     return options
+
+
+@cache
+def close_in_time(fs: AbstractFileSystem) -> None:
+    """Run adlfs's finalisers before fsspec stops its thread at exit. After that they fail aloud."""
+    for reference in weakref.getweakrefs(fs):
+        if isinstance(finaliser := getattr(reference, "__callback__", None), weakref.finalize):
+            atexit.register(finaliser)
 
 
 def is_s3(fs: AbstractFileSystem) -> bool:

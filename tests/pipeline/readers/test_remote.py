@@ -40,7 +40,7 @@ def test_a_folder_of_every_kind_is_read_from_s3(s3, tmp_path):
     FRAME.to_csv(tmp_path / "table.csv.gz")
     folder = f"{s3.url}/reading"
     fs, path = filesystem(folder)
-    fs.put(f"{tmp_path}/", path, recursive=True)
+    retries.retrying(lambda: fs.put(f"{tmp_path}/", path, recursive=True), folder)
 
     assert expand(folder) == [f"{folder}/{name}" for name in [*NAMES, "table.csv.gz"]]
     assert expand(f"{folder}/*.zarr") == [f"{folder}/plain2.zarr"]
@@ -84,6 +84,14 @@ def test_a_change_is_noticed_on_a_web_server_without_etags(tmp_path, web):
         assert (read(f"{web.url}/a.npy").position == value).all()
         seen.append(identity(f"{web.url}/a.npy"))
     assert seen[0] != seen[1]
+
+
+def test_a_listing_and_a_single_request_give_one_fingerprint(s3):
+    fs, path = filesystem(source := f"{s3.url}/listed/a.npy")
+    retries.retrying(lambda: fs.pipe_file(path, b"points"), source)
+    [entry] = fs.ls(path.rpartition("/")[0], detail=True)
+    entry["LastModified"] = entry["LastModified"].replace(microsecond=250_000)
+    assert identity(source, entry) == identity(source)
 
 
 def write_sharded(path):
