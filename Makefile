@@ -7,7 +7,6 @@ demo: .venv/demo
 	$(BIN)/msvd demo demo
 
 test: .venv/dev
-	$(BIN)/python -m compileall -q msvd pipeline tests # the tests start hundreds of processes
 	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/pytest -n 2 --dist loadfile
 
 lint: .venv/dev

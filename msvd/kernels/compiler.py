@@ -109,6 +109,12 @@ class _Lower(lowering.Lower):
         times = Counter(name for names in assigned.values() for name in names)
         self._singly_assigned_vars |= {name for name in assigned[self.firstblk] if times[name] == 1}
 
+    def setup_function(self, fndesc: Any) -> None:
+        """Align the stack, or vectors that are set aside there would straddle cache lines."""
+        super().setup_function(fndesc)
+        self.function.attributes.alignstack = 64
+        self.function.attributes.add("nounwind")  # llvmlite prints no alignment in an empty set
+
     def alloca_lltype(self, name: str, lltype: Any, datamodel: Any = None) -> Any:
         """Make room for a variable, without measuring it for a debugger."""
         return cgutils.alloca_once(self.builder, lltype, name=name)

@@ -44,28 +44,23 @@ def nonzero_bytes(builder: Any, word: Any) -> Any:
     return builder.zext(_compare(builder, "!=", octets, octets.type(None)), INT64)
 
 
-def _narrow(builder: Any, a: Any, b: Any) -> tuple[Any, list[int]]:
-    """Join two vectors of integers at half the width, keeping signs. Tell where each lane went."""
-    count, width = a.type.count, a.type.element.width
-    kind = ir.VectorType(ir.IntType(width // 2), 2 * count)
-    if HAS_AVX2:  # one instruction, which takes the halves of `a` and `b` in turn
-        packed = call(builder, f"x86.avx2.packss{'dw' if width == 32 else 'wb'}", kind, a, b)
-        return packed, sorted(range(2 * count), key=lambda lane: lane % count >= count // 2)
-    both = _shuffle(builder, a, b, list(range(2 * count)))
-    upper = builder.lshr(both, both.type([width // 2] * 2 * count))
-    return builder.trunc(upper, kind), list(range(2 * count))
+def _top_bytes(builder: Any, four: list[Any]) -> Any:
+    """Eight integers. Byte j of each has the sign that its lane has in the j-th of these vectors."""
+    if HAS_AVX2:  # packing keeps signs, and works on each half of a register by itself
+        shorts, octets = ir.VectorType(ir.IntType(16), 16), ir.VectorType(BYTE, 32)
+        pairs = (call(builder, "x86.avx2.packssdw", shorts, *four[i : i + 2]) for i in (0, 2))
+        packed = call(builder, "x86.avx2.packsswb", octets, *pairs)
+        order = [i & 16 | (i & 3) << 2 | i >> 2 & 3 for i in range(32)]
+        return builder.bitcast(_shuffle(builder, packed, packed, order), _INTEGERS)
+    signs = (builder.and_(each, _INTEGERS([1 << 31] * LANES)) for each in four)
+    moved = (builder.lshr(each, _INTEGERS([24 - 8 * j] * LANES)) for j, each in enumerate(signs))
+    return reduce(builder.or_, moved)
 
 
 def _word_of_signs(builder: Any, by_ball: list[Any]) -> Any:
-    groups = [
-        (signs, [LANES * i + ball for i in range(LANES)]) for ball, signs in enumerate(by_ball)
-    ]
-    while len(groups) > 2:
-        (a, a_bits), (b, b_bits), *groups = groups
-        joined, lanes = _narrow(builder, a, b)
-        groups.append((joined, [(a_bits + b_bits)[lane] for lane in lanes]))
-    (a, a_bits), (b, b_bits) = groups
-    octets = _shuffle(builder, a, b, [(a_bits + b_bits).index(bit) for bit in range(64)])
+    first, second = _top_bytes(builder, by_ball[:4]), _top_bytes(builder, by_ball[4:])
+    both = _shuffle(builder, first, second, [i // 2 + i % 2 * LANES for i in range(2 * LANES)])
+    octets = builder.bitcast(both, ir.VectorType(BYTE, 64))
     return builder.bitcast(builder.icmp_signed("<", octets, octets.type(None)), INT64)
 
 
