@@ -67,18 +67,27 @@ def _compare(symbol: str, builder: Any, a: Any, b: Any) -> Any:
     return builder.fcmp_ordered(symbol, a, b)
 
 
+def _fence(builder: Any, values: Any) -> Any:
+    """The same values, through which LLVM moves and merges nothing."""
+    return call(builder, f"arithmetic.fence.v{values.type.count}f64", values.type, values)
+
+
+def _select(builder: Any, lanes: Any, a: Any, b: Any) -> Any:
+    # LLVM would merge it with a store, and AMD's masked stores of AVX2 take dozens of cycles.
+    chosen = builder.select(lanes, a, b)
+    return chosen if HAS_AVX512 else _fence(builder, chosen)
+
+
 def choose(symbol: str, builder: Any, a: Any, b: Any) -> Any:
     """Emit `a if a <symbol> b else b`."""
-    return builder.select(_compare(symbol, builder, a, b), a, b)
+    return _select(builder, _compare(symbol, builder, a, b), a, b)
 
 
 def _add_where(builder: Any, lanes: Any, before: Any, *factors: Any) -> Any:
     # AVX-512 masks a sum for free. Elsewhere the factors are fewer to mask than the sums, and the
     # fence keeps LLVM from moving the mask back.
     if not HAS_AVX512:
-        fence = f"arithmetic.fence.v{before.type.count}f64"
-        masked = (builder.select(lanes, factor, factor.type(None)) for factor in factors)
-        factors = tuple(call(builder, fence, before.type, factor) for factor in masked)
+        factors = tuple(_select(builder, lanes, factor, factor.type(None)) for factor in factors)
     if len(factors) == 1:
         after = builder.fadd(before, *factors)
     else:
@@ -106,7 +115,7 @@ def _define_arithmetic(width: Width) -> None:
         elementwise(getattr(operator, name), mask, partial(_compare, symbol))
     elementwise(minimum, vector, partial(choose, "<"))
     elementwise(maximum, vector, partial(choose, ">"))
-    elementwise(where, vector, lambda builder, *values: builder.select(*values), mask)
+    elementwise(where, vector, _select, mask)
     elementwise(add_where, vector, _add_where, mask)
     define(add_where, vector, mask, vector, vector, vector)(_add_where)
     define(square, vector, vector)(lambda builder, a: builder.fmul(a, a))

@@ -15,7 +15,7 @@ from msvd.kernels.jit import helper, inlined
 from msvd.kernels.lanes import LANES, bits, from_bits, minimum, splat, sqrt, square, where
 from msvd.kernels.parallel import empty_vectors
 from msvd.kernels.selection import kth_below, partition
-from msvd.kernels.strips import append, at, registers
+from msvd.kernels.strips import PARTS, append, at, part, registers
 from msvd.kernels.tree import MAX_KEYS, Floats, Integers
 
 # The vectors of a leaf's `state`: the bound on each list's squared distances, the centres' largest
@@ -71,10 +71,15 @@ def add_leaf(lists: Any, leaf: Any, rows: Any, centres: Any, n_axes: int, k: int
     for axis in range(n_axes if n_axes < 8 else 0):
         for lane in range(LANES):
             squared[lane] += square(leaf[axis] - centres[axis, lane])
-    for axis in range(n_axes if n_axes >= 8 else 0):
+    for which in range(PARTS if n_axes >= 8 else 0):
+        sums, own = part(registers(), 0), part(leaf, which)
+        clear(sums, LANES)
+        for axis in range(n_axes):
+            for lane in range(LANES):
+                offset = own[axis] - centres[axis, lane]
+                sums[lane] += offset * offset
         for lane in range(LANES):
-            offset = leaf[axis] - centres[axis, lane]
-            squared[lane] += offset * offset
+            part(squared, which)[lane] = sums[lane]
     for lane in range(LANES):
         hits = hits | (squared[lane] <= lists.state[BOUNDS, lane])
     if not bits(hits):

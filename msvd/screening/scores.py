@@ -16,10 +16,11 @@ from numba.extending import intrinsic
 from msvd.kernels.machine import HAS_AVX512, INT32, INT64, LANES, WHOLE, call
 
 _FLOAT = ir.FloatType()
-_WIDTH, _VECTORS = 16 if HAS_AVX512 else 8, 3
+_WIDTH, _VECTORS = (16, 3) if HAS_AVX512 else (8, 2)
 _WIDE = ir.VectorType(_FLOAT, _WIDTH)
-#: The products of so many centres with so many points fill the registers.
-CENTRES, PANEL = 8 if HAS_AVX512 else 4, _VECTORS * _WIDTH
+#: The products of so many centres with so many points fill the registers, but for two: with none
+#: to spare, LLVM keeps a sum in memory.
+CENTRES, PANEL = 8 if HAS_AVX512 else 6, _VECTORS * _WIDTH
 
 
 def _pointers(context: Any, builder: Any, signature: Any, arguments: Any) -> list[Any]:
