@@ -45,7 +45,7 @@ def nonzero_bytes(builder: Any, word: Any) -> Any:
 
 
 def _top_bytes(builder: Any, four: list[Any]) -> Any:
-    """Eight integers. Byte j of each has the sign that its lane has in the j-th of these vectors."""
+    """Eight integers. Byte j of each has the sign of its lane in the j-th of these vectors."""
     if HAS_AVX2:  # packing keeps signs, and works on each half of a register by itself
         shorts, octets = ir.VectorType(ir.IntType(16), 16), ir.VectorType(BYTE, 32)
         pairs = (call(builder, "x86.avx2.packssdw", shorts, *four[i : i + 2]) for i in (0, 2))

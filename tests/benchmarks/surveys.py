@@ -77,6 +77,7 @@ def seamless(folder, side, n):
         "≤ 1.5×",
     )
     write_tiles(folder / "in", side, n, seed=1, only=(side // 2, side // 2))
+    os.sync()  # or replacing a result waits until the disk has the first run's gigabytes too
     before = time.time()
     again = run_msvd(*job).seconds
     count = sum(root.stat().st_mtime > before for root in folder.glob("out/*/zarr.json"))

@@ -5,6 +5,8 @@ import signal
 import subprocess
 import sys
 
+import laspy
+import numpy as np
 import pytest
 
 from msvd import __version__, open_result
@@ -149,3 +151,14 @@ def test_sigterm_stops_the_run_and_the_next_resumes(tmp_path):
 def test_a_named_file_that_is_missing_fails_alone(tmp_path, points):
     arguments = ("absent.npy", "a.npy", "--each", "-o", "{stem}.zarr", "--radii", "1")
     assert "1 computed" in msvd("run", *arguments, cwd=tmp_path, status=2).stdout
+
+
+def test_a_survey_logs_no_warnings_of_libraries_and_one_line_a_file(tmp_path):
+    for i in range(9):
+        las = laspy.LasData(laspy.LasHeader(point_format=0))
+        las.xyz = np.random.default_rng(i).random((200, 3)) * [10, 10, 0.2] + [10 * i, 0, 0]
+        las.write(tmp_path / f"{i}.las")
+    flags = "-o", "out/{stem}.zarr", "--each", "--seamless", "--radii=3"
+    done = msvd("run", "*.las", *flags, cwd=tmp_path)
+    assert "warning" not in done.stderr
+    assert done.stdout.splitlines()[9:] == ["", "Files: 9 computed, 0 up to date, 0 failed"]

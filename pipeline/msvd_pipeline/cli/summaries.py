@@ -15,16 +15,19 @@ if TYPE_CHECKING:
 
 Record = Mapping[str, Any]
 MOST_LISTED = 12
+# Of more files than this, each gets a line and no table.
+_MOST_IN_FULL = 8
 
 
-def of_run(result: Outcome) -> str:
+def of_run(result: Outcome, briefly: bool = False) -> str:
     record = result.record
     if result.computed:
         resumed = ", resumed" if record["resumed"] else ""
         head = f"Wrote {result.output} in {_duration(record['seconds'])}{resumed}: {_rows(record)}"
     else:
         head = f"{result.output} is up to date: {_rows(record)}"
-    return "\n".join([head, *_findings(record), *(f"Wrote {path}" for path in result.written)])
+    findings = [] if briefly else _findings(record)
+    return "\n".join([head, *findings, *(f"Wrote {path}" for path in result.written)])
 
 
 def of_files(outcome: JobOutcome) -> str:
@@ -33,9 +36,11 @@ def of_files(outcome: JobOutcome) -> str:
         f"Files: {len(computed)} computed, {len(outcome.results) - len(computed)} up to date, "
         f"{len(outcome.failures)} failed"
     ]
-    for result in outcome.results.values():
-        if result.computed or result.written:
-            lines += ["", of_run(result)]
+    changed = [result for result in outcome.results.values() if result.computed or result.written]
+    if len(changed) > _MOST_IN_FULL:
+        return "\n".join([*(of_run(result, briefly=True) for result in changed), "", *lines])
+    for result in changed:
+        lines += ["", of_run(result)]
     return "\n".join(lines)
 
 

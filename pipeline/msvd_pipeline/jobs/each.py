@@ -5,7 +5,7 @@ import logging
 import tempfile
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 
@@ -104,7 +104,7 @@ def _share_local_system(job: Job, found: Arrivals, pending: list[Member]) -> Non
     """Give the files to compute a local system, so that one serves all files on all nights."""
     for member in (member for member in pending if member.settings.local_crs):
         member.settings = member.settings.replace(local_crs=None)
-    shown = warnings.catch_warnings(action="default" if found.common.seamless else "ignore")
+    shown = nullcontext() if found.common.seamless else warnings.catch_warnings(action="ignore")
     with job.executor_for(len(pending)) as executor, shown:
         open_members(pending, executor)  # A file that cannot be opened is reported by its own run.
     located = {m.file: m.inputs.footprint for m in pending if m.inputs and m.inputs.footprint}
