@@ -62,7 +62,7 @@ class S3Server:
         self._log = folder / "log"
         self._command = [
             *(need("weed"), "server", f"-dir={folder}", f"-ip={LOOPBACK}", f"-ip.bind={LOOPBACK}"),
-            *("-master.telemetry=false", "-master.volumeSizeLimitMB=64", "-volume.max=20"),
+            *("-master.telemetry=false", "-master.volumeSizeLimitMB=64", "-volume.max=200"),
             *("-volume.preStopSeconds=0", "-s3", "-s3.port.iceberg=0"),
             *(f"-{service}={port}" for service, port in ports.items()),
         ]
