@@ -16,8 +16,9 @@ from msvd.cloud import Floats
 from msvd.errors import InputError, MsvdWarning
 from msvd.heights.cells import extremes, merge_extremes
 from msvd.heights.named import Height, describe_cells, measure_heights
-from msvd.heights.relief import Relief, held_in_memory, map_relief
-from msvd.kernels.parallel import spans
+from msvd.heights.relief import PATCH_BYTES, Relief, held_in_memory, map_relief
+from msvd.kernels.parallel import available_cores, spans
+from msvd.memory import free_memory
 from msvd.units import metres_in
 
 Graph = dict[Any, tuple[Any, ...]]
@@ -118,9 +119,9 @@ class _Measuring:
     def extremes(self, position: Floats, counted: np.ndarray | slice = slice(None)) -> Floats:
         return extremes(position[counted] / self.cell)
 
-    def relief(self, own: Floats, around: Floats) -> Relief:
+    def relief(self, own: Floats, around: Floats, threads: int = 1) -> Relief:
         describe = partial(describe_cells, self.heights)
-        return map_relief(own, held_in_memory(around), self.reach, describe)
+        return map_relief(own, held_in_memory(around), self.reach, describe, threads)
 
     def features(self, position: Floats, relief: Relief) -> np.ndarray:
         points = position / self.cell
@@ -133,7 +134,8 @@ class _Measuring:
         own = around = merge_extremes(self.extremes(points[part]) for part in parts)
         if counted is not None:
             around = self.extremes(points, counted.values)
-        relief = self.relief(own, around)
+        threads = min(available_cores(), max(free_memory() // (2 * PATCH_BYTES), 1))
+        relief = self.relief(own, around, threads)
         return np.concatenate([self.features(points[part], relief) for part in parts])
 
     def lazily(self, position: xr.Variable, counted: xr.Variable | None) -> Any:

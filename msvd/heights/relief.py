@@ -9,6 +9,7 @@ from msvd.cloud import Floats
 from msvd.errors import InputError
 from msvd.heights.cells import LOWEST_KEPT, cells_of, extremes, in_box, keys_of, on_grid, ranks
 from msvd.heights.ground import above_planes, highest_within
+from msvd.kernels.parallel import each
 
 #: Gives the extremes of each part of a cloud between a lower and an upper corner.
 ExtremesIn = Callable[[np.ndarray, np.ndarray], list[Floats]]
@@ -28,7 +29,7 @@ class Patch:
 
     def __init__(self, parts: list[Floats], wanted: np.ndarray) -> None:
         """`parts` are the extremes of one or more parts of a cloud, which may share cells."""
-        boxes = [_corners(each) for each in (wanted, *parts) if len(each)]
+        boxes = [_corners(some) for some in (wanted, *parts) if len(some)]
         self._corner, last = _corners(np.concatenate(boxes))
         self._wanted = (wanted - self._corner).T
         shape = (LOWEST_KEPT + 1, parts[0].shape[1], *(last - self._corner + 1))
@@ -108,7 +109,11 @@ def held_in_memory(found: Floats) -> ExtremesIn:
 
 
 def map_relief(
-    points: Floats, extremes_in: ExtremesIn, reach: int, describe: Callable[[Patch], Floats]
+    points: Floats,
+    extremes_in: ExtremesIn,
+    reach: int,
+    describe: Callable[[Patch], Floats],
+    threads: int = 1,
 ) -> Relief:
     """`describe` the cells of some points, as (value, cell), from the cells up to `reach` away."""
     cells = cells_of(points[on_grid(points)])
@@ -116,21 +121,29 @@ def map_relief(
     cells = cells[first] if len(first) else np.zeros((1, 2), np.int64)
     patches = keys_of((cells - cells.min(axis=0)) // _PATCH_SIDE)
     order = np.argsort(patches, kind="stable")
-    values, n_sparse = None, 0
-    for rows in np.split(order, np.flatnonzero(np.diff(patches[order])) + 1):
+    by_patch = np.split(order, np.flatnonzero(np.diff(patches[order])) + 1)
+    sparse: list[int] = []
+
+    def describe_rows(rows: np.ndarray) -> Floats:
         wanted = cells[rows]
         found = extremes_in(wanted.min(axis=0) - reach, wanted.max(axis=0) + reach + 1)
-        n_sparse += sum(map(len, found)) < _FEWEST_POINTS
-        if n_sparse > _MOST_SPARSE_PATCHES:
+        if sum(map(len, found)) < _FEWEST_POINTS:
+            sparse.append(rows[0])
+        if len(sparse) > _MOST_SPARSE_PATCHES:
             raise InputError(
                 "The points are too far apart for heights, which are found on a grid of about 1 m. "
                 "If the coordinates are not in metres, state their unit, as in a column 'x [mm]'."
             )
-        described = describe(Patch(found, wanted))
-        if values is None:
-            values = np.full((len(cells) + 1, len(described)), np.nan)
-        values[rows] = described.T
-    assert values is not None
+        return describe(Patch(found, wanted)).T
+
+    described = describe_rows(by_patch[0])
+    values = np.full((len(cells) + 1, described.shape[1]), np.nan)
+    values[by_patch[0]] = described
+
+    def fill(rows: np.ndarray) -> None:
+        values[rows] = describe_rows(rows)
+
+    each(fill, by_patch[1:], threads)
     return Relief(keys, values)
 
 
