@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from msvd.kernels.copies import find_copies
 from msvd.kernels.tree import MAX_KEYS, principal_frame
 
 _CENTRES = 32
@@ -28,6 +29,9 @@ class SearchCosts:
         from scipy.spatial.distance import cdist
 
         sample = np.asarray(sample, np.float64).clip(-1e140, 1e140)
+        # The tree merges copies, so they must not count as a crowd that it has to visit.
+        distinct = np.sort(find_copies(sample).distinct)
+        sample, n_points = sample[distinct], max(n_points * len(distinct) // len(sample), 1)
         frame = principal_frame(sample)
         keys = (sample - frame.origin) @ frame.basis
         self._n_points, self._n_axes = n_points, sample.shape[1]

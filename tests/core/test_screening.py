@@ -9,6 +9,7 @@ import pytest
 import xarray as xr
 
 import msvd
+from msvd import synthetic
 from msvd.index import Index
 from msvd.measure import measure
 from msvd.method import Method
@@ -250,3 +251,10 @@ def test_the_estimator_under_cosine():
     np.testing.assert_allclose(fit.transform(X[:3]), fit.transform(8 * X[:3]))
     with pytest.raises(msvd.InputError, match="euclidean, cosine"):
         msvd.MultiscaleSVD(metric="angular").fit(X)
+
+
+@pytest.mark.parametrize("copies", [0, 20_000, 39_999])
+def test_copies_do_not_turn_a_sheet_away_from_the_tree(copies):
+    points = synthetic.sample(synthetic.cube(2), 40_000, ambient=10, noise=0.0005).points
+    points[len(points) - copies :] = points[0]
+    assert not open_cloud(points).screens(128, 0, len(points))
