@@ -42,7 +42,8 @@ def fill_cache(axes: Sequence[int], names: Sequence[str], tell: Callable[[str], 
     processes = max(min(available_cores(), free_memory() // PROCESS_BYTES), 1)
     with ThreadPoolExecutor(processes) as pool:
         for n_axes, family in pool.map(lambda piece: _in_new_process(*piece), work):
-            tell(f"Compiled {n_axes}-D for the family {family.name}.")
+            what = "many axes" if n_axes == USUAL_AXES[-1] else f"{n_axes}-D"
+            tell(f"Compiled {what} for the family {family.name}.")
     return folder
 
 
@@ -86,12 +87,28 @@ def _compute_everything(n_axes: int) -> None:
     for cloud, kind in product(clouds, [np.float32, np.float64]):
         msvd.MultiscaleSVD(threads=1).fit(cloud.astype(kind)).transform(cloud[:8])
 
+    if n_axes == USUAL_AXES[-1]:
+        _compute_embeddings(random.normal(size=(_POINTS, n_axes)))
+
     extras: dict[str, Any] = {"normals": True, "orient": "surface"} if n_axes == 3 else {}
     for dtype in ("float64", "float32"):
         msvd.spectra(clouds[-1], segment=True, **extras, dtype=dtype, threads=1)
     with tempfile.TemporaryDirectory() as folder:
         for i, more in enumerate([{}, {"segment": True, **extras}]):
             msvd.run(clouds[-1], Path(folder, f"{i}.zarr"), tile_points=_POINTS, workers=1, **more)
+
+
+def _compute_embeddings(points: np.ndarray) -> None:
+    """Points that fill their axes are screened, as float32 or float64, and scaled for cosine."""
+    wide = np.tile(points, (2, 24)) + np.random.default_rng(0).normal(size=(2 * len(points), 576))
+    for kind, metric in product([np.float32, np.float64], ["euclidean", "cosine"]):
+        cloud = wide.astype(kind)
+        options: dict[str, Any] = {"metric": metric, "estimate": True, "recall": 0.95}
+        msvd.spectra(cloud, neighbors=[8, 600], at=cloud[:8], **options, threads=1)
+        msvd.spectra(cloud[:, :24], neighbors=[8, 60], at=cloud[:8, :24], **options, threads=1)
+        with tempfile.TemporaryDirectory() as folder:
+            output = Path(folder, "out.zarr")
+            msvd.run(cloud, output, neighbors=[8, 60], sample=8, **options, workers=1)
 
 
 if __name__ == "__main__":

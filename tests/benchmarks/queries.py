@@ -17,15 +17,17 @@ import zarr
 from zarr.storage import LocalStore
 
 import msvd
+from msvd.result import Labelled, Layout
 from msvd_pipeline.export import export
 from msvd_pipeline.report import write_report
-from msvd_pipeline.store.metadata import build_metadata
+from msvd_pipeline.store.building import build_files, has_points
+from msvd_pipeline.store.encoding import chunk_key
 from tests.benchmarks.harness import Row, timed
 
 _OPEN = """
 import json, pathlib, re, sys, time
 start = time.perf_counter()
-import msvd, dask.array, zarr
+import msvd, dask.array, xarray, zarr
 imported = time.perf_counter()
 ds = msvd.open_result(sys.argv[1])
 opened = time.perf_counter()
@@ -82,8 +84,19 @@ def _open_huge(like, path, n_rows):
     """Opening reads no chunk of points, so the store is real in its metadata and bounds alone."""
     chunk_rows = like.position.chunks[0][0]
     bounds = np.sort(np.random.default_rng(0).random((2, -(-n_rows // chunk_rows), 3)), axis=0)
-    template = like.head(point=0).drop_vars("point").compute()
-    for key, content in build_metadata(template, n_rows, chunk_rows, bounds).items():
+    empty = like.head(point=0).drop_vars("point").compute()
+    parts = (
+        {name: Labelled(each.dims, each.values, each.attrs) for name, each in part.items()}
+        for part in (empty.data_vars, empty.coords)
+    )
+    template = Layout(*parts, empty.attrs)
+    checksums = {
+        chunk_key(name, number, len(each.dims)): 0
+        for name, each in template.variables.items()
+        for number in range(bounds.shape[1] * has_points(each))
+    }
+    record = json.loads(like.attrs["msvd_run"]) | {"n_rows": n_rows}
+    for key, content in build_files(template, record, chunk_rows, bounds, checksums).items():
         (path / key).parent.mkdir(parents=True, exist_ok=True)
         (path / key).write_bytes(content)
     output = subprocess.check_output([sys.executable, "-c", _OPEN, str(path)])
