@@ -100,7 +100,7 @@ def test_what_is_unknown_is_nan():
     position = cloud["position"].values.copy()
     position[:3] = [[np.nan, 0, 0], [0, np.inf, 0], [1e300, 0, 0]]
     found = moved(cloud, position).msvd.features([*NAMES, "height_above_class_9"])
-    assert found[NAMES].to_array().isnull().all("variable").values.nonzero()[0].tolist() == [
+    assert found[NAMES].to_dataarray().isnull().all("variable").values.nonzero()[0].tolist() == [
         0,
         1,
         2,

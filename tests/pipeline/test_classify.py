@@ -242,7 +242,7 @@ def test_heights_span_files_in_results_and_exports(files, tmp_path):
     want = msvd.read(files).msvd.features(names).to_dataframe()[names]
     msvd.run(files, tmp_path / "{stem}.zarr", radii=[1], each=True, order="spatial")
     both = msvd.open_result([tmp_path / "west.zarr", tmp_path / "east.zarr"])
-    assert_allclose(np.sort(both.msvd.features(names).to_array()), np.sort(want.T), atol=1e-5)
+    assert_allclose(np.sort(both.msvd.features(names).to_dataarray()), np.sort(want.T), atol=1e-5)
 
     asked = {"features": "planarity,Height Above Ground", "exports": tmp_path / "all.csv"}
     msvd.run(files, tmp_path / "all.zarr", radii=[1], order="spatial", **asked)

@@ -92,7 +92,7 @@ def _open(location: str, is_transposed: bool) -> Iterator[dict[str, Any]]:
             with import_extra("h5py", "hdf5", redact(location)).File(file, "r") as root:
                 yield oriented(_stored(root, ""))
         else:  # SciPy can only load a variable whole, and these versions limit one to 2 GB
-            yield oriented(_loaded(scipy.io.loadmat(file, simplify_cells=True), ""))
+            yield oriented(_loaded(scipy.io.loadmat(file, simplify_cells=True, spmatrix=False), ""))
 
 
 def _loaded(variables: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
