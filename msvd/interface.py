@@ -26,7 +26,7 @@ from msvd.kernels.processors import FAMILIES, FAMILY, Family
 from msvd.kernels.tree import MAX_KEYS as MOST_CUT_AXES
 from msvd.kernels.tree import principal_frame
 from msvd.measure import add_linked, measure, measure_at, measure_traits
-from msvd.memory import free_memory, memory_limit, show_bytes
+from msvd.memory import memory_limit, show_bytes, workers_that_fit
 from msvd.method import STATION, Method
 from msvd.outputs import allocate_results, turn_towards
 from msvd.points import Points, UnitRows, batches, held_in_metric, in_metric, narrowed
@@ -107,7 +107,7 @@ __all__ = [  # noqa: RUF022
     "allocate_results",
     "result_bytes",
     "memory_limit",
-    "free_memory",
+    "workers_that_fit",
     "show_bytes",
     "LADDER_COUNTS",
     "LADDER_STEPS",

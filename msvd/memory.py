@@ -37,6 +37,11 @@ def free_memory() -> int:
     return max(memory_limit() - psutil.Process().memory_info().rss, 0)
 
 
+def workers_that_fit(most: int, bytes_each: int) -> int:
+    """How many threads or processes the free memory has room for, from 1 to `most`."""
+    return max(min(most, free_memory() // bytes_each), 1)
+
+
 def show_bytes(size: float) -> str:
     """A size as the setting `memory` takes it."""
     return f"{size / 1e9:,.1f}GB" if size >= 1e9 else f"{-(-size // 1e6):.0f}MB"

@@ -18,7 +18,7 @@ from msvd.heights.cells import extremes, merge_extremes
 from msvd.heights.named import Height, describe_cells, measure_heights
 from msvd.heights.relief import PATCH_BYTES, Relief, held_in_memory, map_relief
 from msvd.kernels.parallel import available_cores, spans
-from msvd.memory import free_memory
+from msvd.memory import workers_that_fit
 from msvd.units import metres_in
 
 Graph = dict[Any, tuple[Any, ...]]
@@ -134,7 +134,7 @@ class _Measuring:
         own = around = merge_extremes(self.extremes(points[part]) for part in parts)
         if counted is not None:
             around = self.extremes(points, counted.values)
-        threads = min(available_cores(), max(free_memory() // (2 * PATCH_BYTES), 1))
+        threads = workers_that_fit(available_cores(), 2 * PATCH_BYTES)
         relief = self.relief(own, around, threads)
         return np.concatenate([self.features(points[part], relief) for part in parts])
 

@@ -20,7 +20,14 @@ import numpy as np
 import msvd
 from msvd import synthetic
 from msvd.errors import InputError
-from msvd.interface import FAMILIES, FAMILY, Family, available_cores, cache_folders, free_memory
+from msvd.interface import (
+    FAMILIES,
+    FAMILY,
+    Family,
+    available_cores,
+    cache_folders,
+    workers_that_fit,
+)
 from msvd_pipeline.run.sizing.budget import PROCESS_BYTES
 from msvd_pipeline.storage.retries import RunError
 
@@ -39,8 +46,7 @@ def fill_cache(axes: Sequence[int], names: Sequence[str], tell: Callable[[str], 
         )
     standing_in = dict.fromkeys(min(n_axes, USUAL_AXES[-1]) for n_axes in axes or USUAL_AXES)
     work = list(product(standing_in, _families(names, tell)))
-    processes = max(min(available_cores(), free_memory() // PROCESS_BYTES), 1)
-    with ThreadPoolExecutor(processes) as pool:
+    with ThreadPoolExecutor(workers_that_fit(available_cores(), PROCESS_BYTES)) as pool:
         for n_axes, family in pool.map(lambda piece: _in_new_process(*piece), work):
             what = "many axes" if n_axes == USUAL_AXES[-1] else f"{n_axes}-D"
             tell(f"Compiled {what} for the family {family.name}.")

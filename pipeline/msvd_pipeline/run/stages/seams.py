@@ -158,6 +158,7 @@ def _windows(run: Run, computed: list[Piece], around: list[Member]) -> dict[Memb
     boxes, reach = {p.member: p.box for p in computed}, max(_guess_reach(run, p) for p in computed)
     atlas, windows = MemberBoxes(boxes), {}
     for member in around:
+        # A little farther, or rounding could leave a file at the very edge with no neighbour.
         near = np.array([boxes[other] for other in atlas.near(member.seams["box"], 1.01 * reach)])
         windows[member] = np.array([near[:, 0].min(axis=0) - reach, near[:, 1].max(axis=0) + reach])
     return windows
