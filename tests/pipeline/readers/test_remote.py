@@ -40,7 +40,8 @@ def test_a_folder_of_every_kind_is_read_from_s3(s3, tmp_path):
     FRAME.to_csv(tmp_path / "table.csv.gz")
     folder = f"{s3.url}/reading"
     fs, path = filesystem(folder)
-    retries.retrying(lambda: fs.put(f"{tmp_path}/", path, recursive=True), folder)
+    # One at a time: a failure abandons the other uploads, and one could undo the deletion below.
+    retries.retrying(lambda: fs.put(f"{tmp_path}/", path, recursive=True, batch_size=1), folder)
 
     assert expand(folder) == [f"{folder}/{name}" for name in [*NAMES, "table.csv.gz"]]
     assert expand(f"{folder}/*.zarr") == [f"{folder}/plain2.zarr"]
