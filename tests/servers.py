@@ -20,6 +20,7 @@ from pathlib import Path
 
 import pytest
 
+from msvd_pipeline.storage.locations import filesystem
 from tests.support import need
 
 DASK = str(Path(sys.executable).with_name("dask"))
@@ -200,7 +201,8 @@ def web(tmp_path):
 @pytest.fixture(scope="session")
 def azure(tmp_path_factory):
     """Azurite, reached through the environment. Gives the URL of a container, with its account."""
-    adlfs, (port,) = pytest.importorskip("adlfs"), free_ports(1)
+    pytest.importorskip("adlfs")
+    url, (port,) = "abfs://scans@account.dfs.core.windows.net", free_ports(1)
     key = base64.b64encode(b"a key for tests").decode()
     command = [need("azurite-blob"), "--blobHost", LOOPBACK, "--blobPort", str(port), "--silent"]
     command += ["--inMemoryPersistence", "--disableTelemetry", "--skipApiVersionCheck"]
@@ -224,8 +226,8 @@ def azure(tmp_path_factory):
         )
         try:
             wait_until(listens)
-            adlfs.AzureBlobFileSystem().mkdir("scans")
-            yield "abfs://scans@account.dfs.core.windows.net"
+            filesystem(url)[0].mkdir("scans")
+            yield url
         finally:
             _end(process)
 
