@@ -77,12 +77,15 @@ class S3Server:
         }
 
     def start(self):
-        """Start the server, and wait until it stores an object."""
+        """Start the server, and wait until it stores objects."""
         with self._log.open("a") as log:
             self._process = subprocess.Popen(
                 self._command, env=os.environ | self.environment, stdout=log, stderr=log
             )
-        wait_until(self._stores)
+        # After its first object, a new server stalls for 15 s. A client then sends its upload
+        # again, and the first copy lands later, in the middle of a test.
+        for _ in range(2):
+            wait_until(self._stores)
 
     def kill(self):
         _end(self._process)
